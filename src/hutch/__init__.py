@@ -1,0 +1,1 @@
+"""Hutch: a durable Linux computer for an AI agent."""
