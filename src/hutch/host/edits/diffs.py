@@ -1,0 +1,92 @@
+"""Write unified diffs."""
+
+from collections.abc import Iterator
+
+from .align import Block, align
+from .changes import WORKSPACE
+from .lines import encode, show, split
+from .names import NULL, quote
+
+_CONTEXT = 3
+_NO_NEWLINE = b"\n\\ No newline at end of file\n"
+_PREVIEW_BYTES = 16_384
+_PREVIEW_LINE_BYTES = 1000
+
+
+def diff(path: str, old: bytes | None, new: bytes | None, old_mode: int = 0o644, new_mode: int = 0o644) -> bytes:
+    """One file's change as git writes it, or nothing if there is none. None stands for an absent file.
+
+    A path under /workspace is written relative to it, and any other absolute path relative to the root. A file with
+    a NUL in it is binary, and gets a one-line note instead of hunks.
+    """
+    was, now = (b"100755" if mode & 0o100 else b"100644" for mode in (old_mode, new_mode))
+    if old == new and (old is None or was == now):
+        return b""
+    a, b = _names(path)
+    header = b"diff --git %s %s\n" % (a, b)
+    if old is None:
+        header, a = header + b"new file mode %s\n" % now, NULL
+    elif new is None:
+        header, b = header + b"deleted file mode %s\n" % was, NULL
+    elif was != now:
+        header += b"old mode %s\nnew mode %s\n" % (was, now)
+    old, new = old or b"", new or b""
+    if old == new:
+        return header
+    if b"\0" in old or b"\0" in new:
+        return header + b"Binary files %s and %s differ\n" % (a, b)
+    rows = (line if line.endswith(b"\n") else line + _NO_NEWLINE for line in _hunk_lines(split(old), split(new)))
+    return header + _name_lines(a, b) + b"".join(rows)
+
+
+def preview(path: str, old: bytes, new: bytes, column: int) -> str:
+    """A diff for reading, of bounded size. A long changed line is cut to a window around `column`."""
+    if old == new:
+        return ""
+    rows = [_name_lines(*_names(path)).decode()]
+    size = 0
+    for line in _hunk_lines(split(old), split(new)):
+        if len(line) > _PREVIEW_LINE_BYTES:
+            row = line[:1].decode() + show(line[1:], 0 if line.startswith(b" ") else column) + "\n"
+        else:
+            row = (line if line.endswith(b"\n") else line + _NO_NEWLINE).decode(errors="replace")
+        size += len(row.encode())
+        if size > _PREVIEW_BYTES:
+            rows.append("[hutch: the rest of the diff is left out]\n")
+            break
+        rows.append(row)
+    return "".join(rows)
+
+
+def _names(path: str) -> tuple[bytes, bytes]:
+    name = encode(path.removeprefix(WORKSPACE + "/").lstrip("/"))
+    return quote(b"a/" + name), quote(b"b/" + name)
+
+
+def _name_lines(a: bytes, b: bytes) -> bytes:
+    """A tab marks the end of a name that has a space in it."""
+    return b"--- %s\n+++ %s\n" % tuple(name + b"\t" if b" " in name else name for name in (a, b))
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+
+
+def _hunk_lines(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    groups: list[list[Block]] = []
+    for block in align(old, new):
+        if not groups or block.old_start - groups[-1][-1].old_end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(block)
+    for group in groups:
+        first, last = group[0], group[-1]
+        before, after = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+        done = first.old_start - before
+        ranges = _range(done, last.old_end + after), _range(first.new_start - before, last.new_end + after)
+        yield b"@@ -%s +%s @@\n" % ranges
+        for block in group:
+            yield from (b" " + line for line in old[done : block.old_start])
+            yield from (b"-" + line for line in old[block.old_start : block.old_end])
+            yield from (b"+" + line for line in new[block.new_start : block.new_end])
+            done = block.old_end
+        yield from (b" " + line for line in old[done : done + after])

@@ -1,0 +1,82 @@
+"""Read the `*** Begin Patch` format."""
+
+import re
+
+from .changes import Change, Hunk, absolute, malformed, open_hunk
+from .errors import BadInput
+
+BEGIN = b"*** Begin Patch"
+END = b"*** End Patch"
+_FILE = re.compile(rb"\*\*\* (Add|Delete|Update) File:(.*)")
+_MOVE = b"*** Move to:"
+
+
+def parse_envelope(lines: list[bytes]) -> list[Change]:
+    """Text around an envelope, such as a code fence or a heredoc, is ignored."""
+    changes: list[Change] = []
+    inside = False
+    index = 0
+    while index < len(lines):
+        line = lines[index].strip()
+        if header := _FILE.match(line):
+            if not inside:
+                raise malformed(lines, index, "is outside the envelope. Put it between Begin Patch and End Patch.")
+            change, index = _read_file(lines, index, header[1], absolute(header[2].strip()))
+            changes.append(change)
+            continue
+        if line in (BEGIN, END):
+            inside = line == BEGIN
+        elif inside and line:
+            advice = "should be '*** Add File: PATH', '*** Delete File: PATH', '*** Update File: PATH' or the end."
+            raise malformed(lines, index, advice)
+        index += 1
+    if inside:
+        raise BadInput("The patch has no '*** End Patch' line, so it may have been cut short. Send all of it.")
+    return changes
+
+
+def _read_file(lines: list[bytes], header: int, verb: bytes, path: str) -> tuple[Change, int]:
+    index = header + 1
+    if verb == b"Delete":
+        return Change("delete", path, envelope=True), index
+    if verb == b"Add":
+        hunk = Hunk()
+        while index < len(lines) and not lines[index].startswith(b"*** "):
+            if lines[index].startswith((b" ", b"-")) or not hunk.take(lines[index]):
+                raise malformed(lines, index, "is in an added file. Start each of its lines with +.")
+            index += 1
+        added = [(b"+", line) for _, line in hunk.lines[: len(hunk.lines) - hunk.padding]]
+        return Change("add", path, [Hunk(added)], envelope=True), index + _ends_file(lines, index)
+    change = Change("update", path, envelope=True)
+    if index < len(lines) and lines[index].startswith(_MOVE):
+        change.kind, change.target = "move", absolute(lines[index].removeprefix(_MOVE).strip())
+        index += 1
+    change.hunks, index = _read_hunks(lines, index)
+    if not change.hunks and not change.target:
+        raise malformed(lines, header, "has no hunks. Follow it with context, -removed and +added lines.")
+    return change, index
+
+
+def _ends_file(lines: list[bytes], index: int) -> bool:
+    return index < len(lines) and lines[index].rstrip() == b"*** End of File"
+
+
+def _read_hunks(lines: list[bytes], index: int) -> tuple[list[Hunk], int]:
+    hunks = [Hunk()]
+    while index < len(lines):
+        line, last = lines[index], hunks[-1]
+        if line.startswith(b"@@"):
+            hunk = open_hunk(line)
+            if len(last.lines) == last.padding:  # Stacked anchors narrow the place down: a class, then its method.
+                last.anchors += hunk.anchors
+                hunk.anchors = hunks.pop().anchors
+            hunks.append(hunk)
+        elif _ends_file(lines, index):
+            last.at_end = True
+            hunks.append(Hunk())
+        elif line.startswith(b"*** "):
+            break
+        elif not last.take(line):
+            raise malformed(lines, index, "is in a hunk. Start it with a space (context), - (removed) or + (added).")
+        index += 1
+    return [hunk for hunk in hunks if len(hunk.lines) > hunk.padding], index

@@ -1,0 +1,135 @@
+"""Place one change's hunks in a file, and splice them in.
+
+Every hunk is placed in the file as it was. Context only finds the place: the file's own bytes are what is kept.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import compress
+
+from .changes import Change, Hunk
+from .errors import Mismatch
+from .lines import BOM, ending, local_ending, show, split, with_ending
+from .nearest import nearest
+from .search import LINE_WORK, Budget, Search
+
+
+def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> bytes:
+    if not change.hunks:
+        return content
+    # A BOM is set aside, unless the patch itself has it on the first line.
+    named = any(line.startswith(BOM) for hunk in change.hunks for line in hunk.old[:1])
+    bom = BOM if content.startswith(BOM) and not named else b""
+    splice = _Splice(split(content[len(bom) :]), change, path, budget)
+    budget.spend(len(content) + len(splice.lines) * LINE_WORK // 4)
+    for number, hunk in enumerate(change.hunks, 1):
+        splice.add(hunk, number)
+    result = splice.result()
+    return bom + result.removeprefix(bom)
+
+
+class _Splice:
+    def __init__(self, lines: list[bytes], change: Change, path: str, budget: Budget) -> None:
+        self.lines = lines
+        self._path = path
+        self._envelope = change.envelope
+        self._shows_cr = any(line.endswith(b"\r\n") for hunk in change.hunks for _, line in hunk.lines)
+        self._search = Search(lines, budget)
+        self._cursor = 0
+        self._kept = bytearray(b"\1") * len(lines)
+        self._inserted: dict[int, list[bytes]] = defaultdict(list)
+        self._stays_open = bool(lines) and not ending(lines[-1])
+        """The file has no final newline, and no hunk has said anything about that."""
+
+    def add(self, hunk: Hunk, number: int) -> None:
+        start = self._after_anchors(hunk, number)
+        trimmed = replace(hunk, lines=hunk.lines[: len(hunk.lines) - hunk.padding])
+        if not trimmed.old:
+            self._record(trimmed, self._insertion_point(hunk, number, start))
+            return
+        # Past the contract's order come two slips: an anchor repeated as context, and a diff's hunks out of order.
+        starts = [max(start or 0, self._cursor), max((start or 0) - 1, self._cursor if self._envelope else 0)]
+        for first in dict.fromkeys(starts):
+            for reading in (hunk, trimmed) if hunk.padding else (hunk,):
+                old = reading.old
+                index = self._find(reading, first)
+                if index is not None and 0 not in self._kept[index : index + len(old)]:
+                    self._record(reading, index)
+                    self._cursor = index + len(old)
+                    return
+        if self._search.find(trimmed.old, 0) is None:
+            reason = "its context and removed lines are not in the file"
+        elif hunk.at_end:
+            reason = "its lines are not the last of the file, where '*** End of File' pins them"
+        else:
+            reason = "its lines are in the file, but not after its anchor and the hunk before it"
+        raise self._mismatch(number, reason, trimmed.old)
+
+    def _after_anchors(self, hunk: Hunk, number: int) -> int | None:
+        start = None
+        for anchor in hunk.anchors:
+            index = self._search.find([anchor], max(start or 0, self._cursor))
+            if index is None:  # Two hunks in one function share an anchor, which the first has passed.
+                index = self._search.find([anchor], start or 0, self._cursor)
+            if index is not None:
+                start = index + 1
+            elif self._envelope:
+                raise self._mismatch(number, f"its anchor {show(anchor)!r} is not a line of the file", [anchor])
+        return start
+
+    def _insertion_point(self, hunk: Hunk, number: int, start: int | None) -> int:
+        index = start if hunk.position is None else hunk.position
+        if index is None or hunk.at_end:
+            return len(self.lines)
+        if index > len(self.lines):
+            raise self._mismatch(number, f"it adds after line {index}, but the file has {len(self.lines)} lines", [])
+        self._cursor = max(self._cursor, index)
+        return index
+
+    def _find(self, hunk: Hunk, start: int) -> int | None:
+        if hunk.at_end or not all(ending(line) for _, line in hunk.lines):
+            index = self._search.find_at_end(hunk.old, start)
+            if hunk.at_end or index is not None:
+                return index
+        return self._search.find(hunk.old, start, hunk.position)
+
+    def _record(self, hunk: Hunk, index: int) -> None:
+        old = hunk.old
+        there = self.lines[index : index + len(old)]
+        agree = [ending(a) == ending(b) for a, b in zip(old, there, strict=True) if ending(a) and ending(b)]
+        # A hunk that has the old lines' endings right is believed about the new ones.
+        literal = all(agree) if agree else self._shows_cr
+        if index + len(old) == len(self.lines) and not all(ending(line) for _, line in hunk.lines):
+            self._stays_open = False
+        model = index  # The line whose ending the next added line takes: the one it replaces, or else the one before.
+        for sign, line in hunk.lines:
+            if sign == b"+":
+                local = local_ending(self.lines, min(model, index - 1))
+                self._inserted[index].append(line if literal else with_ending(line, local))
+                model += 1
+                continue
+            index += 1
+            if sign == b"-":
+                self._kept[index - 1] = 0
+            else:
+                model = index
+
+    def result(self) -> bytes:
+        lines: list[bytes] = []
+        done = 0
+        for index in [*sorted(self._inserted), len(self.lines)]:
+            kept = list(compress(self.lines[done:index], self._kept[done:index]))
+            for run in (kept, *([line] for line in self._inserted.pop(index, ()))):
+                if run and lines and not ending(lines[-1]):
+                    lines[-1] += local_ending(self.lines, index - 1)
+                lines += run
+            done = index
+        if self._stays_open and lines:
+            lines[-1] = with_ending(lines[-1], b"")
+        return b"".join(lines)
+
+    def _mismatch(self, number: int, reason: str, wanted: list[bytes]) -> Mismatch:
+        hint, numbers = nearest(b"".join(self.lines), wanted) if wanted else ("", [])
+        message = f"Hunk {number} of {self._path} does not match: {reason}. No file was changed. "
+        message += f"Correct the hunk and send the whole patch again. {hint}"
+        return Mismatch(message.rstrip(" "), path=self._path, hunk=number, line_numbers=numbers)

@@ -1,0 +1,55 @@
+"""Lines as bytes. Only LF ends a line, and a line keeps its ending, so joining lines gives the file back."""
+
+import io
+from collections.abc import Sequence
+from itertools import compress, count
+from operator import ne
+
+from .errors import BadInput
+
+BOM = b"\xef\xbb\xbf"
+SHOWN_BYTES = 200
+
+
+def encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise BadInput(f"Character {error.start} of the text is half of a surrogate pair. Send whole ones.") from None
+
+
+def split(content: bytes) -> list[bytes]:
+    return io.BytesIO(content).readlines()
+
+
+def ending(line: bytes) -> bytes:
+    if line.endswith(b"\r\n"):
+        return b"\r\n"
+    return b"\n" if line.endswith(b"\n") else b""
+
+
+def with_ending(line: bytes, new: bytes) -> bytes:
+    """Swap the line's ending, if it has one."""
+    old = ending(line)
+    return line[: -len(old)] + new if old else line
+
+
+def local_ending(lines: list[bytes], index: int) -> bytes:
+    """The ending that a new line takes at, or next to, `lines[index]`."""
+    index = max(0, min(index, len(lines) - 1))
+    return next(
+        (found for line in lines[index : index + 1] + lines[index - 1 : index] if (found := ending(line))), b"\n"
+    )
+
+
+def shared(old: Sequence[object], new: Sequence[object]) -> int:
+    """How many lines, or bytes, the two start with in common."""
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
+
+
+def show(line: bytes, column: int = 0) -> str:
+    """A line for a message: a short window that includes `column`."""
+    line = line.rstrip(b"\r\n")
+    start = max(0, min(column - SHOWN_BYTES // 3, len(line) - SHOWN_BYTES))
+    end = start + SHOWN_BYTES
+    return ("..." if start else "") + line[start:end].decode(errors="replace") + ("..." if end < len(line) else "")

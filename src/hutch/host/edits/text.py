@@ -1,0 +1,85 @@
+"""Replace the one occurrence of a text in a file."""
+
+from typing import NamedTuple
+
+from .align import align
+from .diffs import preview
+from .errors import Ambiguous, BadInput, NoMatch
+from .lines import BOM, encode, ending, local_ending, shared, split, with_ending
+from .nearest import nearest
+
+_LISTED = 20
+
+
+class Edited(NamedTuple):
+    content: bytes
+    diff: str
+    first_changed_line: int | None
+
+
+def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
+    """Old text that spells out a CR, and is found so, is replaced literally. Otherwise LF stands for either ending."""
+    old, new = encode(old_text), encode(new_text)
+    if not old:
+        raise BadInput("oldText is empty. Give the text to replace, or write the whole file instead.", path=path)
+    if b"\r" in old and old in content:
+        start = _only(content, old, path)
+        end = start + len(old)
+    else:
+        if b"\r\n" in old:
+            old, new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+        start, end, new = _across_endings(content, old, new, path)
+    if start == len(BOM) and content.startswith(BOM):
+        new = new.removeprefix(BOM)
+    result = content[:start] + new + content[end:]
+    if result == content:
+        return Edited(content, "", None)
+    at = start + shared(content[start:], result[start:])
+    column = at - content.rfind(b"\n", 0, at) - 1
+    return Edited(result, preview(path, content, result, column), content.count(b"\n", 0, at) + 1)
+
+
+def _only(content: bytes, old: bytes, path: str) -> int:
+    found: list[int] = []
+    while len(found) <= _LISTED and (at := content.find(old, found[-1] + 1 if found else 0)) >= 0:
+        found.append(at)
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        hint, numbers = nearest(content, split(old))
+        message = f"oldText is not in {path}. Copy it exactly from the file, white space included. {hint}"
+        raise NoMatch(message, path=path, line_numbers=numbers)
+    numbers = [content.count(b"\n", 0, at) + 1 for at in found[:_LISTED]]
+    times = f"more than {_LISTED} times, first" if len(found) > _LISTED else f"{len(found)} times,"
+    raise Ambiguous(
+        f"oldText occurs in {path} {times} at lines {', '.join(map(str, numbers))}. "
+        "Include more of the text around the one you mean.",
+        path=path,
+        line_numbers=numbers,
+    )
+
+
+def _across_endings(content: bytes, old: bytes, new: bytes, path: str) -> tuple[int, int, bytes]:
+    """Where `old` starts and ends in the file, and `new` with the endings that the file has there."""
+    plain = content.replace(b"\r\n", b"\n")
+    at = _only(plain, old, path)
+    if len(plain) == len(content):
+        return at, at + len(old), new
+    lines = split(content)
+
+    def offset(position: int) -> int:
+        column = position - plain.rfind(b"\n", 0, position) - 1
+        return sum(map(len, lines[: plain.count(b"\n", 0, position)])) + column
+
+    start, end = offset(at), offset(at + len(old))
+    first = plain.count(b"\n", 0, at)
+    there, typed = split(content[start:end]), split(new)
+    result: list[bytes] = []
+    done = 0
+    for block in align(split(old), typed):
+        result += there[done : block.old_start]
+        for step, line in enumerate(typed[block.new_start : block.new_end]):
+            model = max(0, min(block.old_start + step, block.old_end - 1))
+            result.append(with_ending(line, local_ending(lines, first + model)) if ending(line) == b"\n" else line)
+        done = block.old_end
+    return start, end, b"".join(result + there[done:])
