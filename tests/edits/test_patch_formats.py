@@ -57,6 +57,7 @@ def test_every_spelling_of_a_change_gives_the_same_file(patch, ending):
 SPLICES = {
     "BOM": (BOM + b"a\nb\na\n", "-a\n+A\n", BOM + b"A\nb\na\n"),
     "BOM on the new line": (BOM + b"a\n", "-a\n+\ufeffA\n", BOM + b"A\n"),
+    "two BOMs": (BOM * 2 + b"a\nb\n", "-b\n", BOM * 2 + b"a\n"),
     "mixed endings": (b"a\r\nb\nc\r\n", " a\n-b\n+B\n c\n+d\n", b"a\r\nB\nc\r\nd\r\n"),
     "Latin-1 elsewhere": (b"\xe9\na\n", "-a\n+b\n", b"\xe9\nb\n"),
     "no final newline": (b"a\r\nb", " b\n+c\n", b"a\r\nb\r\nc"),

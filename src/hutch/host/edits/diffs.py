@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .align import Block, align
 from .changes import WORKSPACE
-from .lines import encode, show, split
+from .lines import encode, join, show, split
 from .names import NULL, quote
 
 _CONTEXT = 3
@@ -36,7 +36,7 @@ def diff(path: str, old: bytes | None, new: bytes | None, old_mode: int = 0o644,
     if b"\0" in old or b"\0" in new:
         return header + b"Binary files %s and %s differ\n" % (a, b)
     rows = (line if line.endswith(b"\n") else line + _NO_NEWLINE for line in _hunk_lines(split(old), split(new)))
-    return header + _name_lines(a, b) + b"".join(rows)
+    return header + _name_lines(a, b) + join(rows)
 
 
 def preview(path: str, old: bytes, new: bytes, column: int) -> str:

@@ -9,7 +9,7 @@ from itertools import compress
 
 from .changes import Change, Hunk
 from .errors import Mismatch
-from .lines import BOM, ending, local_ending, show, split, with_ending
+from .lines import BOM, ending, join, local_ending, show, split, with_ending
 from .nearest import nearest
 from .search import LINE_WORK, Budget, Search
 
@@ -25,7 +25,7 @@ def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> by
     for number, hunk in enumerate(change.hunks, 1):
         splice.add(hunk, number)
     result = splice.result()
-    return bom + result.removeprefix(bom)
+    return bom + (result if content.startswith(bom * 2) else result.removeprefix(bom))
 
 
 class _Splice:
@@ -126,10 +126,10 @@ class _Splice:
             done = index
         if self._stays_open and lines:
             lines[-1] = with_ending(lines[-1], b"")
-        return b"".join(lines)
+        return join(lines)
 
     def _mismatch(self, number: int, reason: str, wanted: list[bytes]) -> Mismatch:
-        hint, numbers = nearest(b"".join(self.lines), wanted) if wanted else ("", [])
+        hint, numbers = nearest(join(self.lines), wanted) if wanted else ("", [])
         message = f"Hunk {number} of {self._path} does not match: {reason}. No file was changed. "
         message += f"Correct the hunk and send the whole patch again. {hint}"
         return Mismatch(message.rstrip(" "), path=self._path, hunk=number, line_numbers=numbers)

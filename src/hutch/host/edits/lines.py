@@ -1,7 +1,7 @@
 """Lines as bytes. Only LF ends a line, and a line keeps its ending, so joining lines gives the file back."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from operator import ne
 
@@ -20,6 +20,13 @@ def encode(text: str) -> bytes:
 
 def split(content: bytes) -> list[bytes]:
     return io.BytesIO(content).readlines()
+
+
+def join(lines: Iterable[bytes]) -> bytes:
+    """`bytes.join` would hold 80 bytes for each line while it works."""
+    buffer = io.BytesIO()
+    buffer.writelines(lines)
+    return buffer.getvalue()
 
 
 def ending(line: bytes) -> bytes:

@@ -8,9 +8,11 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from io import BytesIO
 from itertools import accumulate
 
 from .errors import BadInput
+from .lines import join
 
 Key = Callable[[bytes], bytes]
 
@@ -56,12 +58,21 @@ class Budget:
 
 
 class _Keys:
-    def __init__(self, keys: list[bytes], budget: Budget) -> None:
-        budget.spend(len(keys) * LINE_WORK)
+    def __init__(self, lines: list[bytes], key: Key, budget: Budget) -> None:
+        budget.spend(len(lines) * LINE_WORK)
+        self._lines = lines
+        self._key = key
         self._budget = budget
-        self._known = set(keys)
-        self._text = b"\n" + b"\n".join(keys) + b"\n"
-        self._offsets = array("q", accumulate((len(key) + 1 for key in keys), initial=0))
+        self._known = set(map(key, set(lines)))
+
+    @cached_property
+    def _text(self) -> bytes:
+        return b"\n" + join(self._key(line) + b"\n" for line in self._lines)
+
+    @cached_property
+    def _offsets(self) -> "array[int]":
+        """Where the LF before each line is."""
+        return array("I", accumulate(map(len, BytesIO(self._text[1:])), initial=0))
 
     @cached_property
     def _reversed(self) -> bytes:
@@ -78,7 +89,6 @@ class _Keys:
         self._budget.spend((size if at < 0 else at) - self._offsets[near])
         if at >= 0:
             found.append(bisect_left(self._offsets, at))
-        if found:
             start = max(start, 2 * near - found[0])
         if start < near:
             first = max(0, size - self._offsets[near] - len(needle))
@@ -102,7 +112,7 @@ class Search:
             if self._fits(key, wanted, near):
                 return near
             if key not in self._keys:
-                self._keys[key] = _Keys(list(map(key, self._lines)), self._budget)
+                self._keys[key] = _Keys(self._lines, key, self._budget)
             if (found := self._keys[key].find(list(map(key, wanted)), start, near)) is not None:
                 return found
         return None
