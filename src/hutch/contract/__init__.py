@@ -1,0 +1,1 @@
+"""Hutch's public contract: shapes, limits, errors and the table of operations. It does no I/O."""

@@ -1,0 +1,95 @@
+"""Computers, their plans, and the host that keeps them."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from hutch.contract.operation import Operation
+from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
+
+_Label = Annotated[str, Meta(max_length=256)]
+_Reference = Annotated[str, Meta(min_length=1, max_length=512)]
+
+
+class Limits(Input, frozen=True):
+    """What a Computer may use. A limit that is given must be enforced; one that is null takes the host's default."""
+
+    memory_mib: Annotated[int, Meta(ge=32, le=2**24)] | None = msgspec.field(default=None, name="memoryMiB")
+    cpus: Annotated[float, Meta(ge=0.01, le=4096)] | None = None
+    processes: Annotated[int, Meta(ge=8, le=2**22)] | None = None
+
+
+class Network(Input, frozen=True):
+    allow: Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=261)], ...], Meta(max_length=256)] = ()
+
+
+class Plan(Input, frozen=True):
+    """What a Computer is made from. It never changes."""
+
+    image: _Reference = "host"
+    snapshot: _Reference | None = None
+    backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
+    env: dict[str, str] = {}
+    limits: Limits = Limits()
+    network: Network = Network()
+    idle_seconds: Annotated[int, Meta(ge=1, le=2**31)] = 600
+    labels: Annotated[dict[_Label, _Label], Meta(max_length=64)] = {}
+
+    def __post_init__(self) -> None:
+        check_env(self.env)
+        if len(set(self.backends)) < len(self.backends):
+            raise ValueError("`backends` names a backend twice")
+
+
+class ComputerInfo(Reply, frozen=True):
+    name: str
+    state: Literal["awake", "asleep"]
+    plan: Plan
+    created_at: int
+
+
+class ListComputers(Input, frozen=True):
+    label: Annotated[str, Meta(max_length=513, description="Only those with this label: KEY or KEY=VALUE.")] = ""
+    after: Annotated[Name, Meta(description="The `nextAfter` of the page before.")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+
+
+class ComputerList(Reply, frozen=True):
+    computers: list[ComputerInfo]
+    next_after: str | None
+
+
+class Deleted(Reply, frozen=True):
+    name: str
+    deleted: bool
+
+
+class Stopped(Reply, frozen=True):
+    pid: int
+
+
+OPERATIONS = (
+    Operation(
+        "computers.create", Plan, ComputerInfo, "Create a Computer. Repeating it with the same plan is harmless.",
+        effect="repeatable", subject="name", route="PUT /v1/computers/{name}",
+    ),
+    Operation(
+        "computers.list", ListComputers, ComputerList, "List Computers by name.",
+        subject="host", route="GET /v1/computers",
+    ),
+    Operation("computers.get", Empty, ComputerInfo, "Describe a Computer.", route="GET /v1/computers/{name}"),
+    Operation(
+        "computers.delete", Empty, Deleted, "Delete a Computer, with its files and history.",
+        effect="repeatable", route="DELETE /v1/computers/{name}", destructive=True,
+    ),
+    Operation(
+        "sleep", Empty, ComputerInfo, "End a Computer's processes and keep its files.",
+        effect="repeatable", destructive=True,
+    ),
+    Operation("wake", Empty, ComputerInfo, "Start a Computer's guest now.", effect="repeatable"),
+    Operation(
+        "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",
+        effect="repeatable", subject="host", destructive=True, admin=True,
+    ),
+)  # fmt: skip

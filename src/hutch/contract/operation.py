@@ -1,0 +1,51 @@
+"""One row of the table of operations."""
+
+from typing import Any, Literal
+
+import msgspec
+
+
+class Operation(msgspec.Struct, frozen=True):
+    """Declares an operation once. Its route, OpenAPI entry, tool schema and retry rule all follow from this."""
+
+    name: str
+    input: type[Any]
+    output: type[Any]
+    summary: str
+    effect: Literal["reads", "repeatable", "once"] = "reads"
+    """`repeatable` is harmless to send twice. `once` is not, so a client sends it with an `Idempotency-Key`."""
+    mode: Literal["call", "events", "upload", "download", "socket"] = "call"
+    """How it travels.
+
+    `call`: JSON in and out. `events`: JSON in, one `output` a line out. `upload`: the input in the URL and bytes in the
+    body, JSON out. `download`: JSON in, bytes out. `socket`: the input in the URL, then a WebSocket.
+    """
+    subject: Literal["computer", "name", "host"] = "computer"
+    """What it acts on: an existing Computer, a Computer's name that may be free, or the host."""
+    route: str | None = None
+    """`METHOD /path`, where that is not the usual one."""
+    tool: str | None = None
+    """Its id as a capability, if a model may call it."""
+    destructive: bool = False
+    carries: bool = False
+    """It can also be sent with a carriage, by the carriage's own route."""
+    admin: bool = False
+    """A token that is limited to named Computers may not call it."""
+
+    @property
+    def method(self) -> str:
+        return self.route.split()[0] if self.route else "GET" if self.mode == "socket" else "POST"
+
+    @property
+    def path(self) -> str:
+        if self.route:
+            return self.route.split()[1]
+        return f"/v1/{self.name}" if self.subject == "host" else f"/v1/computers/{{name}}/{self.name}"
+
+    @property
+    def carriage_path(self) -> str:
+        return f"/v1/computers/{{name}}/carriage/{self.name}"
+
+    @property
+    def input_in_url(self) -> bool:
+        return self.mode == "upload" or self.method in ("GET", "DELETE")

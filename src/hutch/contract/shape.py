@@ -1,0 +1,88 @@
+"""What all shapes share: their JSON form, the constrained strings, and strict decoding."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from hutch.contract.errors import InvalidRequestError
+from hutch.contract.limits import MAX_COMMAND_LENGTH, MAX_ENV_BYTES, MAX_PATH_LENGTH
+
+T = TypeVar("T")
+
+
+def whole(pattern: str) -> str:
+    """Anchor a pattern so that it means the same to Python and to JSON Schema: `$` alone lets a last newline pass."""
+    return rf"^(?:{pattern})(?![\s\S])"
+
+
+_NAME = "[a-z0-9][a-z0-9-]{0,62}"
+_UUID7 = "[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-7[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}"
+_RULES = {
+    whole(_NAME): "a name of 1 to 63 lower-case letters, digits and dashes that does not start with a dash",
+    whole(f"container|vm-{_NAME}|local-[a-z2-7]{{16}}"): "a backend id: container, vm-<name> or local-<id>",
+    whole(_UUID7): "a UUIDv7",
+    whole(r"/[^\x00]*"): "an absolute path with no NUL",
+    whole(r"[^\x00]*"): "text with no NUL",
+}
+_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT = _RULES
+
+Name = Annotated[str, Meta(pattern=_IS_NAME)]
+BackendId = Annotated[str, Meta(pattern=_IS_BACKEND)]
+RequestId = Annotated[str, Meta(pattern=_IS_UUID7)]
+Path = Annotated[str, Meta(pattern=_IS_PATH, max_length=MAX_PATH_LENGTH)]
+CommandText = Annotated[str, Meta(pattern=_IS_TEXT, min_length=1, max_length=MAX_COMMAND_LENGTH)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Offset = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Input(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
+    """What a caller sends. An unknown key is an error."""
+
+
+class Reply(msgspec.Struct, rename="camel", frozen=True):
+    """What a host answers. Unknown keys are passed over, so a client outlives additions."""
+
+
+class Empty(Input, frozen=True):
+    """The input of an operation that takes none."""
+
+
+def _invalid(error: Exception) -> InvalidRequestError:
+    message = str(error)
+    for pattern, rule in _RULES.items():
+        message = message.replace(f"`str` matching regex {pattern!r}", rule)
+    return InvalidRequestError(f"{message[:1000]}. Correct the request and send it again.")
+
+
+def decode(body: bytes, shape: type[T]) -> T:
+    """Read a JSON body as `shape`, or raise `invalid_request` naming the field."""
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _invalid(error) from None
+
+
+def convert(value: Any, shape: type[T], *, from_text: bool = False) -> T:
+    """Like `decode`, for Python values. `from_text` reads numbers and booleans as a URL spells them."""
+    try:
+        return msgspec.convert(value, shape, strict=not from_text)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise _invalid(error) from None
+
+
+def encode(value: Any) -> bytes:
+    """The JSON of a shape or of plain values."""
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, UnicodeError, OverflowError, RecursionError) as error:
+        raise _invalid(error) from None
+
+
+def check_env(env: dict[str, str]) -> None:
+    """Refuse variables that no process could be given. The message never quotes a value: it may be a secret."""
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name or "\0" in value:
+            raise ValueError(f"`env` entry {name[:64]!r} has an empty name, a `=` in its name, or a NUL")
+    if sum(len(f"{name}={value}\0".encode()) for name, value in env.items()) > MAX_ENV_BYTES:
+        raise ValueError(f"`env` is larger than {MAX_ENV_BYTES} bytes")
