@@ -1,0 +1,171 @@
+"""One end of a connection: turns messages into lines, and lines into messages or a Violation.
+
+A wrong binding, a sequence number out of turn or a malformed line raises Violation, after which the connection must be
+closed. A message that is late, corrupt or partial comes out with a `fault` and no payload: it spoils one operation and
+the connection goes on.
+
+Clocks may differ. Each handshake tells the sender's time, and from there both ends count by a clock that nobody sets,
+so a deadline is judged in the time of the side that gave it.
+"""
+
+from __future__ import annotations
+
+import time
+
+from hutch.channel import envelope
+from hutch.channel.codecs import Codecs, dumps
+from hutch.channel.envelope import Violation
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+DEADLINE_SECONDS = 120
+_DEFAULT_CODECS = Codecs()
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Message:
+    """A frame, or the chunks of one piece joined."""
+
+    __slots__ = ("fault", "kind", "operation", "operation_kind", "payload")
+
+    def __init__(self, frame: dict[str, Any], payload: bytes, fault: str | None = None) -> None:
+        self.kind: str = frame["frame/kind"]
+        self.operation: str = frame.get("operation/id", "")
+        self.operation_kind: str = frame.get("operation/kind", "")
+        self.payload = payload
+        self.fault = fault
+        """None, `late`, `corrupt` or `partial`."""
+
+
+class Channel:
+    def __init__(
+        self, binding: dict[str, Any] | None, codecs: Codecs = _DEFAULT_CODECS, clock: Callable[[], float] = _uptime
+    ) -> None:
+        """With no `binding`, the channel takes that of the peer's handshake, which must then come first."""
+        self.binding = binding
+        self._codecs = codecs
+        self._clock = clock
+        self._own_epoch = time.time() - clock()
+        self._peer_epoch = self._own_epoch
+        self._sent = self._received = 0
+        self._opening = b""
+        self._line = bytearray()
+        self._first_chunk: dict[str, Any] | None = None
+        self._chunks: list[bytes] = []
+
+    def handshake(self, greeting: dict[str, Any]) -> bytes:
+        """The first line to send."""
+        self._opening = dumps({**envelope.CONSTANTS, **(self.binding or {})})[:-1]
+        return self._frame(b"handshake", b"", dumps({**greeting, "now": self._own_epoch + self._clock()}))
+
+    def message(self, kind: str, operation: str, operation_kind: str, payload: bytes) -> bytes:
+        """The line of a request, result or error, or the lines of a piece if `kind` is `chunk`."""
+        names = b',"operation/id":%b,"operation/kind":"%b"' % (dumps(operation), operation_kind.encode())
+        size = envelope.MAX_CHUNK_BYTES
+        if len(payload) > (size * envelope.MAX_CHUNKS if kind == "chunk" else envelope.MAX_PAYLOAD_BYTES):
+            raise ValueError(f"{len(payload)} bytes do not fit in one {kind}")
+        if kind != "chunk":
+            return self._frame(kind.encode(), names, payload)
+        count = max(1, -(-len(payload) // size))
+        place = names.replace(b"%", b"%%") + b',"chunk/index":%d,"chunk/count":%d'
+        return b"".join(
+            [self._frame(b"chunk", place % (n, count), payload[n * size : (n + 1) * size]) for n in range(count)]
+        )
+
+    def _frame(self, kind: bytes, names: bytes, payload: bytes) -> bytes:
+        # The base64 is spliced in: a JSON encoder would scan it for characters that it cannot hold.
+        deadline = envelope.format_time(int(self._own_epoch + self._clock()) + DEADLINE_SECONDS)
+        self._sent += 1
+        return (
+            b'%b,"frame/kind":"%b"%b,"sequence":%d,"deadline-at":"%b",'
+            b'"payload/length":%d,"payload/digest":"sha256:%b","payload/base64":"%b"}\n'
+        ) % (
+            self._opening, kind, names, self._sent - 1, deadline.encode(),
+            len(payload), self._codecs.sha256(payload).encode(), self._codecs.b64encode(payload),
+        )  # fmt: skip
+
+    def feed(self, data: bytes) -> Iterator[Message]:
+        """The messages that `data` completes, in order."""
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            line, start = data[start:end], end + 1
+            if self._line:
+                line = b"".join((self._line, line))
+                self._line.clear()
+            yield from self._read(line)
+        self._line += data[start:]
+        if len(self._line) > envelope.MAX_LINE_BYTES:
+            raise Violation("an oversized line")
+
+    def _read(self, line: bytes) -> Iterator[Message]:
+        frame = self._check(line)
+        deadline = envelope.parse_time(frame["deadline-at"])
+        try:
+            payload = self._codecs.b64decode(frame.get("payload/base64", ""))
+        except ValueError:
+            raise Violation("a payload that is not base64") from None
+        whole = len(payload) == frame["payload/length"] and self._codecs.sha256(payload) == frame["payload/digest"][7:]
+        kind = frame["frame/kind"]
+        if kind == "handshake":
+            self._meet(payload, whole)
+        if (first := self._first_chunk) is not None and not (whole and self._continues(first, frame)):
+            self._first_chunk, self._chunks = None, []
+            yield Message(first, b"", "partial")
+        if not whole:
+            yield Message(frame, b"", "corrupt")
+        elif kind == "chunk":
+            yield from self._join(frame, payload)
+        elif kind == "request" and deadline < self._peer_epoch + self._clock():
+            yield Message(frame, b"", "late")
+        else:
+            yield Message(frame, payload)
+
+    def _check(self, line: bytes) -> dict[str, Any]:
+        if len(line) > envelope.MAX_LINE_BYTES:
+            raise Violation("an oversized line")
+        try:
+            frame: dict[str, Any] = self._codecs.loads(line)
+        except (ValueError, RecursionError):
+            raise Violation("a line that is not JSON") from None
+        envelope.check(frame)
+        if type(frame["sequence"]) is not int or frame["sequence"] != self._received:
+            raise Violation(f"a sequence number other than {self._received}")
+        if (frame["frame/kind"] == "handshake") != (self._received == 0):
+            raise Violation("a handshake must come first, and only once")
+        if self.binding is None:
+            self.binding = envelope.binding_of(frame)
+        for key, value in self.binding.items():
+            if frame[key] != value:
+                raise Violation(f"a wrong binding: `{key}` differs")
+        self._received += 1
+        return frame
+
+    def _meet(self, payload: bytes, whole: bool) -> None:
+        if not whole:
+            raise Violation("a corrupt handshake")
+        if payload:
+            try:
+                self._peer_epoch = float(self._codecs.loads(payload)["now"]) - self._clock()
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+                raise Violation("a handshake that does not tell the time") from None
+
+    def _continues(self, first: dict[str, Any], frame: dict[str, Any]) -> bool:
+        same = all(frame.get(key) == first[key] for key in ("frame/kind", "operation/id", "chunk/count"))
+        return same and frame["chunk/index"] == len(self._chunks)
+
+    def _join(self, frame: dict[str, Any], payload: bytes) -> Iterator[Message]:
+        """A piece's chunks follow each other, so one buffer of at most 8 MiB serves the whole connection."""
+        if frame["chunk/index"] != len(self._chunks):
+            yield Message(frame, b"", "partial")
+            return
+        self._chunks.append(payload)
+        self._first_chunk = self._first_chunk or frame
+        if len(self._chunks) == frame["chunk/count"]:
+            chunks, self._first_chunk, self._chunks = self._chunks, None, []
+            yield Message(frame, b"".join(chunks))
