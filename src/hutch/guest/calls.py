@@ -1,0 +1,245 @@
+"""A connection to the host, and the operations that are open on it."""
+
+from __future__ import annotations
+
+import _thread
+import errno
+import os
+
+from hutch.channel import payloads
+from hutch.channel.codecs import dumps, loads
+from hutch.channel.envelope import Violation
+from hutch.channel.frames import Channel, Message
+from hutch.guest.loop import READ, WRITE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from hutch.guest.agent import Agent
+
+    Header = dict[str, Any]
+    Handler = Callable[["Call"], None]
+
+_MAX_UNSENT_BYTES = 16 * 1024 * 1024
+
+
+class Refused(Exception):
+    """A handler's way to say no. It promises that nothing happened."""
+
+    def __init__(self, code: str, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code, self.details = code, details
+
+
+class Call:
+    """One operation, from its request to its result.
+
+    A handler on the main thread never blocks: it sets `on_change` and uses `take` and `send`. A `threaded` handler uses
+    `read` and `write`.
+    """
+
+    def __init__(self, connection: Connection, request: Message) -> None:
+        self.agent = connection.agent
+        self.header: Header = {}
+        self.body = b""
+        self.closed = False
+        """It has been answered, or the host has gone or lost interest."""
+        self.credit = payloads.WINDOW_BYTES
+        """Send only while this is positive."""
+        self.on_change: Callable[[], object] | None = None
+        """Called on the main thread when a piece or credit arrives, and when the host closes the call."""
+        self._connection = connection
+        self._names = request.operation, request.operation_kind
+        self._pieces: list[bytes] = []
+        self._consumed = 0
+        self._changed = _thread.allocate_lock()
+
+    def finish(self, header: Header | None = None, body: bytes = b"") -> None:
+        self._close_with("result", dumps(header or {}) + b"\n" + body)
+
+    def answer(self, result: Header | tuple[Header, bytes]) -> None:
+        header, body = result if isinstance(result, tuple) else (result, b"")
+        self.finish(header, body)
+
+    def fail(self, error: BaseException) -> None:
+        """Answer with an error. Only `Refused` says that nothing happened."""
+        message = str(error).encode(errors="backslashreplace").decode()[:8192]
+        if isinstance(error, Refused):
+            header = {"outcome": "refused", "code": error.code, "message": message, "details": error.details}
+        else:
+            code = errno.errorcode.get(getattr(error, "errno", None) or 0, "internal")
+            header = {"outcome": "unknown", "code": code, "message": f"{type(error).__name__}: {message}"}
+        self._close_with("error", dumps(header))
+
+    def _close_with(self, kind: str, payload: bytes) -> None:
+        if not self.closed:
+            self._connection.send(kind, *self._names, payload)
+            self.closed = True
+            self._connection.calls.pop(self._names[0], None)
+
+    def send(self, data: bytes) -> None:
+        """Send one piece of at most PIECE_BYTES. Empty data ends the stream."""
+        with self._connection.lock:
+            self.credit -= payloads.cost(data)
+        self._piece(payloads.DATA + data if data else payloads.END)
+
+    def take(self) -> bytes | None:
+        """The next piece that has arrived: empty at the stream's end, and None if there is none yet."""
+        if not self._pieces:
+            return None
+        if data := self._pieces[0]:
+            del self._pieces[0]
+            self._consumed += payloads.cost(data)
+            if self._consumed >= payloads.GRANT_BYTES:
+                self._piece(payloads.CREDIT + self._consumed.to_bytes(4))
+                self._consumed = 0
+        return data
+
+    def _piece(self, piece: bytes) -> None:
+        if not self.closed:
+            self._connection.send("chunk", *self._names, piece)
+
+    def read(self) -> bytes:
+        """Wait for the next piece. Empty means that the stream arrived whole; a cut one raises Refused."""
+        while (data := self.take()) is None:
+            self._wait()
+        return data
+
+    def write(self, data: bytes) -> None:
+        """Send any amount, waiting for credit."""
+        for start in range(0, len(data), payloads.PIECE_BYTES):
+            while self.credit <= 0 or self.closed:
+                self._wait()
+            self.send(data[start : start + payloads.PIECE_BYTES])
+
+    def _wait(self) -> None:
+        if self.closed:
+            raise Refused("partial", "The transfer was cut off.")
+        self._changed.acquire()
+
+    def receive(self, piece: bytes) -> None:
+        kind, data = piece[:1], piece[1:]
+        if kind == payloads.CREDIT:
+            with self._connection.lock:
+                self.credit += int.from_bytes(data)
+        elif kind == payloads.ABANDON:
+            self.closed = True
+            self._connection.calls.pop(self._names[0], None)
+        else:
+            self._pieces.append(data)
+        if self._changed.locked():
+            self._changed.release()
+        if self.on_change:
+            self.on_change()
+
+
+def threaded(work: Callable[[Call], Header | tuple[Header, bytes]]) -> Handler:
+    """Run a handler that blocks on a thread of its own. What it returns is the result: a header, or one and a body."""
+
+    def run(call: Call) -> None:
+        try:
+            call.answer(work(call))
+        except Exception as error:
+            call.fail(error)
+
+    def start(call: Call) -> None:
+        try:
+            _thread.start_new_thread(run, (call,))
+        except RuntimeError:
+            raise Refused("process_limit", "The Computer is at its process limit. End something first.") from None
+
+    return start
+
+
+class Connection:
+    """Speaks the channel on a descriptor, which it owns."""
+
+    def __init__(self, agent: Agent, fd: int) -> None:
+        self.agent = agent
+        self.channel = Channel(agent.binding)
+        self.calls: dict[str, Call] = {}
+        self.lock = _thread.allocate_lock()
+        self._fd = fd
+        self._unsent = bytearray()
+        os.set_blocking(fd, False)
+        agent.loop.watch(fd, READ, self._ready)
+
+    def greet(self, greeting: Header) -> None:
+        with self.lock:
+            self._write(self.channel.handshake(greeting))
+
+    def send(self, kind: str, operation: str, operation_kind: str, payload: bytes) -> None:
+        with self.lock:
+            self._write(self.channel.message(kind, operation, operation_kind, payload))
+
+    def _write(self, lines: bytes) -> None:
+        if self._fd < 0:
+            return
+        self._unsent += lines
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()  # The host has gone, which the next read will show.
+        # A host that does not read its results is given no more to ask for.
+        events = (READ if len(self._unsent) < _MAX_UNSENT_BYTES else 0) | (WRITE if self._unsent else 0)
+        self.agent.loop.watch(self._fd, events, self._ready)
+
+    def _ready(self) -> None:
+        if self._unsent:
+            with self.lock:
+                self._write(b"")
+        if len(self._unsent) >= _MAX_UNSENT_BYTES:
+            return
+        try:
+            data = os.read(self._fd, 120 * 1024)  # Below the size at which malloc would map fresh pages each time.
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        try:
+            for message in self.channel.feed(data):
+                self._receive(message)
+        except Violation:
+            data = b""
+        if not data:
+            self.close()
+
+    def _receive(self, message: Message) -> None:
+        call = self.calls.get(message.operation)
+        if message.kind == "handshake":
+            self.agent.meet(self, loads(message.payload or b"{}"))
+        elif message.kind == "request" and call is None:
+            self._begin(message)
+        elif message.kind != "chunk":
+            raise Violation("a frame that only a guest sends, or an operation id in use")
+        elif call and message.fault:
+            call.fail(Refused(message.fault, f"A piece of the request was {message.fault}."))
+            call.receive(payloads.ABANDON)
+        elif call:
+            call.receive(message.payload)
+
+    def _begin(self, request: Message) -> None:
+        call = self.calls[request.operation] = Call(self, request)
+        try:
+            if request.fault:
+                raise Refused(request.fault, f"The request was {request.fault}.")
+            header, call.body = payloads.split(request.payload)
+            call.header = loads(header)
+            self.agent.handler(call.header["do"])(call)
+        except Exception as error:
+            call.fail(error)
+
+    def close(self) -> None:
+        with self.lock:
+            if self._fd < 0:
+                return
+            self.agent.loop.forget(self._fd)
+            os.close(self._fd)
+            self._fd = -1
+        for call in list(self.calls.values()):
+            call.receive(payloads.ABANDON)
+        self.agent.part(self)

@@ -1,0 +1,160 @@
+"""Starting, reaping and finding the guest's descendants.
+
+Ending a command means finding all that it started, also what called `setsid` and lost its parent. Each job therefore
+gets a tag that every descendant inherits and that anyone can read: a unique soft value of RLIMIT_LOCKS, a limit that
+Linux has not enforced since 2.4. That costs no extra process for each command, and it still holds after the shell has
+exited. A process that resets the limit is found through its parent. One that does both on purpose escapes its job, but
+not the Computer.
+"""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import os
+import resource
+
+from hutch.guest.loop import READ, Loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+_RLIMIT_LOCKS = 10
+_SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
+
+
+def read_proc(path: str) -> bytes:
+    """A small file of /proc or /sys; empty if it has gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def living() -> dict[int, int]:
+    """The parent of every process that has not ended."""
+    parents = {}
+    for name in os.listdir("/proc"):
+        fields = read_proc(f"/proc/{name}/stat").rpartition(b")")[2].split() if name.isdigit() else None
+        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):  # A dead leader may leave live threads.
+            parents[int(name)] = int(fields[1])
+    return parents
+
+
+def with_descendants(roots: Iterable[int], parents: dict[int, int]) -> set[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents.items():
+        children.setdefault(parent, []).append(pid)
+    found, pending = set(), list(roots)
+    while pending:
+        if (pid := pending.pop()) not in found:
+            found.add(pid)
+            pending += children.get(pid, ())
+    return found
+
+
+def signal_each(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            pass
+
+
+def kill_tree(find: Callable[[], set[int]]) -> set[int]:
+    """Kill what `find` finds. It is stopped first, until nothing new turns up, so that it cannot fork its way out."""
+    stopped: set[int] = set()
+    for _ in range(100):
+        if not (fresh := find() - stopped):
+            break
+        signal_each(fresh, _signal.SIGSTOP)
+        stopped |= fresh
+    signal_each(stopped, _signal.SIGKILL)
+    return stopped
+
+
+class Children:
+    """The one place that starts and reaps, so that no exit code goes to the wrong owner."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._lock = _thread.allocate_lock()
+        self._waiting: dict[int, Callable[[int], object]] = {}
+        self._last_tag = (1 << 40) + (int.from_bytes(os.urandom(3)) << 32)
+        self._wakes, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        loop.watch(self._wakes, READ, self._reap)
+
+    def new_tag(self) -> int:
+        self._last_tag += 1
+        return self._last_tag
+
+    def spawn(
+        self, program: str, argv: list[str], env: dict[str, str], cwd: str, fds: Iterable[int],
+        on_exit: Callable[[int], object], tag: int | None = None,
+    ) -> int:  # fmt: skip
+        """Start a program with `fds` as its descriptors 0, 1, 2 and default signal handling. Any thread may call this.
+
+        `on_exit` gets the exit code (128+n for signal n) on the main thread.
+        """
+        actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
+
+        def create() -> int:
+            return os.posix_spawn(
+                program, argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS, setsigmask=()
+            )
+
+        return self.start(create, cwd, on_exit, tag)
+
+    def start(self, create: Callable[[], int], cwd: str, on_exit: Callable[[int], object], tag: int | None) -> int:
+        """Like `spawn`, for a child that `create` makes in its own way."""
+        with self._lock:  # The child inherits the folder and the tag from the guest, which takes them for a moment.
+            before = resource.getrlimit(_RLIMIT_LOCKS)
+            os.chdir(cwd)
+            try:
+                resource.setrlimit(_RLIMIT_LOCKS, (tag or before[0], before[1]))
+                pid = create()
+            finally:
+                resource.setrlimit(_RLIMIT_LOCKS, before)
+                os.chdir("/")
+            self._waiting[pid] = on_exit
+        try:  # When memory runs out, the kernel should pick a command and never the guest.
+            with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"1000")
+        except OSError:
+            pass
+        return pid
+
+    def _reap(self) -> None:
+        while True:
+            with self._lock:
+                try:
+                    pid, status = os.waitpid(-1, os.WNOHANG)
+                except ChildProcessError:
+                    pid = 0
+                on_exit = self._waiting.pop(pid, None)
+            if on_exit:
+                code = os.waitstatus_to_exitcode(status)
+                on_exit(code if code >= 0 else 128 - code)
+            elif not pid:
+                try:
+                    os.read(self._wakes, 4096)
+                except BlockingIOError:
+                    return
+
+    def tree(self, tag: int, root: int | None) -> set[int]:
+        """Every live process of a job. `root` is its first process, if that has not been reaped."""
+        parents = living()
+        parents.pop(os.getpid(), None)
+        mark = b"Max file locks            %d " % tag
+        tagged = [pid for pid in parents if pid == root or mark in read_proc(f"/proc/{pid}/limits")]
+        return with_descendants(tagged, parents)
+
+    def everything(self) -> set[int]:
+        """Every live descendant of the guest."""
+        return with_descendants([os.getpid()], living()) - {os.getpid()}
+
+    def kill_all(self) -> None:
+        kill_tree(self.everything)

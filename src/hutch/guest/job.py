@@ -1,0 +1,255 @@
+"""A job: one command, process or terminal, from its start until the host lets it be forgotten."""
+
+from __future__ import annotations
+
+import _signal
+import os
+
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest.calls import Refused
+from hutch.guest.children import kill_tree, read_proc, signal_each
+from hutch.guest.loop import READ, WRITE
+from hutch.guest.output import TAIL_BYTES, Capture, Log
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from hutch.guest.agent import Agent
+    from hutch.guest.calls import Call, Header
+    from hutch.guest.loop import Timer
+
+_HOLD_SECONDS = 5
+_PIPE_BYTES = 1024 * 1024
+
+
+class Job:
+    def __init__(self, agent: Agent, key: str, kind: str) -> None:
+        self.agent, self.key, self.kind = agent, key, kind
+        self.logs: list[Log] = [Capture(f"{key}.stdout"), Capture(f"{key}.stderr")] if kind == "command" else [Log()]
+        self.tag = agent.children.new_tag()
+        self.pid: int | None = None
+        """Its first process, until that is reaped."""
+        self.exit_code: int | None = None
+        self.reason = "exit"
+        """Or `timeout`, `cancelled`, `out_of_memory`, or `refused` if it could not start."""
+        self.ended = False
+        """Its first process has exited and, if the job was being ended, all of its others."""
+        self.timeout: Timer | None = None
+        self.stdin: Stdin | None = None
+        self._watchers: list[Callable[[], bool]] = []
+        self._pipes: dict[int, Log] = {}
+        self._followers: dict[Call, list[int]] = {}
+        self._pacers: set[Call] = set()
+        self._hold: Timer | None = None
+        self._held_at: list[int] = []
+        self._endings = 0
+        self._kills_before = self._memory_kills()
+
+    @property
+    def drained(self) -> bool:
+        """Nothing more will be added to its logs."""
+        return self.ended and (self.kind != "process" or not self._pipes)
+
+    def report(self) -> Header:
+        return {
+            "ended": self.ended,
+            "drained": self.drained,
+            "exitCode": self.exit_code if self.ended else None,
+            "reason": self.reason,
+            "totals": [log.total for log in self.logs],
+        }
+
+    def read_from(self, fd: int, log: Log) -> None:
+        """Take ownership of a descriptor that the job prints to."""
+        os.set_blocking(fd, False)
+        self._pipes[fd] = log
+        self._pace()
+
+    def _read(self, fd: int) -> int:
+        try:
+            data = os.read(fd, 65_536)
+        except BlockingIOError:
+            return 0
+        except OSError:  # A terminal's way of saying that its last writer has gone.
+            data = b""
+        log = self._pipes[fd]
+        if not data:
+            del self._pipes[fd]
+            self.agent.loop.forget(fd)
+            os.close(fd)
+        elif not self.drained:  # Children of a finished command may print on, unheard.
+            log.append(data, self._wanted(log))
+        return len(data)
+
+    def _wanted(self, log: Log) -> int:
+        """The offset from which bytes may not be dropped yet. The fastest pacing follower sets it."""
+        index = self.logs.index(log)
+        held = self._held_at[index] if self._hold else 2**63
+        return max([self._followers[call][index] for call in self._pacers], default=held)
+
+    def _pace(self) -> None:
+        for fd, log in self._pipes.items():
+            behind = not self.ended and log.total - self._wanted(log) >= TAIL_BYTES
+            self.agent.loop.watch(fd, 0 if behind else READ, self._reader(fd))
+
+    def _reader(self, fd: int) -> Callable[[], None]:
+        def printed() -> None:
+            self._read(fd)
+            self._changed()
+
+        return printed
+
+    def hold(self, offsets: list[int]) -> None:
+        """Drop nothing from `offsets` on for a few seconds, in which a pacing follower is expected."""
+
+        def release() -> None:
+            self._hold = None
+            self._pace()
+
+        if self._hold:
+            self._hold.cancel()
+        self._hold, self._held_at = self.agent.loop.later(_HOLD_SECONDS, release), offsets
+
+    def follow(self, call: Call, offsets: list[int], paces: bool) -> None:
+        """Stream the logs to `call`, then answer it. A job waits for a follower that paces; others may miss bytes."""
+        self._followers[call] = offsets
+        if paces:
+            self._pacers.add(call)
+            if self._hold:
+                self._hold.cancel()
+                self._hold = None
+        call.on_change = self._changed
+        self._changed()
+
+    def _changed(self) -> None:
+        for call, offsets in list(self._followers.items()):
+            for index, log in enumerate(self.logs):
+                while offsets[index] < log.total and call.credit > 0 and not call.closed:
+                    offset, data = log.read(offsets[index], PIECE_BYTES - 9)
+                    call.send(bytes([index]) + offset.to_bytes(8) + data)
+                    offsets[index] = offset + len(data)
+            if self.drained and all(offset >= log.total for offset, log in zip(offsets, self.logs, strict=True)):
+                call.finish(self.report())
+            if call.closed:
+                del self._followers[call]
+                if call in self._pacers and self.kind == "command" and not self.ended:
+                    self.hold(offsets)
+                self._pacers.discard(call)
+        self._watchers = [watcher for watcher in self._watchers if not watcher()]
+        self._pace()
+
+    def exited(self, code: int) -> None:
+        self.pid, self.exit_code = None, code
+        if self.reason == "exit" and code and self._memory_kills() > self._kills_before:
+            self.reason = "out_of_memory"
+        self._settle()
+
+    def _memory_kills(self) -> int:
+        """How often the kernel has killed for memory, by the counter that the backend named."""
+        counter = self.agent.settings.get("memoryEvents")
+        words = read_proc(counter).split() if counter else []
+        return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0
+
+    def _settle(self) -> None:
+        if self.exit_code is None or self._endings or self.ended:
+            return
+        for fd in list(self._pipes):
+            room = _PIPE_BYTES  # No pipe holds more, so a child that keeps printing cannot delay the result.
+            while room > 0 and (size := self._read(fd)):
+                room -= size
+        self.ended = True
+        for timer in (self.timeout, self._hold):
+            if timer:
+                timer.cancel()
+        if self.stdin:
+            self.stdin.close()
+        for log in self.logs:
+            if isinstance(log, Capture):
+                log.close()
+        self._changed()
+
+    def end(self, reason: str, grace: float, call: Call | None = None) -> None:
+        """End every process of the job: TERM if there is a `grace` in seconds, then KILL. Then answer `call`."""
+        if self.exit_code is None and not self._endings:
+            self.reason = reason
+        self._endings += 1
+
+        def tree() -> set[int]:
+            return self.agent.children.tree(self.tag, self.pid)
+
+        def look(waited: float, pause: float) -> None:
+            left = tree() if waited < grace else kill_tree(tree)
+            if left and waited < grace + 5:  # Past that it is stuck in the kernel, and will never run again.
+                self.agent.loop.later(pause, lambda: look(waited + pause, min(pause * 2, 0.05)))
+                return
+            self._endings -= 1
+            self._settle()
+            if call:
+                self.answer(call, lambda: self.ended, self.report)
+
+        if grace:
+            signal_each(tree(), _signal.SIGTERM)
+        look(0, 0.002)
+
+    def answer(self, call: Call, when: Callable[[], bool], result: Callable[[], Header | tuple[Header, bytes]]) -> None:
+        """Answer `call` as soon as `when` holds."""
+
+        def watcher() -> bool:
+            if when() and not call.closed:
+                call.answer(result())
+            return call.closed
+
+        self._watchers.append(watcher)
+        call.on_change = self._changed
+        self._changed()
+
+
+class Stdin:
+    """Feeds a job. A write is answered once it is in the pipe, so a sender gets no further ahead than one write."""
+
+    def __init__(self, agent: Agent, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._loop = agent.loop
+        self._fd: int | None = fd
+        self._unwritten = bytearray()
+        self._received = 0
+        self._ending = False
+        self._waiting: list[Call] = []
+
+    def write(self, data: bytes, offset: int | None, end: bool, call: Call | None = None) -> None:
+        """Bytes before `offset` that have already arrived are skipped, which makes a retry safe."""
+        seen = 0 if offset is None else self._received - offset
+        if seen < 0:
+            raise Refused("invalid_request", f"`offset` is {offset}, but only {self._received} bytes have arrived.")
+        if len(self._unwritten) + len(data) - seen > 4 * _PIPE_BYTES:
+            raise Refused("conflict", "The program is not reading its input. Wait until it has.")
+        if not self._ending:
+            self._unwritten += data[seen:]
+            self._received += len(data[seen:])
+            self._ending = end
+        self._waiting += [call] if call else []
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            while self._unwritten and self._fd is not None:
+                del self._unwritten[: os.write(self._fd, self._unwritten)]
+        except BlockingIOError:
+            self._loop.watch(self._fd or 0, WRITE, self._flush)
+            return
+        except OSError:
+            self._ending = True
+        if self._fd is not None:
+            self._loop.forget(self._fd)
+            if self._ending:
+                os.close(self._fd)
+                self._fd = None
+        self._unwritten.clear()
+        while self._waiting:
+            self._waiting.pop().finish({"open": self._fd is not None})
+
+    def close(self) -> None:
+        self._unwritten.clear()
+        self._ending = True
+        self._flush()

@@ -1,0 +1,155 @@
+"""The operations on jobs. Each names its job by a key that the host chose."""
+
+from __future__ import annotations
+
+import os
+
+from hutch.guest.calls import Refused
+from hutch.guest.children import read_proc
+from hutch.guest.job import Job, Stdin
+from hutch.guest.output import Capture
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hutch.guest.agent import Agent
+    from hutch.guest.calls import Call, Handler, Header
+
+# The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
+_RUN = '_c=$_HUTCH; unset _HUTCH; eval "$_c"'
+_SHELLS = {"bash": ("bash",), "sh": ("sh",), "auto": ("bash", "sh")}
+
+
+def find(call: Call) -> Job:
+    if job := call.agent.jobs.get(call.header["key"]):
+        return job
+    raise Refused("not_found", "The guest has no such job.")
+
+
+def find_shell(agent: Agent, shell: str) -> str:
+    """The path of `bash`, `sh` or `auto`. A plan's PATH is not searched, so that it cannot hide the shell."""
+    for name in _SHELLS[shell]:
+        for folder in ("/bin", "/usr/bin", *agent.env.get("PATH", "").split(":")):
+            if os.access(f"{folder}/{name}", os.X_OK):
+                return f"{folder}/{name}"
+    advice = " Use `exec`, which runs sh." if shell == "bash" else ""
+    raise Refused("no_shell", f"this image has no {name}.{advice}")
+
+
+def folder_of(call: Call) -> str:
+    """Where the job that `call` asks for starts."""
+    return call.agent.real_path(call.header.get("cwd") or call.agent.settings.get("cwd") or "/workspace")
+
+
+def start(call: Call) -> None:
+    """Start a job, unless it exists. One that cannot start ends as a shell would end it: with 126 or 127 and a line."""
+    header = call.header
+    _forget(call)
+    if (job := call.agent.jobs.get(header["key"])) is None:
+        job = call.agent.jobs[header["key"]] = Job(call.agent, header["key"], header["kind"])
+        try:
+            _spawn(job, call)
+        except (OSError, ValueError, Refused) as error:
+            cause = f"{error.filename or 'its shell'}: {error.strerror}" if isinstance(error, OSError) else error
+            job.logs[-1].append(f"[hutch: cannot start the command: {cause}]\n".encode(errors="replace"), 0)
+            job.reason = "refused"
+            job.exited(127 if isinstance(error, Refused) else 126)
+    wait(call)
+
+
+def _spawn(job: Job, call: Call) -> None:
+    agent, header = call.agent, call.header
+    shell = find_shell(agent, header["shell"])
+    theirs: list[int] = []
+    try:
+        if header.get("stdin"):
+            reader, writer = os.pipe()
+            theirs.append(reader)
+            job.stdin = Stdin(agent, writer)
+            job.stdin.write(call.body, 0, end=header["stdin"] == "whole")
+        else:
+            theirs.append(os.open("/dev/null", os.O_RDONLY))
+        for log in job.logs:
+            reader, writer = os.pipe()
+            theirs.append(writer)
+            job.read_from(reader, log)
+        cwd = folder_of(call)
+        env = {**agent.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
+        argv = [shell.rpartition("/")[2], "-c", _RUN]
+        job.pid = agent.children.spawn(shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag)
+    finally:
+        for fd in theirs:
+            os.close(fd)
+    if header.get("hold"):
+        job.hold([0] * len(job.logs))
+    if header.get("timeoutMs"):
+        job.timeout = agent.loop.later(header["timeoutMs"] / 1000, lambda: job.end("timeout", 0))
+
+
+def wait(call: Call) -> None:
+    """Report on a job: at once, or with its kept output once it has `ended` or `drained`."""
+    job, until = find(call), call.header.get("until")
+    if until is None:
+        call.finish(job.report())
+    else:
+        job.answer(call, lambda: job.drained if until == "drained" else job.ended, lambda: _outcome(job))
+
+
+def _outcome(job: Job) -> tuple[Header, bytes]:
+    heads = [log for log in job.logs if isinstance(log, Capture)]
+    header = {**job.report(), "kept": [len(log.head) for log in heads], "files": [log.path for log in heads]}
+    return header, b"".join([log.head for log in heads])
+
+
+def follow(call: Call) -> None:
+    """Each piece is a log's index (one byte), an offset (eight) and the bytes there."""
+    find(call).follow(call, call.header["offsets"], call.header.get("paces", False))
+
+
+def read(call: Call) -> None:
+    """A window of a job's first log; with no offset, its last."""
+    log, limit, offset = find(call).logs[0], call.header["limit"], call.header.get("offset")
+    offset, data = log.read(log.total - limit if offset is None else offset, limit)
+    call.finish({"offset": offset, "start": log.start, "total": log.total}, data)
+
+
+def write(call: Call) -> None:
+    if stdin := find(call).stdin:
+        stdin.write(call.body, call.header.get("offset"), call.header.get("end", False), call)
+    else:
+        call.finish({"open": False})
+
+
+def end(call: Call) -> None:
+    job = find(call)
+    if job.ended and job.kind == "command":  # A cancel that comes too late spares what the command left running.
+        call.finish(job.report())
+    else:
+        job.end("cancelled", call.header.get("graceMs", 0) / 1000, call)
+
+
+def _forget(call: Call) -> None:
+    for key in call.header.get("forget", ()):
+        call.agent.jobs.pop(key, None)
+
+
+def survey(call: Call) -> None:
+    """Forget the jobs whose results the host has recorded, and say what is alive."""
+    _forget(call)
+    call.finish({"running": [key for key, job in call.agent.jobs.items() if not job.ended]})
+
+
+def listening(call: Call) -> None:
+    """Whether a TCP port is listened on. Connecting to find out would be seen by the server."""
+    suffix = b":%04X" % call.header["port"]
+    rows = [line.split() for name in ("tcp", "tcp6") for line in read_proc(f"/proc/net/{name}").splitlines()[1:]]
+    call.finish({"listening": any(row[1].endswith(suffix) and row[3] == b"0A" for row in rows)})
+
+
+def shutdown(call: Call) -> None:
+    call.finish()
+    call.agent.exit()
+
+
+HANDLERS: dict[str, Handler] = {
+    handler.__name__: handler for handler in (start, wait, follow, read, write, end, survey, listening, shutdown)
+}

@@ -1,0 +1,41 @@
+"""The guest's start, when it is handed a listening socket."""
+
+from __future__ import annotations
+
+import _ctypes
+import _signal
+import _thread
+import sys
+
+import hutch.guest.jobs  # noqa: F401 - a spare guest should have this loaded before its first command
+from hutch.guest.agent import Agent
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+
+
+def libc(name: str, *arguments: int | bytes | None) -> int:
+    """Call a C library function, without the cost of importing `ctypes`."""
+    ffi: Any = _ctypes
+    return int(ffi.call_function(ffi.dlsym(ffi.dlopen(None), name), arguments))
+
+
+def harden() -> None:
+    """Put the guest out of its commands' reach, and make it the parent of their orphans."""
+    # Not dumpable: its memory and descriptors cannot be opened through /proc or ptrace.
+    if libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0) or libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError("prctl failed")
+    # From inside its namespace, pid 1 gets only the signals that it has a handler for.
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    _thread.stack_size(512 * 1024)
+    sys.setswitchinterval(0.001)
+
+
+def main() -> None:
+    harden()
+    agent = Agent()
+    agent.listen(int(sys.argv[1]))
+    agent.loop.run()
