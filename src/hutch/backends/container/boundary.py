@@ -1,0 +1,76 @@
+"""The sandbox's boundary: the namespaces that it gets and the system calls that it is denied.
+
+What it can see of the machine's files is in `root.py`. bubblewrap itself sets no_new_privs.
+"""
+
+import errno
+import functools
+import os
+import socket
+import termios
+
+from hutch.contract.errors import BackendUnavailableError
+
+FLAGS = (
+    # Named one by one: `--unshare-all` would go on without a user namespace if it could not have one.
+    "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
+    "--uid", "0", "--gid", "0",
+    "--hostname", "hutch",
+    "--cap-drop", "ALL",
+    "--as-pid-1",  # The guest reaps orphans, ignores signals from inside, and takes everything with it when it ends.
+    "--new-session",  # No way to the terminal that the host was started from.
+    "--clearenv",
+    # There is no `--die-with-parent`: a guest outlives its host.
+)  # fmt: skip
+
+_DENIED = (
+    # Namespaces and mounts, which open much of the kernel to an unprivileged user.
+    "setns", "mount", "umount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr",
+    "fsopen", "fsconfig", "fsmount", "fspick",
+    # State that no namespace divides.
+    "add_key", "keyctl", "request_key", "syslog", "acct", "quotactl", "quotactl_fd", "open_by_handle_at",
+    "settimeofday", "clock_settime", "swapon", "swapoff", "reboot", "kexec_load", "kexec_file_load",
+    "init_module", "finit_module", "delete_module", "iopl", "ioperm",
+    # Large interfaces with a record of privilege escalation, which ordinary programs do without.
+    "bpf", "perf_event_open", "userfaultfd", "modify_ldt", "uselib",
+)  # fmt: skip
+# Their arguments are out of a filter's sight. "Not implemented" sends libraries to the older calls.
+_ABSENT = ("clone3", "io_uring_setup", "io_uring_enter", "io_uring_register")
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_CLONE_NEWUSER = 0x1000_0000
+_LOW_WORD = 0xFFFF_FFFF
+
+
+@functools.cache
+def seccomp_program() -> bytes:
+    """The filter as BPF. A call made by another architecture's convention kills the caller."""
+    try:
+        import pyseccomp as seccomp
+    except (RuntimeError, OSError) as error:
+        raise BackendUnavailableError("libseccomp is missing. Install it: sudo apt-get install libseccomp2") from error
+
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+
+    def deny(code: int, name: str, *conditions: object) -> None:
+        if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) != -1:  # An older libseccomp lacks the newest names.
+            rules.add_rule(seccomp.ERRNO(code), name, *conditions)
+
+    for name in _DENIED:
+        deny(errno.EPERM, name)
+    for name in _ABSENT:
+        deny(errno.ENOSYS, name)
+    for name in ("clone", "unshare"):
+        deny(errno.EPERM, name, seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):
+        deny(errno.EPERM, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, _LOW_WORD, request))
+    # Setting another process's limits could starve the guest, by its pid or that of any of its threads.
+    deny(errno.EPERM, "prlimit64", seccomp.Arg(0, seccomp.NE, 0), seccomp.Arg(2, seccomp.NE, 0))
+    # A network namespace does not confine every socket family: vsock reaches the hypervisor from anywhere.
+    deny(errno.EAFNOSUPPORT, "socket", seccomp.Arg(0, seccomp.GT, max(_FAMILIES)))
+    for family in set(range(max(_FAMILIES))) - set(_FAMILIES):
+        deny(errno.EAFNOSUPPORT, "socket", seccomp.Arg(0, seccomp.EQ, family))
+
+    with open(os.memfd_create("seccomp"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

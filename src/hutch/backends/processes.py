@@ -1,0 +1,68 @@
+"""Naming and ending a process of this machine in a way that pid reuse cannot fool."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+ProcessName = str
+"""`boot id/pid/start time`: no two processes ever share one."""
+
+
+@functools.cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def name_of(pid: int) -> ProcessName | None:
+    """None if there is no such process, or only its remains."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.readall().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if fields[0] in b"ZX" and int(fields[17]) <= 1 else f"{_boot_id()}/{pid}/{int(fields[19])}"
+
+
+def pid_of(name: ProcessName) -> int:
+    return int(name.split("/")[1])
+
+
+def is_alive(name: ProcessName) -> bool:
+    return name_of(pid_of(name)) == name
+
+
+@contextlib.contextmanager
+def _handle(name: ProcessName) -> Iterator[int | None]:
+    """A pidfd, opened before the name is checked, so that it can be of no later process."""
+    try:
+        fd = os.pidfd_open(pid_of(name))
+    except (ProcessLookupError, FileNotFoundError):
+        yield None
+        return
+    try:
+        yield fd if is_alive(name) else None
+    finally:
+        os.close(fd)
+
+
+async def readable(fd: int) -> None:
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    loop.add_reader(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(fd)
+
+
+async def end(name: ProcessName) -> None:
+    """Kill the process and wait until it has gone."""
+    with _handle(name) as fd:
+        if fd is not None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(fd, signal.SIGKILL)
+            await readable(fd)

@@ -1,0 +1,105 @@
+"""The guest's runtime: one folder with all that the guest needs, so that an image needs neither Python nor ripgrep.
+
+It holds this interpreter, ripgrep, their loader and libraries, the guest's code, and just those modules of the standard
+library that the guest's code imports, all compiled. A guest sees it read-only at MOUNT. It is named by what went into
+it and never changed, so upgrading Hutch does not disturb a live guest.
+"""
+
+import hashlib
+import os
+import py_compile
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+MOUNT = "/.hutch"
+_PACKAGE = Path(__file__).parent.parent
+_INTERPRETER = os.path.realpath(sys.executable)
+
+_LIST_MODULES = """
+import sys
+sys.modules["hutch"] = type(sys)("hutch")
+sys.modules["hutch"].__path__ = [sys.argv[1]]
+for name in sys.argv[2:]:
+    __import__(name)
+for name, module in list(sys.modules.items()):
+    if getattr(module, "__file__", None) and module.__spec__.name == name:
+        sys.stdout.buffer.write(f"{name}\\0{module.__file__}\\0".encode(errors="surrogateescape"))
+"""
+# Imported by the interpreter or inside a function, where the listing above cannot see it.
+_UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings")
+
+
+def command(program: str) -> list[str]:
+    """The arguments that start one of the runtime's programs inside a guest. None of them says "python"."""
+    return [f"{MOUNT}/hutch-guest", "--library-path", f"{MOUNT}/lib", f"{MOUNT}/bin/{program}"]
+
+
+def guest_command(module: str) -> list[str]:
+    """The arguments that call `main` of a module of `hutch.guest`."""
+    return [*command("agent"), "-ISB", "-Xutf8", "-c", f"from hutch.guest.{module} import main;main()"]
+
+
+def ensure(runtimes: Path) -> Path:
+    """The runtime of this installation, under `runtimes`. Its name is 64 hex digits."""
+    sources = sorted(path for part in ("channel", "guest") for path in (_PACKAGE / part).glob("*.py"))
+    programs = {"agent": _INTERPRETER} | ({"rg": rg} if (rg := shutil.which("rg")) else {})
+    stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs.values()]
+    recipe = [msgspec.json.encode([sys.version, stamps]), *(path.read_bytes() for path in [Path(__file__), *sources])]
+    runtime = runtimes / hashlib.sha256(b"\0".join(recipe)).hexdigest()
+    if not runtime.exists():
+        runtimes.mkdir(parents=True, exist_ok=True)
+        runtimes.chmod(0o755)
+        with tempfile.TemporaryDirectory(dir=runtimes, prefix="building-") as scratch:
+            _build(Path(scratch, "runtime"), programs, sources)
+            try:
+                os.rename(Path(scratch, "runtime"), runtime)
+            except OSError:
+                if not runtime.exists():  # Otherwise someone else built it meanwhile.
+                    raise
+    return runtime
+
+
+def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None:
+    for folder in ("bin", "lib", "modules/hutch"):
+        (runtime / folder).mkdir(parents=True)
+    _compile(_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc", "hutch")  # An empty package.
+    ours = [f"hutch.{path.parent.name}.{path.stem}" for path in sources if path.stem != "__init__"]
+    listing = _output([_INTERPRETER, "-ISB", "-c", _LIST_MODULES, str(_PACKAGE), *ours, *_UNSEEN]).split("\0")
+    binaries = list(programs.values())
+    for name, source in zip(listing[:-1:2], map(Path, listing[1::2]), strict=True):
+        target = runtime / "modules" / name.replace(".", "/")
+        if source.suffix == ".py":
+            _compile(source, target / "__init__.pyc" if source.stem == "__init__" else target.with_suffix(".pyc"), name)
+        else:
+            shutil.copyfile(source, target.with_name(source.name))
+            binaries.append(str(source))
+    for name, program in programs.items():
+        shutil.copyfile(program, runtime / "bin" / name)
+    (runtime / "bin/agent._pth").write_text("../modules\n")  # All of sys.path: nothing is loaded from the image.
+    libraries = _output(["ldd", *binaries])
+    for name, library in set(re.findall(r"^\t(\S+) => (/.*) \(0x", libraries, re.MULTILINE)):
+        shutil.copyfile(library, runtime / "lib" / os.path.basename(name))
+    loader = re.findall(r"^\t(/\S*/ld[-.\w]*)[ ]", libraries, re.MULTILINE)[0]
+    shutil.copyfile(loader, runtime / "hutch-guest")
+    for path in (runtime, *runtime.rglob("*")):
+        path.chmod(0o755)
+        fd = os.open(path, os.O_RDONLY)
+        os.fsync(fd)
+        os.close(fd)
+
+
+def _compile(source: Path, target: Path, name: str) -> None:
+    py_compile.compile(str(source), str(target), dfile=name, doraise=True, optimize=2)
+
+
+def _output(argv: list[str]) -> str:
+    done = subprocess.run(argv, capture_output=True)
+    if not done.stdout:
+        raise OSError(f"{argv[0]} failed while the guest's runtime was built: {os.fsdecode(done.stderr)}")
+    return os.fsdecode(done.stdout)
