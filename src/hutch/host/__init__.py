@@ -1,0 +1,1 @@
+"""The host: Computers, the ledger, and every rule of the contract."""

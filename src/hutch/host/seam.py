@@ -1,0 +1,167 @@
+"""The hooks by which embedding code lends something to an invocation for just as long as it lives.
+
+A lease is the host's debt of one `close`. It is on disk before `open` runs and stays there until `close` has returned,
+so neither a crash nor a hook that fails can lose it.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from hutch.contract.errors import BackendUnavailableError, HutchError
+from hutch.contract.seam import Carriage, CloseReason, Invocation
+from hutch.contract.shape import encode
+from hutch.host.ledger import Statement
+from hutch.host.registry import on_close, on_start
+
+if TYPE_CHECKING:
+    from hutch.host.core import Core
+
+log = logging.getLogger("hutch")
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """A hook may be a plain function, which gets a thread, or a coroutine function, which runs on the host's loop."""
+
+    open: Callable[[Invocation, Any], Carriage | Awaitable[Carriage | None] | None] | None = None
+    """Just before a new invocation is dispatched. If it raises or times out, nothing is run."""
+    renew: Callable[[Invocation, Any], object] | None = None
+    """When a caller observes the invocation and the guest has just confirmed that it lives."""
+    close: Callable[[Invocation, Any, CloseReason], object] | None = None
+    """After every `open`. It is called again until it returns in time, so it must be safe to repeat."""
+    timeout_ms: int = 10_000
+
+
+class _Closings(set["asyncio.Task[None]"]):
+    def __init__(self, core: "Core") -> None:
+        super().__init__()
+
+
+class Lease:
+    """With no hooks there is nothing to owe, and every method does nothing."""
+
+    def __init__(self, core: "Core", computer_id: int, invocation: Invocation, context: Any) -> None:
+        self._core, self._invocation, self._context = core, invocation, encode(context)
+        self._hooks = core.settings.hooks
+        self._row = computer_id, invocation.id
+        self._renewing: asyncio.Task[None] | None = None
+        self._ended = False
+
+    def begin(self) -> list[Statement]:
+        """Statements to commit with the invocation's record."""
+        row = *self._row, self._invocation.kind, self._context
+        return [("INSERT OR REPLACE INTO leases VALUES (?, ?, ?, ?, NULL)", row)] if self._hooks else []
+
+    def end(self, reason: CloseReason) -> list[Statement]:
+        """Statements to commit with the invocation's end. Call `close` after them."""
+        update = "UPDATE leases SET reason = ? WHERE computer = ? AND id = ?"
+        return [(update, (reason, *self._row))] if self._hooks else []
+
+    async def open(self, carriage: Carriage | None) -> Carriage | None:
+        """The caller's carriage with the hook's on top."""
+        if not (self._hooks and self._hooks.open):
+            return carriage
+        try:
+            lent = await self._run(self._hooks.open, late=lambda: self._close_later("refused_start"))
+            if lent is not None and not isinstance(lent, Carriage):
+                raise TypeError("`open` must return a Carriage or None")
+        except HutchError:
+            raise
+        except Exception as error:  # Its text could hold a secret, so only the embedding code gets it, as the cause.
+            raise BackendUnavailableError(
+                f"The `open` hook failed ({type(error).__name__}). Nothing was run."
+            ) from error
+        if not (lent and carriage):
+            return lent or carriage
+        return Carriage(
+            carriage.env | lent.env, carriage.stdin if lent.stdin is None else lent.stdin, carriage.open_stdin
+        )
+
+    async def renew(self) -> None:
+        """Observers share a renewal that is under way, and none waits for more than a second."""
+        if self._hooks and self._hooks.renew and not self._ended:
+            if not self._renewing or self._renewing.done():
+                self._renewing = self._core.spawn(self._renew(self._hooks.renew))
+            await asyncio.wait([self._renewing], timeout=1)
+
+    async def _renew(self, hook: Callable[..., object]) -> None:
+        try:
+            await self._run(hook)
+        except Exception as error:
+            log.warning("the renew hook of %s failed: %s", self._invocation.id, type(error).__name__)
+
+    async def close(self, reason: CloseReason) -> None:
+        """Waits up to a second, so that a reply usually follows a prompt `close` and never waits for a stuck one."""
+        self._ended = True
+        if self._hooks:
+            await asyncio.wait([self._close_later(reason)], timeout=1)
+
+    def _close_later(self, reason: CloseReason) -> "asyncio.Task[None]":
+        closings = self._core.part(_Closings)
+        closings.add(task := self._core.spawn(self._close(reason)))
+        task.add_done_callback(closings.discard)
+        return task
+
+    async def _close(self, reason: CloseReason) -> None:
+        if self._renewing:
+            await asyncio.wait([self._renewing])
+        pause = 0.1
+        while self._hooks and self._hooks.close:
+            try:
+                await self._run(self._hooks.close, reason)
+                break
+            except Exception as error:
+                log.warning("the close hook of %s failed: %s", self._invocation.id, type(error).__name__)
+            await asyncio.sleep(pause := min(pause * 2, 300))
+        delete = "DELETE FROM leases WHERE computer = ? AND id = ? AND reason IS NOT NULL"
+        await self._core.ledger.write((delete, self._row))
+
+    async def _run(self, hook: Callable[..., Any], *more: Any, late: Callable[[], object] | None = None) -> Any:
+        """Call a hook within the time limit. A thread cannot be stopped: `late` is called if it returns after all."""
+        arguments = self._invocation, msgspec.json.decode(self._context), *more
+        async with asyncio.timeout(self._hooks.timeout_ms / 1000 if self._hooks else None):
+            if inspect.iscoroutinefunction(hook):
+                return await hook(*arguments)
+            done: concurrent.futures.Future[Any] = concurrent.futures.Future()
+            done.set_running_or_notify_cancel()
+            threading.Thread(target=_call, args=(done, hook, arguments), name="hutch-hook", daemon=True).start()
+            returned = asyncio.wrap_future(done)
+            try:
+                result = await asyncio.shield(returned)
+            except asyncio.CancelledError:
+                returned.add_done_callback(lambda _: returned.exception() or (late and late()))
+                raise
+            return await result if inspect.isawaitable(result) else result
+
+
+def _call(done: "concurrent.futures.Future[Any]", hook: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    with contextlib.suppress(RuntimeError):  # The host's loop has closed meanwhile.
+        try:
+            result = hook(*arguments)
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(result)
+
+
+@on_start
+async def _pay_old_debts(core: "Core") -> None:
+    if core.settings.hooks:
+        await core.ledger.write(("UPDATE leases SET reason = 'reconstructed' WHERE reason IS NULL", ()))
+        for computer_id, name, kind, context, reason in core.ledger.read("SELECT * FROM leases"):
+            Lease(core, computer_id, Invocation(name, kind), msgspec.json.decode(context))._close_later(reason)
+
+
+@on_close
+async def _let_closes_finish(core: "Core") -> None:
+    if closings := core.part(_Closings):
+        await asyncio.wait(closings, timeout=2)
