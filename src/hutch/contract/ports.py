@@ -1,0 +1,65 @@
+"""Ports that are admitted for preview, and their previews."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from hutch.contract.limits import RESERVED_PORTS
+from hutch.contract.operation import Operation
+from hutch.contract.shape import Empty, Input, Port, Reply
+
+DEFAULT_PREVIEW_TTL_MS = 24 * 60 * 60 * 1000
+MAX_PREVIEW_TTL_MS = 30 * DEFAULT_PREVIEW_TTL_MS
+MAX_PREVIEWS = 1024
+"""Previews of one Computer that have not expired."""
+MAX_PREVIEW_CONNECTIONS = 256
+"""Requests in flight and open WebSockets, over all previews of one Computer."""
+
+
+class PortReference(Input, frozen=True):
+    port: Port
+
+
+class PortExposed(Reply, frozen=True):
+    port: int
+    exposed: bool
+
+
+class PortRemoved(Reply, frozen=True):
+    port: int
+    removed: Annotated[bool, Meta(description="False if it was not exposed and had no previews.")]
+
+
+class PortList(Reply, frozen=True):
+    ports: Annotated[list[int], Meta(description="Exposed, or claimed by a running process. In rising order.")]
+
+
+class PreviewPort(Input, frozen=True):
+    port: Port
+    ttl_ms: Annotated[int, Meta(ge=1, le=MAX_PREVIEW_TTL_MS, description="Default: a day.")] | None = None
+
+
+class Preview(Reply, frozen=True):
+    preview_url: str
+    expires_at: int
+
+
+def is_port_reserved(port: int, reserved: frozenset[int] = RESERVED_PORTS) -> bool:
+    return port in reserved
+
+
+OPERATIONS = (
+    Operation(
+        "ports.expose", PortReference, PortExposed, "Admit a port for preview until it is removed.", effect="repeatable"
+    ),
+    Operation(
+        "ports.remove", PortReference, PortRemoved, "Stop exposing a port, revoke its previews and cut them off.",
+        effect="repeatable", destructive=True,
+    ),
+    Operation("ports.list", Empty, PortList, "List the ports that are admitted for preview."),
+    Operation(
+        "ports.preview", PreviewPort, Preview,
+        "Get a URL at which a person can open a server. Its process must have been started with this `port`.",
+        effect="repeatable", tool="preview_port",
+    ),
+)  # fmt: skip
