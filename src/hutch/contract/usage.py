@@ -1,0 +1,50 @@
+"""What a Computer uses now, and which of its limits really hold."""
+
+from typing import Literal
+
+import msgspec
+
+from hutch.contract.operation import Operation
+from hutch.contract.shape import BackendId, Input, Reply
+
+
+class Limit(Reply, frozen=True):
+    """One limit as it holds. Both keys are null if nothing enforces it."""
+
+    value: int | float | None = None
+    enforced_by: Literal["cgroup", "rlimit", "vm", "tmpfs"] | None = None
+    """An `rlimit` on memory holds for each process, and not for their sum."""
+
+
+class EnforcedLimits(Reply, frozen=True):
+    memory_mib: Limit = msgspec.field(default=Limit(), name="memoryMiB")
+    cpus: Limit = Limit()
+    processes: Limit = Limit()
+    tmp_mib: Limit = msgspec.field(default=Limit(), name="tmpMiB")
+
+
+class GetUsage(Input, frozen=True):
+    backend: BackendId | None = None
+
+
+class Usage(Reply, frozen=True):
+    """The three readings are null while the guest is asleep or does not answer."""
+
+    backend: str
+    state: Literal["awake", "asleep"]
+    memory_bytes: int | None
+    cpu_ms: int | None
+    """CPU time since the guest started. Two readings give a rate."""
+    processes: int | None
+    """Not counting the guest."""
+    limits: EnforcedLimits
+    disk_free_bytes: int
+    """Above the floor, on the disk that all Computers of the home share."""
+
+
+OPERATIONS = (
+    Operation(
+        "limits.usage", GetUsage, Usage,
+        "Say what a Computer uses and which limits are enforced. It neither wakes it nor keeps it awake.",
+    ),
+)  # fmt: skip
