@@ -1,7 +1,26 @@
 """Files inside a Computer."""
 
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from hutch.contract.commands import CommandOutput
+from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_PATTERN_LENGTH
 from hutch.contract.operation import Operation
-from hutch.contract.shape import Input, Path, Reply
+from hutch.contract.shape import Input, Offset, Path, Reply, whole
+
+MAX_PATCH_BYTES = 8 * 1024 * 1024
+MAX_PATCH_FILES = 1024
+MAX_PATCH_CONTENT_BYTES = 64 * 1024 * 1024
+"""All the files that one patch names, before it and after it."""
+MAX_TRANSFER_BYTES = 64 * 1024**3
+"""One upload or download."""
+MAX_TRANSFER_ENTRIES = 1_000_000
+MAX_SEARCH_MS = 20_000
+"""A glob or grep that has run this long answers with what it has found, as `truncated`."""
+
+_Pattern = Annotated[str, Meta(pattern=whole(r"[^\x00]*"), min_length=1, max_length=MAX_PATTERN_LENGTH)]
+_Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
 
 
 class ReadFile(Input, frozen=True):
@@ -13,8 +32,35 @@ class FileContent(Reply, frozen=True):
     content: str
 
 
+class ReadBytes(Input, frozen=True):
+    path: Path
+    byte_offset: Offset = 0
+    byte_length: Annotated[int, Meta(ge=1, le=MAX_FILE_BYTES)] = MAX_FILE_BYTES
+
+
+class FileBytes(Reply, frozen=True):
+    """A window of a file. `content` is base64 in JSON, and bytes in Python."""
+
+    path: str
+    byte_offset: int
+    content: bytes
+    encoding: Literal["base64"]
+    truncated: Annotated[bool, Meta(description="The file goes on after this window.")]
+
+
 class WriteFile(Input, frozen=True):
     path: Path
+    content: str
+
+
+class WriteBytes(Input, frozen=True):
+    path: Path
+    mode: Annotated[int, Meta(ge=0, le=0o777, description="Default: the file's own, or 420 (0o644).")] | None = None
+
+
+class ReplaceFile(Input, frozen=True):
+    path: Path
+    expected_content: str
     content: str
 
 
@@ -23,10 +69,192 @@ class FileWritten(Reply, frozen=True):
     bytes: int
 
 
+class ListFiles(Input, frozen=True):
+    path: Path = "/"
+    limit: _Limit = 100
+    offset: Annotated[Offset, Meta(description="The `nextOffset` of the page before.")] = 0
+
+
+class FileEntry(Reply, frozen=True):
+    name: str
+    size: int
+    modified_at: int
+    type: Literal["file", "directory", "symlink"]
+
+
+class FileList(Reply, frozen=True):
+    path: str
+    entries: list[FileEntry]
+    next_offset: int | None
+
+
+class GlobFiles(Input, frozen=True):
+    path: Path
+    pattern: Annotated[_Pattern, Meta(description="Relative to path, such as **/*.py. End it with / to find folders.")]
+    limit: _Limit = MAX_ENTRIES
+
+
+class GlobMatches(Reply, frozen=True):
+    path: str
+    matches: list[str]
+    truncated: bool
+
+
+class GrepFiles(Input, frozen=True):
+    path: Annotated[Path, Meta(description="A folder or a file.")]
+    pattern: Annotated[_Pattern, Meta(description="Literal text, unless regex is true.")]
+    regex: bool = False
+    ignore_case: bool = False
+    include: Annotated[_Pattern, Meta(description="Only files that match this glob, such as *.py.")] | None = None
+    limit: _Limit = MAX_ENTRIES
+
+
+class GrepMatch(Reply, frozen=True):
+    path: str
+    line: int
+    text: str
+
+
+class GrepMatches(Reply, frozen=True):
+    path: str
+    matches: list[GrepMatch]
+    truncated: bool
+
+
+class EditFile(Input, frozen=True):
+    path: Path
+    old_text: Annotated[str, Meta(min_length=1, description="Must occur exactly once in the file.")]
+    new_text: str
+
+
+class FileEdited(Reply, frozen=True):
+    path: str
+    bytes: int
+    diff: str
+    first_changed_line: int | None
+
+
+class PatchFiles(Input, frozen=True):
+    patch: str
+
+
+class PatchError(Reply, frozen=True):
+    kind: Literal["mismatch"]
+
+
+class PatchOutput(CommandOutput, frozen=True, omit_defaults=True):
+    """`stdout` names each changed file. If `exitCode` is not 0, no file changed and `stderr` says why."""
+
+    error: PatchError | None = None
+
+
+class MakeFolder(Input, frozen=True):
+    path: Path
+    recursive: Annotated[bool, Meta(description="Make missing parents, and accept a folder that exists.")] = True
+
+
+class FilePath(Reply, frozen=True):
+    path: str
+
+
+class StatFile(Input, frozen=True):
+    path: Path
+    follow_symlinks: Annotated[bool, Meta(description="Describe a symlink's target instead of the link.")] = False
+
+
+class FileInfo(Reply, frozen=True):
+    path: str
+    type: Literal["file", "directory", "symlink", "other"]
+    size: int
+    modified_at: int
+    mode: Annotated[int, Meta(description="The permission bits: 420 is 0o644.")]
+    target: Annotated[str | None, Meta(description="What a symlink points to.")]
+
+
+class MoveFile(Input, frozen=True):
+    path: Path
+    to: Annotated[Path, Meta(description="Its whole new path.")]
+    overwrite: bool = False
+
+
+class RemoveFile(Input, frozen=True):
+    path: Path
+    recursive: Annotated[bool, Meta(description="Needed for a folder that is not empty.")] = False
+
+
+class FileRemoved(Reply, frozen=True):
+    path: str
+    removed: Annotated[bool, Meta(description="False if nothing was there.")]
+
+
+class UploadFolder(Input, frozen=True):
+    path: Annotated[Path, Meta(description="The folder that the archive's names are relative to.")]
+
+
+class Download(Input, frozen=True):
+    path: Path
+    archive: Annotated[bool, Meta(description="True for a folder, which comes as a tar archive.")] = False
+
+
+class Transferred(Reply, frozen=True):
+    """`entries` counts files, folders and symlinks, and `bytes` the files' content."""
+
+    path: str
+    entries: int
+    bytes: int
+
+
 OPERATIONS = (
     Operation("files.read", ReadFile, FileContent, "Read a whole UTF-8 file of up to 128 KiB.", tool="read"),
+    Operation("files.readBytes", ReadBytes, FileBytes, "Read up to 128 KiB of any file, from an offset, as base64."),
     Operation(
         "files.write", WriteFile, FileWritten, "Create or overwrite a file with up to 128 KiB. Makes missing folders.",
         effect="repeatable", tool="write", destructive=True,
+    ),
+    Operation(
+        "files.writeBytes", WriteBytes, FileWritten, "Create or overwrite a file with the body, of up to 64 GiB.",
+        effect="repeatable", mode="upload", destructive=True,
+    ),
+    Operation(
+        "files.replace", ReplaceFile, FileWritten, "Overwrite a file of up to 128 KiB if it holds what you expect.",
+        effect="once", destructive=True,
+    ),
+    Operation("files.list", ListFiles, FileList, "List a folder by name, up to 256 entries a page.", tool="list"),
+    Operation(
+        "files.glob", GlobFiles, GlobMatches,
+        "Find up to 256 files by a glob: * stays within a folder and ** crosses them. Skips .git.", tool="glob",
+    ),
+    Operation(
+        "files.grep", GrepFiles, GrepMatches,
+        "Find up to 256 lines that hold a text or a regex. Skips .git and binary files.", tool="grep",
+    ),
+    Operation(
+        "files.edit", EditFile, FileEdited, "Replace the one occurrence of a text in a file of up to 8 MiB.",
+        effect="once", tool="edit", destructive=True,
+    ),
+    Operation(
+        "files.patch", PatchFiles, PatchOutput,
+        "Apply a unified diff or a '*** Begin Patch' envelope to files of up to 8 MiB. All change or none does. "
+        "Relative paths start at /workspace.",
+        effect="once", tool="patch", destructive=True,
+    ),
+    Operation("mkdir", MakeFolder, FilePath, "Make a folder, and its missing parents.", effect="once", tool="mkdir"),
+    Operation("files.stat", StatFile, FileInfo, "Describe a file, a folder or a symlink."),
+    Operation(
+        "files.move", MoveFile, FilePath, "Move or rename a file, a folder or a symlink. Makes missing folders.",
+        effect="once", destructive=True,
+    ),
+    # It keeps no receipt, so that it still works when the disk is full.
+    Operation(
+        "files.remove", RemoveFile, FileRemoved, "Remove a file, a folder or a symlink, but never a link's target.",
+        effect="repeatable", destructive=True,
+    ),
+    Operation(
+        "files.upload", UploadFolder, Transferred, "Unpack the body, a tar archive of up to 64 GiB, into a folder.",
+        effect="repeatable", mode="upload", destructive=True,
+    ),
+    Operation(
+        "files.download", Download, bytes, "Stream a file's bytes, or a folder as a tar archive, of up to 64 GiB.",
+        mode="download",
     ),
 )  # fmt: skip
