@@ -1,0 +1,117 @@
+"""The built-in relay: one operation carries one TCP connection."""
+
+from __future__ import annotations
+
+import _socket
+import errno
+
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest.calls import Refused
+from hutch.guest.loop import READ, WRITE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hutch.guest.calls import Call, Handler
+
+# A server on 0.0.0.0 answers at the first, and one on :: at either.
+_LOOPBACKS = ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1"))
+
+
+class Pump:
+    """Copies both ways between a call and a connected socket, which it owns. `first` goes to the socket first.
+
+    Each direction ends by itself, and the call is answered when both have. A reset fails the call, so that the host can
+    tell a stream that was cut from one that ended.
+    """
+
+    def __init__(self, call: Call, connection: _socket.socket, first: bytes = b"") -> None:
+        connection.setblocking(False)
+        self._call, self._socket, self._fd = call, connection, connection.fileno()
+        self._unsent = memoryview(first)
+        self._reading = self._writing = True
+        call.on_change = self._write
+        self._write()
+
+    def _write(self) -> None:
+        try:
+            while self._writing and (self._unsent or (data := self._call.take()) is not None):
+                if self._unsent:
+                    self._unsent = self._unsent[self._socket.send(self._unsent, _socket.MSG_NOSIGNAL) :]
+                elif data:
+                    self._unsent = memoryview(data)
+                else:
+                    self._writing = False
+                    self._socket.shutdown(_socket.SHUT_WR)
+        except BlockingIOError:
+            pass
+        except OSError:  # The peer takes no more, but what it has sent, such as the reason, is still to be read.
+            self._writing, self._unsent = False, memoryview(b"")
+        self._watch()
+
+    def _ready(self) -> None:
+        if self._reading and self._call.credit > 0:
+            try:
+                data = self._socket.recv(PIECE_BYTES)
+            except BlockingIOError:
+                pass
+            except OSError as error:
+                self._call.fail(error)
+            else:
+                self._call.send(data)
+                self._reading = bool(data)
+        self._write()
+
+    def _watch(self) -> None:
+        call = self._call
+        if not (self._reading or self._writing):
+            call.finish()
+        if call.closed:
+            call.on_change = None
+            call.agent.loop.forget(self._fd)
+            self._socket.close()
+        else:
+            events = (READ if self._reading and call.credit > 0 else 0) | (WRITE if self._unsent else 0)
+            call.agent.loop.watch(self._fd, events, self._ready)
+
+
+def connect(call: Call, loopback: int = 0) -> None:
+    """Relay to `port` on this guest's loopback. The body is the first bytes to send, which saves a round trip."""
+    loop, port = call.agent.loop, call.header["port"]
+    if loopback == len(_LOOPBACKS):
+        call.fail(Refused("not_found", f"Nothing is listening on port {port}."))
+        return
+    family, address = _LOOPBACKS[loopback]
+    try:
+        connection = _socket.socket(family, _socket.SOCK_STREAM)
+    except OSError as error:
+        if error.errno == errno.EAFNOSUPPORT:
+            connect(call, loopback + 1)
+        else:
+            call.fail(Refused("process_limit", f"The guest cannot open a connection: {error.strerror}."))
+        return
+    connection.setblocking(False)
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+
+    def attempt() -> None:
+        # Asking again gives the outcome. Over loopback that is known at once, unless the server's backlog is full.
+        outcome = connection.connect_ex((address, port))
+        if outcome in (errno.EINPROGRESS, errno.EALREADY) and not call.closed:
+            if outcome == errno.EINPROGRESS:
+                attempt()
+            else:
+                call.on_change = attempt
+                loop.watch(connection.fileno(), WRITE, attempt)
+            return
+        call.on_change = None
+        loop.forget(connection.fileno())
+        if outcome in (0, errno.EISCONN) and not call.closed:
+            Pump(call, connection, call.body)
+            return
+        connection.close()
+        if not call.closed:
+            connect(call, loopback + 1)
+
+    attempt()
+
+
+HANDLERS: dict[str, Handler] = {"connect": connect}

@@ -1,0 +1,180 @@
+"""Terminals: jobs on a pseudo-terminal. Their output is followed like any job's."""
+
+from __future__ import annotations
+
+import _signal
+import fcntl
+import os
+import termios
+
+from hutch.guest.calls import Refused
+from hutch.guest.children import signal_each
+from hutch.guest.job import Job, Stdin
+from hutch.guest.jobs import _RUN, find_shell, folder_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hutch.guest.agent import Agent
+    from hutch.guest.calls import Call, Handler, Header
+
+_IUTF8 = 0o40000
+_GRACE_SECONDS = 1
+
+
+class Terminal(Job):
+    def __init__(self, agent: Agent, header: Header) -> None:
+        super().__init__(agent, header["key"], "terminal")
+        self.command: str | None = header["command"] and header["command"][:1024]
+        self.started_at: int = header["startedAt"]
+        self.size: tuple[int, int] = header["rows"], header["columns"]
+        self.master: int | None = None
+        """Until its first process exits."""
+
+    def describe(self) -> Header:
+        rows, columns = self.size
+        about = {"key": self.key, "command": self.command, "startedAt": self.started_at}
+        return {**self.report(), **about, "rows": rows, "columns": columns}
+
+    def exited(self, code: int) -> None:
+        if self.master is not None:
+            os.close(self.master)
+            self.master = None
+        super().exited(code)
+
+
+def _terminals(agent: Agent) -> list[Terminal]:
+    return [job for job in agent.jobs.values() if isinstance(job, Terminal)]
+
+
+def _find(call: Call) -> Terminal:
+    if isinstance(job := call.agent.jobs.get(call.header["key"]), Terminal):
+        return job
+    raise Refused("not_found", "The guest has no such terminal.")
+
+
+def start(call: Call) -> None:
+    """Open a terminal, unless it exists. At most `limit` run, and as many that have ended are remembered."""
+    agent, header = call.agent, call.header
+    if header["key"] not in agent.jobs:
+        limit, ended = header["limit"], [terminal for terminal in _terminals(agent) if terminal.ended]
+        if len(_terminals(agent)) - len(ended) >= limit:
+            raise Refused("process_limit", f"{limit} terminals are running, which is the limit. Close one first.")
+        terminal = Terminal(agent, header)
+        try:
+            _spawn(terminal, call)
+        except Refused as error:
+            raise Refused("invalid_request", f"The terminal cannot start: {error}") from None
+        except OSError as error:
+            if error.filename:
+                cause = f"{error.filename}: {error.strerror}"
+                raise Refused("invalid_request", f"The terminal cannot start: {cause}. Check `cwd`.") from None
+            raise Refused("process_limit", f"The terminal cannot start: {error.strerror}. End something.") from None
+        agent.jobs[terminal.key] = terminal
+        for old in ended[:-limit]:
+            del agent.jobs[old.key]
+    call.finish(_find(call).describe())
+
+
+def _spawn(terminal: Terminal, call: Call) -> None:
+    agent, header = call.agent, call.header
+    shell, cwd = find_shell(agent, "auto"), folder_of(call)
+    env = {**agent.env, "TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd}
+    argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
+    if header["command"]:
+        argv[1:], env["_HUTCH"] = ["-c", _RUN], header["command"]
+    master, slave = os.openpty()
+    owned = [master]
+    try:
+        modes = termios.tcgetattr(slave)
+        modes[0] |= _IUTF8  # Backspace then erases a character, and not a byte of one.
+        termios.tcsetattr(slave, termios.TCSANOW, modes)
+        termios.tcsetwinsize(slave, terminal.size)
+        for _ in range(2):  # The loop watches a descriptor for one purpose.
+            owned.append(os.dup(master))
+        terminal.pid = agent.children.start(lambda: _fork(shell, argv, env, slave), cwd, terminal.exited, terminal.tag)
+    except BaseException:
+        for fd in owned:
+            os.close(fd)
+        raise
+    finally:
+        os.close(slave)
+    terminal.master = master
+    terminal.stdin = Stdin(agent, owned[1])
+    terminal.read_from(owned[2], terminal.logs[0])
+
+
+def _fork(program: str, argv: list[str], env: dict[str, str], slave: int) -> int:
+    """Start a session on the terminal, which `posix_spawn` cannot do in every build. Returns once the program runs."""
+    started, starting = os.pipe()
+    try:
+        if not (pid := os.fork()):
+            _become(program, argv, env, slave)
+    except OSError:
+        os.close(started)
+        raise
+    finally:
+        os.close(starting)
+    os.read(started, 1)  # Ends at the exec. From then on the terminal has a foreground job to signal.
+    os.close(started)
+    return pid
+
+
+def _become(program: str, argv: list[str], env: dict[str, str], slave: int) -> None:
+    try:
+        os.setsid()
+        fcntl.ioctl(slave, termios.TIOCSCTTY, 0)
+        for number in range(3):
+            os.dup2(slave, number)
+        # A signal that is ignored here would stay ignored in all that the shell starts.
+        for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
+            _signal.signal(number, _signal.SIG_DFL)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+        os.execve(program, argv, env)
+    except Exception as error:
+        os.write(slave, f"[hutch: cannot start the terminal: {error}]\n".encode(errors="replace"))
+    finally:
+        os._exit(126)
+
+
+def survey(call: Call) -> None:
+    call.finish({"terminals": [terminal.describe() for terminal in _terminals(call.agent)]})
+
+
+def write(call: Call) -> None:
+    """Type the body. It is answered before the program reads it, so that a signal can follow a paste that is stuck."""
+    try:
+        if stdin := _find(call).stdin:
+            stdin.write(call.body, None, end=False)
+    except Refused as refusal:
+        if refusal.code != "conflict":
+            raise
+        call.finish({"taken": False})
+    call.finish({"taken": True})
+
+
+def resize(call: Call) -> None:
+    terminal = _find(call)
+    if terminal.master is not None:
+        terminal.size = call.header["rows"], call.header["columns"]
+        termios.tcsetwinsize(terminal.master, terminal.size)
+    call.finish()
+
+
+def signal(call: Call) -> None:
+    """Signal the foreground job."""
+    terminal = _find(call)
+    if terminal.master is not None and (group := os.tcgetpgrp(terminal.master)) > 1:
+        signal_each([-group], getattr(_signal, call.header["signal"]))
+    call.finish()
+
+
+def hang_up(call: Call) -> None:
+    """HUP comes first because an interactive shell ignores TERM, and saves its history on HUP."""
+    terminal = _find(call)
+    signal_each(call.agent.children.tree(terminal.tag, terminal.pid), _signal.SIGHUP)
+    terminal.end("cancelled", _GRACE_SECONDS, call)
+
+
+HANDLERS: dict[str, Handler] = {
+    handler.__name__: handler for handler in (start, survey, write, resize, signal, hang_up)
+}

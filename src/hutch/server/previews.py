@@ -1,0 +1,171 @@
+"""The reverse proxy: a request whose Host is under the preview domain goes to a Computer's port, and nowhere else."""
+
+import asyncio
+import contextlib
+
+from aiohttp import web
+
+from hutch.contract.errors import ComputerPortLimitError, HostUnavailableError, HutchError, NotFoundError
+from hutch.host import ports
+from hutch.host.core import Core
+from hutch.host.guest import GuestLost
+from hutch.host.link import Link, LinkLost
+from hutch.server.previews_headers import request_head, response_headers, wants_websocket
+from hutch.server.previews_pages import page
+from hutch.server.previews_tunnel import tunnel
+from hutch.server.previews_upstream import BadResponse, Head, Pool, Upstream
+
+_BROKEN = (BadResponse, LinkLost, GuestLost, HutchError)
+
+
+async def intercept(core: Core, request: web.BaseRequest) -> web.StreamResponse | None:
+    """The response, or None if the request is not for a preview."""
+    name = request.headers.get("Host", "").lower().partition(":")[0].rstrip(".")
+    if (label := name.removesuffix(f".{core.settings.preview_domain.lower()}")) == name:
+        return None
+    try:
+        core.check_open()
+    except HostUnavailableError:
+        return page(request, 503, "The host is stopping", "This preview works again once it has started.", waits=True)
+    if (target := ports.find(core, label)) is None:
+        return page(request, 404, "There is no such preview", "It has expired or been revoked. Ask for a new link.")
+    if request.method == "CONNECT":
+        return page(request, 405, "A preview is not a tunnel", "Send HTTP requests, or open a WebSocket.")
+    visit = _Visit(request, target)
+    try:
+        with ports.visit(target, visit.cut):
+            return await visit.serve()
+    except ComputerPortLimitError as error:
+        return page(request, 503, "Too many connections", error.message, waits=True)
+
+
+class _Streamed(web.StreamResponse):
+    """aiohttp calls a body with no type `application/octet-stream`, which a browser saves where it would show it."""
+
+    untyped = False
+
+    async def _write_headers(self) -> None:
+        if self.untyped:
+            self.headers.popall("Content-Type", None)
+        await super()._write_headers()
+
+
+class _Whole(_Streamed, web.Response):
+    """Its head and body go out in one write."""
+
+
+class _Visit:
+    """One request, from its head to the end of its response."""
+
+    def __init__(self, request: web.BaseRequest, target: ports.Target) -> None:
+        self._request, self._computer, self._port = request, target.computer, target.port
+        self._pool = target.computer.part(Pool)
+        self._upstream: Upstream | None = None
+        self._upload: asyncio.Task[bool] | None = None
+        self._is_cut = False
+
+    def cut(self) -> None:
+        """Also how a visitor learns that a response which has begun will not be whole."""
+        self._is_cut = True
+        self._hang_up()
+        if self._request.transport:
+            self._request.transport.abort()
+
+    def _hang_up(self) -> None:
+        if self._upload:
+            self._upload.cancel()
+        if self._upstream:
+            self._upstream.exchange.close()
+
+    async def serve(self) -> web.StreamResponse:
+        request, port = self._request, self._port
+        if (backend_id := ports.backend_of(self._computer, port)) is None:
+            advice = f"The process that served it has ended. Start one with port {port} again, or expose the port."
+            return page(request, 503, f"Nothing is running on port {port}", advice, waits=True)
+        # A sleeping Computer has no server, so waking it would not help.
+        if (guest := self._computer.guests.get(backend_id)) is None:
+            advice = f"Its processes have ended, and its files are kept. Start the server on port {port} again."
+            return page(request, 502, "The Computer is asleep", advice, waits=True)
+        try:
+            return await self._answer(*await self._ask(await guest.link()))
+        except NotFoundError:
+            advice = "The server may still be starting. If it has started, check which port its log names."
+            return page(request, 502, f"Nothing is listening on port {port} yet", advice, waits=True)
+        except _BROKEN as error:
+            cause = error if isinstance(error, BadResponse) else "was cut off before it had answered"
+            return page(request, 502, f"The server on port {port} {cause}", "Its log may say why.")
+        finally:
+            self._hang_up()
+
+    async def _ask(self, link: Link) -> tuple[Upstream, Head]:
+        request, head = self._request, request_head(self._request, self._port)
+        has_body = request.body_exists and not wants_websocket(request)
+        # The server may have just closed an idle connection, so only a request that can be sent again risks one. Any
+        # other closes it: a server that takes one connection at a time would otherwise not get to the new one.
+        if upstream := self._pool.take(link, self._port):
+            self._upstream = upstream
+            if request.method in ("GET", "HEAD", "OPTIONS") and not has_body:
+                with contextlib.suppress(*_BROKEN):
+                    await upstream.exchange.send(head)
+                    if (answer := await upstream.head(request.method)).status != 408:
+                        return upstream, answer
+            upstream.exchange.close()
+        if self._is_cut:
+            raise LinkLost("the preview has ended")
+        upstream = self._upstream = Upstream(link, self._port, head)
+        if has_body:
+            self._upload = asyncio.create_task(self._send_body(upstream))
+        return upstream, await upstream.head(request.method)
+
+    async def _send_body(self, upstream: Upstream) -> bool:
+        """Runs beside the response, which may begin before the request has ended. Says whether all was sent."""
+        request, send = self._request, upstream.exchange.send
+        chunked = request.content_length is None
+        try:
+            if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            async for data in request.content.iter_any():
+                await send(b"%x\r\n%b\r\n" % (len(data), data) if chunked else data)
+            if chunked:
+                await send(b"0\r\n\r\n")
+        except _BROKEN:  # Whoever reads the response is told too.
+            return False
+        except Exception:  # The visitor's body broke off, and the app must not take it for a whole one.
+            self.cut()
+            return False
+        return True
+
+    async def _answer(self, upstream: Upstream, head: Head) -> web.StreamResponse:
+        request = self._request
+        if head.status == 101 and not wants_websocket(request):
+            raise BadResponse("switched protocols unasked")
+        headers = response_headers(request, head.headers, self._port)
+        whole = head.status != 101 and head.length is not None and head.length <= upstream.buffered
+        response = (_Whole if whole else _Streamed)(status=head.status, reason=head.reason, headers=headers)
+        response.untyped = "Content-Type" not in headers
+        if isinstance(response, _Whole):
+            response.body = await upstream.read(head.length) if head.length else None
+            self._reuse(upstream, head)
+            return response
+        if head.length is None and request.version < (1, 1):
+            response.force_close()
+        try:
+            if head.status == 101:
+                response.headers.update({"Connection": "Upgrade", "Upgrade": "websocket"})
+                await tunnel(request, response, upstream)
+            else:
+                await response.prepare(request)
+                async for data in upstream.body(head):
+                    await response.write(data)
+                self._reuse(upstream, head)
+                await response.write_eof()
+        except (*_BROKEN, OSError):
+            self.cut()
+        return response
+
+    def _reuse(self, upstream: Upstream, head: Head) -> None:
+        upload = self._upload
+        sent = upload is None or (upload.done() and not upload.cancelled() and upload.result())
+        if sent and head.keeps_alive and (head.chunked or head.length is not None) and not upstream.buffered:
+            self._pool.put(upstream)
+            self._upstream = None

@@ -1,0 +1,156 @@
+"""HTTP/1.1 with a server in a Computer, over the guest's relay.
+
+aiohttp's client wants a socket, and a hop through one would cost a preview more than all the rest. So the framing of a
+response is read here, strictly and within bounds. Nothing is passed on as it came: aiohttp frames it anew.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+
+from hutch.host.computer import Computer
+from hutch.host.link import Exchange, Link
+
+MAX_HEAD_BYTES = 128 * 1024
+_IDLE_SECONDS = 4  # Less than the five after which Node closes a connection.
+_IDLE_CONNECTIONS = 32
+
+_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_LINE_END = re.compile(rb"\r?\n")
+_STATUS = re.compile(r"HTTP/1\.([01]) ([1-9]\d\d)(?: ([^\x00-\x08\x0a-\x1f\x7f]*))?\r?", re.ASCII)
+_FIELD = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+):([^\x00-\x08\x0a-\x1f\x7f]*)\r?")
+_LENGTH = re.compile(r"[0-9]{1,18}")
+_CHUNK = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
+
+
+class BadResponse(Exception):
+    """Completes the sentence "The server ..."."""
+
+
+class Head(NamedTuple):
+    status: int
+    reason: str
+    headers: CIMultiDict[str]
+    length: int | None
+    """Of the body, if that is known beforehand."""
+    chunked: bool
+    keeps_alive: bool
+
+
+def parse_head(raw: bytes, method: str) -> Head:
+    first, *lines = raw.decode(errors="replace").split("\n")
+    if not (status := _STATUS.fullmatch(first)):
+        raise BadResponse("did not answer in HTTP/1")
+    headers: CIMultiDict[str] = CIMultiDict()
+    for line in lines:
+        if not (field := _FIELD.fullmatch(line)):
+            raise BadResponse("sent a malformed header")
+        headers.add(field[1], field[2].strip(" \t"))
+    code, coding = int(status[2]), ",".join(headers.getall("Transfer-Encoding", ())).lower()
+    lengths = set(headers.getall("Content-Length", ()))
+    if coding not in ("", "chunked") or len(lengths) > 1 or not all(map(_LENGTH.fullmatch, lengths)):
+        raise BadResponse("did not say clearly how long its answer is")
+    headers.popall("Content-Length", None)
+    length = int(lengths.pop()) if lengths and not coding else None
+    if length is not None:
+        headers["Content-Length"] = str(length)
+    if method == "HEAD" or code in (204, 304) or code < 200:
+        length, coding = 0, ""
+    options = ",".join(headers.getall("Connection", ())).lower()
+    keeps_alive = "keep-alive" in options if status[1] == "0" else "close" not in options
+    return Head(code, status[3] or "", headers, length, bool(coding), keeps_alive)
+
+
+class Upstream:
+    """One connection. Reads raise BadResponse, LinkLost, or `not_found` if nothing listens."""
+
+    def __init__(self, link: Link, port: int, first: bytes) -> None:
+        self.link, self.port = link, port
+        self.exchange: Exchange = link.open("spawn-process", "relay.connect", {"port": port}, first, patience=None)
+        self._buffer = b""
+        self._at = 0
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer) - self._at
+
+    async def read(self, limit: int = 2**62) -> bytes:
+        """Some bytes; none at the end."""
+        if not self.buffered:
+            self._buffer, self._at = await self.exchange.receive(), 0
+        data = self._buffer[self._at : self._at + limit]
+        self._at += len(data)
+        return data
+
+    async def _until(self, end: re.Pattern[bytes]) -> bytes:
+        searched = 0
+        while not (found := end.search(self._buffer, self._at + searched, self._at + MAX_HEAD_BYTES)):
+            if self.buffered >= MAX_HEAD_BYTES:
+                raise BadResponse(f"sent more than {MAX_HEAD_BYTES // 1024} KiB of headers")
+            searched = max(0, self.buffered - 3)
+            if not (more := await self.exchange.receive()):
+                raise BadResponse("closed the connection before it had answered")
+            self._buffer, self._at = self._buffer[self._at :] + more, 0
+        text, self._at = self._buffer[self._at : found.start()], found.end()
+        return text
+
+    async def head(self, method: str) -> Head:
+        """The head of the final response, or of a switch of protocols."""
+        for _ in range(16):
+            head = parse_head(await self._until(_HEAD_END), method)
+            if head.status >= 200 or head.status == 101:
+                return head
+        raise BadResponse("sent only interim answers")
+
+    async def body(self, head: Head) -> AsyncIterator[bytes]:
+        """The body as it arrives. Trailers are dropped."""
+        if head.length is None and not head.chunked:
+            while data := await self.read():
+                yield data
+            return
+        while left := head.length if head.length is not None else await self._chunk_size():
+            while left:
+                if not (data := await self.read(left)):
+                    raise BadResponse("closed the connection in the middle of its answer")
+                left -= len(data)
+                yield data
+            if not head.chunked:
+                return
+            if await self._until(_LINE_END):
+                raise BadResponse("sent a chunk that is longer than it said")
+        if head.chunked:
+            for _ in range(256):
+                if not await self._until(_LINE_END):
+                    return
+            raise BadResponse("sent too many trailers")
+
+    async def _chunk_size(self) -> int:
+        if not (size := _CHUNK.fullmatch(await self._until(_LINE_END))):
+            raise BadResponse("sent a malformed chunk")
+        return int(size[1], 16)
+
+
+class Pool:
+    """A Computer's connections that are between requests."""
+
+    def __init__(self, computer: Computer) -> None:
+        self._idle: dict[Upstream, asyncio.TimerHandle] = {}
+
+    def take(self, link: Link, port: int) -> Upstream | None:
+        for upstream in reversed(self._idle):
+            if upstream.link is link and upstream.port == port:
+                self._idle.pop(upstream).cancel()
+                return upstream
+        return None
+
+    def put(self, upstream: Upstream) -> None:
+        if len(self._idle) == _IDLE_CONNECTIONS:
+            self._drop(next(iter(self._idle)))
+        self._idle[upstream] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, upstream)
+
+    def _drop(self, upstream: Upstream) -> None:
+        self._idle.pop(upstream).cancel()
+        upstream.exchange.close()
