@@ -7,7 +7,9 @@ from msgspec import Meta
 from hutch.contract.operation import Operation
 from hutch.contract.shape import Empty, Input, Reply
 
-_Entries = Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=261)], ...], Meta(max_length=256)]
+MAX_ALLOW_ENTRIES = 256
+
+_Entries = Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=261)], ...], Meta(max_length=MAX_ALLOW_ENTRIES)]
 
 
 class UpdateNetwork(Input, frozen=True):

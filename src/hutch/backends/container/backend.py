@@ -1,15 +1,21 @@
 """The container backend's side of `Backend`."""
 
 import asyncio
+import contextlib
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
+from hutch.backends import processes
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import root, sandbox
+from hutch.backends.container import allowance, cgroups, root, sandbox
+from hutch.backends.container.spare import Spare
+from hutch.backends.limiting import Reading
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
-
-_SCRATCH_BYTES = 1024**3
+from hutch.contract.usage import EnforcedLimits
 
 
 class ContainerBackend:
@@ -17,31 +23,86 @@ class ContainerBackend:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._cgroups = cgroups.find()
+        cgroups.sweep(self._cgroups)
+        self._spare = Spare(store, self._launch, self._end)
+
+    def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
+        if identity:  # The host that started it may have had other means than this one.
+            return msgspec.convert(identity["limits"], EnforcedLimits)
+        return allowance.enforced(spec.plan.limits, self._cgroups)
+
+    def meter(self, identity: Identity) -> Reading | None:
+        return cgroups.meter(identity["cgroup"])
 
     async def check(self, spec: Spec) -> None:
-        limits = spec.plan.limits
-        if limits.memory_mib or limits.cpus or limits.processes:
-            raise BackendUnavailableError("This backend cannot enforce `limits`. Leave them out of the plan.")
+        allowance.require(spec.plan.limits, self.limits(spec, None))
 
     async def start(self, spec: Spec) -> Started:
-        return await asyncio.to_thread(self._start, spec)
+        allowance.require(spec.plan.limits, self.limits(spec, None))
+        if spec.folder.exists():
+            return await asyncio.to_thread(self._launch, spec)
+        started = await self._spare.claim(spec) or await asyncio.to_thread(self._launch, spec)
+        try:
+            await asyncio.to_thread(root.make_durable, spec.folder)
+        except OSError:
+            await self._end(started)
+            raise
+        self._spare.prepare(spec)
+        return started
 
-    def _start(self, spec: Spec) -> Started:
-        fresh = not spec.folder.exists()
-        tree = root.prepare(self._store, spec, _SCRATCH_BYTES)
-        stream, identity = sandbox.launch(self._store, tree.arguments)
-        if fresh:
-            root.make_durable(spec.folder)  # While the guest boots.
-        return Started(stream, identity, tree.image_digest, {"env": tree.env})
+    def _launch(self, spec: Spec) -> Started:
+        """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
+        asked, limits = spec.plan.limits, self.limits(spec, None)
+        tree = root.prepare(self._store, spec, allowance.scratch_bytes(asked))
+        settings = {"env": tree.env, "rlimits": allowance.rlimits(limits)}
+        with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
+            with _cgroup_faults():
+                group = cgroups.create(self._cgroups)
+                undo.callback(cgroups.remove, group)
+                tasks = allowance.processes(asked) + 1  # The guest is one.
+                cgroups.limit(group, allowance.memory_mib(asked) * allowance.MIB, asked.cpus, tasks)
+            fds = []
+            if events := cgroups.memory_events(group):
+                fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
+                settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
+            stream, identity = sandbox.launch(self._store, tree.arguments, fds)
+            undo.callback(stream.close)  # An unbound guest then exits.
+            with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # Its last words will say why it ended.
+                cgroups.join(group, processes.pid_of(identity["process"]))
+            undo.pop_all()
+        identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits)}
+        return Started(stream, identity, tree.image_digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:
         return sandbox.connect(self._store, identity)
 
     async def stop(self, spec: Spec, identity: Identity) -> str:
-        return await sandbox.stop(self._store, identity)
+        return await self._stop(identity)
+
+    async def _stop(self, identity: Identity) -> str:
+        said = await sandbox.stop(self._store, identity)
+        if identity["cgroup"]:
+            await asyncio.to_thread(cgroups.remove, identity["cgroup"])
+        return said
+
+    async def _end(self, started: Started) -> None:
+        started.stream.close()
+        await self._stop(started.identity)
 
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:
         raise BackendUnavailableError("This backend takes no snapshots.")
 
     async def close(self) -> None:
-        """It holds nothing."""
+        await self._spare.close()
+
+
+@contextlib.contextmanager
+def _cgroup_faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BackendUnavailableError(
+            f"The Computer's limits could not be set, so it was not started: {error}. Put other Computers to sleep, "
+            "or look at the host's cgroup."
+        ) from None

@@ -1,0 +1,77 @@
+"""What a plan's limits come to on this machine: a cgroup for each that can have one, and rlimits otherwise."""
+
+import functools
+import os
+import re
+import resource
+from collections.abc import Collection
+
+from hutch.contract.computers import Limits
+from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.usage import EnforcedLimits, Limit
+
+MIB = 1024 * 1024
+DEFAULT_MEMORY_MIB = 4096
+DEFAULT_PROCESSES = 1024
+
+_GET_A_CGROUP = (
+    "Leave it out of the plan, use a vm backend, or give the host a cgroup of its own: "
+    "hutch stop; systemd-run --user --scope -p Delegate=yes hutch serve"
+)
+
+
+@functools.cache
+def _machine_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
+
+
+def _counts_per_sandbox(release: str) -> bool:
+    """Before Linux 5.14, RLIMIT_NPROC counts all of the user's processes on the machine."""
+    return [int(number) for number in re.findall(r"\d+", release)[:2]] >= [5, 14]
+
+
+def memory_mib(asked: Limits) -> int:
+    return asked.memory_mib or min(DEFAULT_MEMORY_MIB, _machine_mib() // 2)
+
+
+def scratch_bytes(asked: Limits) -> int:
+    """The size of each of /tmp, /dev/shm and /run. They are memory that no kill frees, so together they leave some."""
+    return memory_mib(asked) // 4 * MIB
+
+
+def processes(asked: Limits) -> int:
+    return asked.processes or DEFAULT_PROCESSES
+
+
+def enforced(asked: Limits, controllers: Collection[str], release: str = os.uname().release) -> EnforcedLimits:
+    tasks = Limit(processes(asked), "cgroup" if "pids" in controllers else "rlimit")
+    return EnforcedLimits(
+        Limit(memory_mib(asked), "cgroup" if "memory" in controllers else "rlimit"),
+        Limit(asked.cpus, "cgroup") if asked.cpus and "cpu" in controllers else Limit(),
+        tasks if "pids" in controllers or _counts_per_sandbox(release) else Limit(),
+        Limit(scratch_bytes(asked) // MIB, "tmpfs"),
+    )
+
+
+def require(asked: Limits, limits: EnforcedLimits) -> None:
+    """Refuse a plan that asks for a limit which would not hold."""
+    for key, value, limit in (("cpus", asked.cpus, limits.cpus), ("processes", asked.processes, limits.processes)):
+        if value and not limit.enforced_by:
+            raise BackendUnavailableError(
+                f"`limits.{key}` cannot be enforced: it needs a cgroup, and this host may not make one. {_GET_A_CGROUP}"
+            )
+
+
+def rlimits(limits: EnforcedLimits) -> dict[str, tuple[int, int]]:
+    """For the guest to set on itself. RLIMIT_AS would be stricter than RLIMIT_DATA, and breaks Node and the JVM."""
+    wanted = {}
+    if limits.memory_mib.enforced_by == "rlimit":
+        wanted["RLIMIT_DATA"] = int(limits.memory_mib.value or 0) * MIB
+    if limits.processes.enforced_by == "rlimit":
+        wanted["RLIMIT_NPROC"] = int(limits.processes.value or 0) + 1  # The guest is one.
+    allowed = {}
+    for name, value in wanted.items():
+        hard = resource.getrlimit(getattr(resource, name))[1]
+        bound = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        allowed[name] = bound, bound
+    return allowed

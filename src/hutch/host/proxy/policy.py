@@ -1,0 +1,141 @@
+"""Which destinations an allow list lets through. It does no I/O.
+
+A destination passes two gates. Its host must be on the list, or it is not even looked up, since a look-up can carry
+data out. Then the address that will be dialled must be public, or be on the list itself.
+"""
+
+import contextlib
+import ipaddress
+import re
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from typing import NamedTuple
+
+from hutch.contract.errors import InvalidRequestError
+
+Address = IPv4Address | IPv6Address
+
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
+"""The last label is no number, so that `2130706433` and `0x7f.1` are not taken for names."""
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<six>[^\]]*:[^\]]*)\]|(?P<host>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+_NAT64 = IPv6Network("64:ff9b::/96")
+# What `is_global` gets wrong in some Python that Hutch runs on, and Azure's metadata service, whose address is public.
+_NOT_PUBLIC = [
+    ipaddress.ip_network(text)
+    for text in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16", "2001::/23", "2002::/16", "3fff::/20")
+]
+
+
+class Destination(NamedTuple):
+    host: str
+    """A name in lower-case ASCII, or an address in its usual form."""
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class _Rule(NamedTuple):
+    hosts: str | IPv4Network | IPv6Network
+    """`*`, `*.name`, a name, or addresses."""
+    port: int | None
+
+
+def address_of(host: str) -> Address | None:
+    """None if `host` is not an address. An IPv4 address that is dressed as IPv6 is that IPv4 address."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+
+
+def is_public(address: Address) -> bool:
+    if isinstance(address, IPv6Address) and address in _NAT64:
+        return is_public(IPv4Address(address.packed[-4:]))
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    return address.is_global and not address.is_multicast and not any(address in block for block in _NOT_PUBLIC)
+
+
+def _split(text: str) -> tuple[str, int | None]:
+    match = _HOST_AND_PORT.fullmatch(text)
+    if not match or not 0 < int(match["port"] or 1) <= 65535 or (match["six"] and not address_of(match["six"])):
+        raise ValueError(text)
+    return match["six"] or match["host"], int(match["port"]) if match["port"] else None
+
+
+def _name(text: str) -> str:
+    name = text.removesuffix(".").encode("idna").decode().lower()
+    if len(name) > 253 or not _NAME.fullmatch(name):
+        raise ValueError(text)
+    return name
+
+
+def destination(authority: str, default_port: int | None) -> Destination:
+    """Read `host[:port]`, or raise ValueError."""
+    host, port = _split(authority)
+    if not (port := port or default_port) or "%" in host:
+        raise ValueError(authority)
+    return Destination(str(address_of(host) or _name(host)), port)
+
+
+def _rule(entry: str) -> _Rule:
+    with contextlib.suppress(ValueError):
+        return _Rule(ipaddress.ip_network(address_of(entry) or entry), None)
+    try:
+        host, port = _split(entry)
+        if host == "*":
+            return _Rule(host, port)
+        if host.startswith("*."):
+            return _Rule(f"*.{_name(host[2:])}", port)
+        if "/" in host or address_of(host):
+            return _Rule(ipaddress.ip_network(address_of(host) or host), port)
+        return _Rule(_name(host), port)
+    except ValueError:
+        raise InvalidRequestError(
+            f"`allow` entry {entry!r} is not a host. Give example.com, *.example.com, *, an address or a range such as "
+            "10.0.0.0/8, with a :port if you like, and with no scheme or path."
+        ) from None
+
+
+class Policy:
+    def __init__(self, allow: Iterable[str]) -> None:
+        """Raises `invalid_request` for an entry that means nothing. Entries that mean the same are kept once."""
+        self._rules: dict[_Rule, str] = {}
+        for entry in allow:
+            self._rules.setdefault(_rule(entry), entry)
+        self.allow = list(self._rules.values())
+
+    def without(self, entries: Iterable[str]) -> "Policy":
+        unwanted = {_rule(entry) for entry in entries}
+        return Policy(entry for rule, entry in self._rules.items() if rule not in unwanted)
+
+    def _hosts(self, port: int | None) -> list[str | IPv4Network | IPv6Network]:
+        return [rule.hosts for rule in self._rules if port is None or rule.port in (None, port)]
+
+    def lists(self, host: str, port: int | None = None) -> bool:
+        """Whether `host` is on the list as such, and not by a wildcard. With no port, on any."""
+        address = address_of(host)
+        return any(
+            hosts == host if isinstance(hosts, str) else address is not None and address in hosts
+            for hosts in self._hosts(port)
+        )
+
+    def refuses_host(self, to: Destination) -> str | None:
+        """The first gate: why not, or None."""
+        wildcards = [hosts[1:] for hosts in self._hosts(to.port) if isinstance(hosts, str) and hosts[0] == "*"]
+        if self.lists(*to) or any(to.host.endswith(suffix) for suffix in wildcards):
+            return None
+        return f"{to} is not on this Computer's network allow list"
+
+    def refuses_address(self, to: Destination, address: Address) -> str | None:
+        """The second gate: why not, or None. The name `localhost` on the list stands for its own addresses."""
+        if is_public(address) or self.lists(str(address), to.port):
+            return None
+        if to.host == "localhost" and address.is_loopback and self.lists(*to):
+            return None
+        kind = "loopback" if address.is_loopback else "link-local" if address.is_link_local else "private or reserved"
+        what = to.host if address_of(to.host) else f"{to.host} resolves to {address}, which"
+        return f"{what} is a {kind} address that is not itself on this Computer's network allow list"
