@@ -1,46 +1,96 @@
-"""Reading and writing files."""
+"""Reading a file, and describing files and folders."""
 
 from __future__ import annotations
 
 import os
 import stat
 
-from hutch.guest.calls import Refused, threaded
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest.calls import Refused
+from hutch.guest.files_paths import check_folder, kind, on_path, open_regular, read_up_to, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hutch.guest.calls import Call, Handler, Header
 
 
-def read(call: Call) -> tuple[Header, bytes]:
-    path = call.header["path"]
+def read(call: Call, path: str) -> tuple[Header, bytes]:
+    offset = call.header["offset"]
+    fd, status = open_regular(path)
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise Refused("invalid_request", f"{path} is not a regular file.")
-        with open(path, "rb") as file:
-            return {"size": os.fstat(file.fileno()).st_size}, file.read(call.header["limit"])
-    except (FileNotFoundError, NotADirectoryError):
-        raise Refused("file_not_found", f"{path} does not exist. List its folder to see what does.") from None
+        size = status.st_size
+        if offset > size > 0:
+            return {"size": size}, b""
+        if size:
+            os.lseek(fd, offset, os.SEEK_SET)
+        else:  # It is empty, or it is one of those in /proc that say so and are not.
+            while size < offset and (skipped := os.read(fd, min(offset - size, PIECE_BYTES))):
+                size += len(skipped)
+                if call.closed:
+                    break
+        data = read_up_to(fd, call.header["length"])
+    finally:
+        os.close(fd)
+    return {"size": max(size, offset + len(data)) if data else size}, data
 
 
-def write(call: Call) -> Header:
-    path = os.path.realpath(call.header["path"])
-    folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
-    staged = f"{folder}/.hutch-{os.urandom(8).hex()}"
-    with open(staged, "xb") as file:
-        file.write(call.body)
-        file.flush()
-        if os.path.exists(path):
-            os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
-        os.fsync(file.fileno())
-    os.rename(staged, path)
-    fd = os.open(folder, os.O_RDONLY)
+def export(call: Call, path: str) -> Header:
+    """Stream a file. What is appended meanwhile is left out, so that a growing log has an end."""
+    if os.path.isdir(path):
+        raise Refused("invalid_request", f"{shown(path)} is a folder. Download it as an archive.")
+    fd, status = open_regular(path)
     try:
-        os.fsync(fd)
+        if status.st_size:
+            send_content(call, fd, status.st_size, path)
+        else:
+            while data := os.read(fd, PIECE_BYTES):
+                call.write(data)
     finally:
         os.close(fd)
     return {}
 
 
-HANDLERS: dict[str, Handler] = {"read": threaded(read), "write": threaded(write)}
+def send_content(call: Call, fd: int, size: int, path: str) -> None:
+    if size > call.header["limit"]:
+        message = f"{shown(path)} is {size} bytes, and a download holds {call.header['limit']}. Split it first."
+        raise Refused("file_too_large", message, size=size)
+    while size:
+        if not (data := os.read(fd, min(size, PIECE_BYTES))):
+            raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
+        call.write(data)
+        size -= len(data)
+
+
+def _facts(status: os.stat_result) -> Header:
+    return {"type": kind(status.st_mode), "size": status.st_size, "modifiedAt": status.st_mtime_ns // 1_000_000}
+
+
+def describe(call: Call, path: str) -> Header:
+    status = os.stat(path, follow_symlinks=call.header["follow"])
+    target = shown(os.readlink(path)) if stat.S_ISLNK(status.st_mode) else None
+    return _facts(status) | {"path": call.header["path"], "mode": stat.S_IMODE(status.st_mode), "target": target}
+
+
+def page(call: Call, path: str) -> Header:
+    """Only the entries of the page are looked at, so the last page of a large folder costs one listing and a sort."""
+    check_folder(path)
+    folder = os.fsencode(path)
+    names = os.listdir(folder)
+    names.sort()
+    end = call.header["offset"] + call.header["limit"]
+    entries = []
+    for name in names[call.header["offset"] : end]:
+        try:
+            facts = _facts(os.lstat(folder + b"/" + name))
+        except FileNotFoundError:
+            continue
+        entries.append(facts | {"name": shown(name), "type": facts["type"].replace("other", "file")})
+    return {"path": call.header["path"], "entries": entries, "nextOffset": end if end < len(names) else None}
+
+
+HANDLERS: dict[str, Handler] = {
+    "read": on_path(read),
+    "export": on_path(export),
+    "stat": on_path(describe),
+    "list": on_path(page),
+}

@@ -12,6 +12,8 @@ from .search import Budget
 from .unified import GIT, parse_unified
 
 _LETTERS = {"add": "A", "delete": "D", "update": "M", "move": "R", "copy": "C"}
+_MAX_WORK_BYTES = 256 * 1024 * 1024
+"""Of files, counting each once for every change to it: a short patch can copy or change a large file many times."""
 
 
 class Patched(NamedTuple):
@@ -49,7 +51,7 @@ def apply(changes: Sequence[Change], files: Mapping[str, File | None]) -> Patche
     state = dict(files)
     budget = Budget(sum(file.content.count(b"\n") + 1 for file in files.values() if file))
     summary = []
-    commit = 0
+    commit = work = 0
     before_commit: dict[str, File | None] = {}
     for change in changes:
         if change.commit != commit:
@@ -63,6 +65,8 @@ def apply(changes: Sequence[Change], files: Mapping[str, File | None]) -> Patche
         if old is None and kind != "add":
             raise Missing(f"{path} does not exist. Check the path, or add the file instead.", path=path)
         content, mode = old or File(b"")
+        if (work := work + len(content)) > _MAX_WORK_BYTES:
+            raise BadInput("The patch changes or copies large files too many times. Send it in parts.", path=path)
         content = apply_hunks(content, change, path, budget)
         if kind == "delete" and change.hunks and content.removeprefix(BOM):
             message = f"{path} has lines that the patch does not remove, so it was not deleted. No file was changed."

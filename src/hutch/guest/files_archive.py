@@ -1,0 +1,254 @@
+"""Whole folders, in and out, as tar archives."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import stat
+import tarfile
+from typing import TYPE_CHECKING, Any
+
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest.calls import Refused
+from hutch.guest.files import send_content
+from hutch.guest.files_commit import Incoming, Step, fill, new_token, rename_all, renaming
+from hutch.guest.files_paths import check_folder, clear_footing, erase, on_path, open_regular, refusal, shown
+from hutch.guest.main import libc
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from hutch.guest.calls import Call, Handler, Header
+
+_HEADER_BYTES = 64 * 1024
+"""Of one entry, with its long names and attributes."""
+
+
+def _sync_all(folder: str) -> None:
+    """Flush the file system that holds `folder`. For many files that is far cheaper than a flush for each."""
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if libc("syncfs", fd):
+            raise RuntimeError("the files could not be flushed to disk")
+    finally:
+        os.close(fd)
+
+
+def copy(path: str, to: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        try:
+            shutil.copytree(path, to, symlinks=True)
+        except shutil.Error as error:
+            source, _, reason = error.args[0][0]
+            code = "disk_full" if f"[Errno {errno.ENOSPC}]" in reason else "invalid_request"
+            raise Refused(code, f"{shown(source)} cannot be copied, so nothing was moved: {shown(reason)}") from None
+    else:
+        shutil.copy2(path, to, follow_symlinks=False)
+    _sync_all(os.path.dirname(to))
+
+
+def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
+    """The folder itself as `.`, then all that is in it. What vanishes meanwhile is left out."""
+    pending = ["."]
+    while pending:
+        name = pending.pop()
+        try:
+            status = os.lstat(f"{root}/{name}")
+            if stat.S_ISDIR(status.st_mode):
+                pending += [f"{name}/{child}" for child in sorted(os.listdir(f"{root}/{name}"), reverse=True)]
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise refusal(error, os.path.normpath(f"{root}/{name}")) from None
+        yield name, status
+
+
+def _header(name: str, status: os.stat_result, kind: bytes, target: str = "") -> bytes:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.linkname = kind, target
+    entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+    entry.size = status.st_size if kind == tarfile.REGTYPE else 0
+    return entry.tobuf(tarfile.GNU_FORMAT)
+
+
+def _send_file(call: Call, path: str, name: str, unsent: bytearray) -> None:
+    fd, status = open_regular(path)
+    try:
+        unsent += _header(name, status, tarfile.REGTYPE)
+        # Small files share a piece, because each piece has a fixed cost at both ends.
+        start = os.read(fd, min(status.st_size, PIECE_BYTES))
+        unsent += start
+        if len(start) < status.st_size:
+            call.write(bytes(unsent))
+            unsent.clear()
+            send_content(call, fd, status.st_size - len(start), path)
+        unsent += bytes(-status.st_size % tarfile.BLOCKSIZE)
+    finally:
+        os.close(fd)
+
+
+def pack(call: Call, root: str) -> Header:
+    """Stream a folder. Sockets, FIFOs and devices hold no data, and are left out."""
+    check_folder(root)
+    unsent = bytearray()
+    for name, status in _walk(root):
+        path = root + name[1:]
+        try:
+            if stat.S_ISDIR(status.st_mode):
+                unsent += _header(name, status, tarfile.DIRTYPE)
+            elif stat.S_ISLNK(status.st_mode):
+                unsent += _header(name, status, tarfile.SYMTYPE, os.readlink(path))
+            elif stat.S_ISREG(status.st_mode):
+                _send_file(call, path, name, unsent)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise refusal(error, path) from None
+        while len(unsent) >= PIECE_BYTES:
+            call.write(bytes(unsent[:PIECE_BYTES]))
+            del unsent[:PIECE_BYTES]
+    call.write(bytes(unsent) + bytes(2 * tarfile.BLOCKSIZE))
+    return {}
+
+
+def _bad_archive(why: str) -> Refused:
+    return Refused("invalid_request", f"The archive {why}, so nothing was changed. Send a whole, uncompressed tar.")
+
+
+class _Headers:
+    """The stream as `tarfile` reads headers from it. Content passes it by, so no position is ever sought."""
+
+    def __init__(self, incoming: Incoming) -> None:
+        self._incoming = incoming
+        self._room = _HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        self._room -= size
+        if self._room < 0 or size < 0:
+            raise _bad_archive("has an entry with an oversized header")
+        return b"".join(self._incoming.exactly(size))
+
+    def tell(self) -> int:
+        return 0
+
+    def entry(self) -> tarfile.TarInfo | None:
+        """The next entry, or None at the end. Each is read as the first: only there does `tarfile` report damage."""
+        self._room = _HEADER_BYTES
+        source: Any = self
+        try:
+            return tarfile.TarFile(fileobj=source).firstmember  # type: ignore[attr-defined, no-any-return]
+        except (tarfile.TarError, ValueError, IndexError) as error:
+            raise _bad_archive(f"cannot be read ({shown(str(error))})") from None
+
+
+def _inside(tree: str, name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts or "\0" in name:
+        raise _bad_archive(f"names {shown(name[:200])!r}, which is outside its folder")
+    return "/".join([tree, *parts])
+
+
+def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]:
+    """Fill the new folder `tree`. Returns its folders' entries, whose modes may forbid moving them, and the counts."""
+    incoming = Incoming(call)
+    headers = _Headers(incoming)
+    folders: dict[str, tarfile.TarInfo] = {}
+    links: dict[str, str] = {}
+    made = {tree}
+    entries = size = 0
+    while entry := headers.entry():
+        path = _inside(tree, entry.name)
+        entries += path != tree
+        if entries > call.header["entries"]:
+            raise Refused("file_too_large", f"An upload holds {call.header['entries']} entries. Send it in parts.")
+        if entry.issparse() or not (entry.isreg() or entry.isdir() or entry.issym() or entry.islnk()):
+            raise _bad_archive(f"holds {shown(entry.name[:200])!r}, which is not a plain file, a folder or a link")
+        try:
+            if (folder := path if entry.isdir() else os.path.dirname(path)) not in made:
+                os.makedirs(folder, exist_ok=True)
+                made.add(folder)
+            if entry.isdir():
+                folders[path] = entry
+            elif entry.issym():
+                links[path] = entry.linkname
+            elif entry.islnk():
+                os.link(_inside(tree, entry.linkname), path)
+            else:
+                size += _extract_file(entry, path, incoming)
+        except (FileExistsError, NotADirectoryError, FileNotFoundError):
+            raise _bad_archive(f"holds {shown(entry.name[:200])!r} twice, or in a wrong place") from None
+    while incoming.some(PIECE_BYTES):  # Only a stream that has ended is known to be whole.
+        pass
+    for path, target in links.items():  # Last, so that nothing is written through one.
+        try:
+            os.symlink(target, path)
+        except (FileExistsError, FileNotFoundError, ValueError):
+            raise _bad_archive(f"holds a symlink {shown(path[len(tree) + 1 :])!r} that cannot be made") from None
+    return folders, {"path": call.header["path"], "entries": entries, "bytes": size}
+
+
+def _extract_file(entry: tarfile.TarInfo, path: str, incoming: Incoming) -> int:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        size = fill(fd, incoming.exactly(entry.size))
+        _dress(fd, entry)
+    finally:
+        os.close(fd)
+    list(incoming.exactly(-size % tarfile.BLOCKSIZE))
+    return size
+
+
+def _dress(file: int | str, entry: tarfile.TarInfo) -> None:
+    os.chmod(file, entry.mode & 0o777)
+    if 0 <= entry.mtime < 2**40:
+        os.utime(file, (entry.mtime, entry.mtime))
+
+
+def _merge(staging: str, root: str) -> tuple[list[Step], set[str]]:
+    """The steps that put the staged tree at `root`, and those of its folders that are already there."""
+    steps: list[Step] = []
+    shared = set()
+    pending = [(f"{staging}/tree", root)]
+    while pending:
+        staged, path = pending.pop()
+        is_folder = stat.S_ISDIR(os.lstat(staged).st_mode)
+        if is_folder and os.path.isdir(path):
+            shared.add(staged)
+            pending += [(f"{staged}/{name}", os.path.join(path, name)) for name in os.listdir(staged)]
+        elif os.path.lexists(path) and (is_folder or stat.S_ISDIR(os.lstat(path).st_mode)):
+            there, sent = ("file", "folder") if is_folder else ("folder", "file")
+            message = f"{shown(path)} is a {there} and the upload has a {sent} there, so nothing was changed."
+            raise Refused("file_conflict", f"{message} Move or remove it first.")
+        else:
+            steps.append(Step(path, staged, f"{staging}/{len(steps)}"))
+    return steps, shared
+
+
+def unpack(call: Call, root: str) -> Header:
+    """Nothing changes until the whole archive is on disk. What the folder has and the archive lacks stays."""
+    root = os.path.realpath(root)
+    if os.path.lexists(root) and not os.path.isdir(root):
+        raise Refused("file_conflict", f"{shown(root)} is not a folder. Remove it first, or choose another path.")
+    folder = clear_footing(os.path.join(root, "."))
+    staging = new_token(call, folder)
+    os.mkdir(staging, 0o700)
+    try:
+        os.mkdir(tree := f"{staging}/tree")
+        folders, counts = _extract(call, tree)
+        _sync_all(staging)
+        with renaming:
+            steps, shared = _merge(staging, root)
+            rename_all(steps)
+    finally:
+        erase(staging)
+    try:
+        for path in sorted(folders.keys() - shared, reverse=True):
+            _dress(root + path.removeprefix(tree), folders[path])
+        _sync_all(folder)
+    except OSError as error:
+        raise RuntimeError(f"the files are in place, but not all modes are: {error.strerror}") from None
+    return counts
+
+
+HANDLERS: dict[str, Handler] = {"pack": on_path(pack), "unpack": on_path(unpack)}

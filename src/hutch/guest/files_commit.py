@@ -1,0 +1,318 @@
+"""The one path by which content reaches a file: stage it beside its place, then rename it there.
+
+A commit is a list of steps, each with a token: the staged content, or an empty marker if the step removes. A step is
+still to do for as long as its token exists, so applying a commit again finishes it and repeats nothing. What a step
+displaces is kept under the name `aside` until the last step is done, so that a failure can be undone.
+"""
+
+from __future__ import annotations
+
+import _thread
+import errno
+import os
+import stat
+
+from hutch.channel.codecs import sha256
+from hutch.guest.calls import Refused, threaded
+from hutch.guest.files_paths import (
+    check_regular,
+    clear_footing,
+    entry_path,
+    erase,
+    footing,
+    on_path,
+    open_regular,
+    read_up_to,
+    refusal,
+    shown,
+    sync_folder,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from hutch.guest.calls import Call, Handler, Header
+
+_WRITE_BEHIND_BYTES = 32 * 1024 * 1024
+
+renaming = _thread.allocate_lock()
+"""Held from the check of a precondition to the last rename."""
+_applying = _thread.allocate_lock()
+"""A new host may send a commit again while the thread of its first sending still runs."""
+
+
+class Step:
+    def __init__(self, path: str, token: str, aside: str = "", removes: bool = False) -> None:
+        self.path, self.token, self.aside, self.removes = path, token, aside, removes
+
+
+class Incoming:
+    """A call's stream, read in the amounts that the reader wants."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._piece = memoryview(b"")
+
+    def some(self, most: int) -> memoryview:
+        self._piece = self._piece or memoryview(self._call.read())
+        part, self._piece = self._piece[:most], self._piece[most:]
+        return part
+
+    def exactly(self, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            if not (part := self.some(size)):
+                raise Refused("invalid_request", "The data ended early, so nothing was changed. Send all of it.")
+            size -= len(part)
+            yield part
+
+
+def spelled(path: str) -> str:
+    """A path's bytes as Latin-1 text, in which a name that is not UTF-8 survives JSON."""
+    return os.fsencode(path).decode("latin-1")
+
+
+def _unspelled(text: str) -> str:
+    return os.fsdecode(text.encode("latin-1"))
+
+
+def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
+    size = flushed = 0
+    for part in parts:
+        view = memoryview(part)
+        size += len(view)
+        while view:
+            view = view[os.write(fd, view) :]
+        if size - flushed >= _WRITE_BEHIND_BYTES:  # The disk works while more arrives, and the last sync is short.
+            os.posix_fadvise(fd, flushed, size - flushed, os.POSIX_FADV_DONTNEED)
+            flushed = size
+    return size
+
+
+def _stage(step: Step, parts: Iterable[bytes | memoryview], mode: int | None) -> int:
+    """Put content on disk as a step's token, with the owner and mode of the file that it will replace."""
+    try:
+        before: os.stat_result | None = os.lstat(step.path)
+    except (FileNotFoundError, NotADirectoryError):
+        before = None
+    try:  # With no name until it is whole, it leaves nothing behind if the guest is killed.
+        fd, named = os.open(os.path.dirname(step.token), os.O_WRONLY | os.O_TMPFILE, 0o600), False
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        fd, named = os.open(step.token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), True
+    try:
+        size = fill(fd, parts)
+        if before and stat.S_ISREG(before.st_mode):
+            mode = stat.S_IMODE(before.st_mode) if mode is None else mode
+            try:
+                os.fchown(fd, before.st_uid, before.st_gid)
+            except OSError:
+                pass  # Only a guest that is truly root can give a file away.
+        os.fchmod(fd, 0o644 if mode is None else mode)
+        os.fsync(fd)
+        if not named:  # Python calls linkat, which can follow this link, only if it is given a descriptor.
+            os.link(f"/proc/self/fd/{fd}", step.token, src_dir_fd=fd)
+    finally:
+        os.close(fd)
+    return size
+
+
+def make_parents(path: str, undo: list[Callable[[], object]]) -> set[str]:
+    """Returns the folders to flush once something is at `path`."""
+    folders = [os.path.dirname(path)]
+    while not os.path.isdir(folders[-1]):
+        folders.append(os.path.dirname(folders[-1]))
+    for folder in reversed(folders[:-1]):
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            continue  # A command has just made it. If it made a file, the next step fails.
+        undo.append(lambda folder=folder: os.rmdir(folder))  # type: ignore[misc]
+    return set(folders)
+
+
+def _take(step: Step, undo: list[Callable[[], object]]) -> set[str]:
+    path, token, aside = step.path, step.token, step.aside
+    if step.removes:
+        if not os.path.lexists(aside) and os.path.lexists(path):
+            os.rename(path, aside)
+            undo.append(lambda: os.rename(aside, path))
+        return {os.path.dirname(path)}
+    folders = make_parents(path, undo)
+    if not (aside and os.path.lexists(path)):
+        os.rename(token, path)
+        undo.append(lambda: os.rename(path, token))
+        return folders
+    if not os.path.lexists(aside):
+        os.link(path, aside, follow_symlinks=False)
+        undo.append(lambda: erase(aside))
+    os.rename(token, path)
+    undo += [lambda: os.rename(aside, path), lambda: os.link(path, token, follow_symlinks=False)]
+    return folders
+
+
+def rename_all(steps: list[Step]) -> set[str]:
+    """Take every step or none, for a holder of `renaming`. Returns the folders to flush."""
+    folders: set[str] = set()
+    undo: list[Callable[[], object]] = []
+    for step in sorted(steps, key=lambda step: not step.removes):  # A file may have to make way for a folder.
+        try:
+            folders |= _take(step, undo)
+        except OSError as error:
+            try:
+                for action in reversed(undo):
+                    action()
+            except OSError:
+                raise RuntimeError(f"{shown(step.path)} failed, and so did undoing the steps before it") from None
+            raise refusal(error, step.path) from None
+    return folders
+
+
+def new_token(call: Call, folder: str) -> str:
+    """A name to stage under. A host that streams is told it, to remove what a killed guest leaves there."""
+    token = os.path.join(folder, f".hutch-{os.urandom(8).hex()}")
+    if call.header.get("streamed"):
+        call.write(os.fsencode(token))
+    return token
+
+
+def write(call: Call, path: str) -> Header:
+    if os.path.basename(path) in ("", ".", ".."):
+        raise Refused("invalid_request", f"{shown(path)} names a folder. End the path with a file's name.")
+    path = os.path.realpath(path)
+    try:
+        check_regular(path, os.stat(path).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    step = Step(path, new_token(call, clear_footing(path)))
+    try:
+        _stage(step, iter(call.read, b"") if call.header.get("streamed") else [call.body], call.header.get("mode"))
+        with renaming:
+            folders = rename_all([step])
+    except Exception:
+        erase(step.token)
+        raise
+    for folder in folders:
+        sync_folder(folder)
+    return {}
+
+
+def _state(path: str, limit: int) -> tuple[Header, bytes]:
+    """What is at a resolved path. `version` changes with its content or its mode, and is null for nothing."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {"version": None, "mode": 0, "size": 0}, b""
+    if stat.S_ISLNK(status.st_mode):
+        content = os.readlink(os.fsencode(path))
+    else:
+        fd, status = open_regular(path)
+        try:
+            content = b"" if status.st_size > limit else read_up_to(fd, limit + 1)
+        finally:
+            os.close(fd)
+    size = status.st_size if status.st_size > limit else len(content)
+    return {"version": f"{status.st_mode:o}:{size}:{sha256(content)}", "mode": status.st_mode, "size": size}, content
+
+
+def look(call: Call) -> Header:
+    """Describe the files that a commit will be made from, and stream the content of each that is within `limit`."""
+    found, limit = [], call.header["limit"]
+    for text, follow in call.header["paths"]:
+        named = _unspelled(text)
+        try:
+            path = call.agent.real_path(named)
+            if follow and os.path.islink(path := os.path.realpath(path)):
+                raise OSError(errno.ELOOP, "")
+            state, content = _state(path := entry_path(path), limit)
+            folder, blocker = footing(path)
+        except OSError as error:
+            raise refusal(error, named) from None
+        if state["size"] <= limit:
+            call.write(content)
+        found.append(state | {"path": spelled(path), "folder": spelled(folder), "blocker": spelled(blocker or "")})
+    return {"found": found}
+
+
+def _steps(call: Call) -> list[Step]:
+    return [
+        Step(_unspelled(step["path"]), token := _unspelled(step["token"]), token + "~", step["size"] is None)
+        for step in call.header["steps"]
+    ]
+
+
+def _discard(steps: list[Step]) -> None:
+    for step in steps:
+        erase(step.token)
+        erase(step.aside)
+
+
+def stage(call: Call) -> Header:
+    """Make the token of each step, from the stream. No file changes."""
+    steps, incoming = _steps(call), Incoming(call)
+    try:
+        for step, asked in zip(steps, call.header["steps"], strict=True):
+            try:
+                _stage(step, incoming.exactly(asked["size"] or 0), asked["mode"])
+            except OSError as error:
+                raise refusal(error, step.path) from None
+        for folder in {os.path.dirname(step.token) for step in steps}:
+            sync_folder(folder)
+        if call.closed:
+            raise Refused("partial", "The host has gone.")
+    except Exception:
+        _discard(steps)
+        raise
+    return {}
+
+
+def _holds(step: Step, version: str | None, limit: int) -> bool:
+    try:
+        return bool(_state(step.path, limit)[0]["version"] == version)
+    except (OSError, Refused):
+        return False
+
+
+def apply(call: Call) -> Header:
+    """Take the staged steps if every file is as the host saw it, or finish them if they were begun.
+
+    A refusal keeps the tokens: until the host has recorded it, missing tokens would say that the steps were taken.
+    """
+    steps = _steps(call)
+    with _applying:
+        with renaming:
+            to_do = [step for step in steps if os.path.lexists(step.token)]
+            begun = len(to_do) < len(steps) or any(os.path.lexists(step.aside) for step in steps)
+            if begun and not call.header["again"]:
+                return {"changed": spelled(steps[0].path)}  # A command has tidied a token away.
+            for step, asked in zip(steps, call.header["steps"], strict=True):
+                if not begun and not _holds(step, asked["version"], call.header["limit"]):
+                    return {"changed": spelled(step.path)}
+            if len(steps) == 1 and not steps[0].removes:
+                steps[0].aside = ""  # One rename needs no undoing.
+            try:
+                folders = rename_all(to_do)
+            except Refused as error:
+                if begun:
+                    raise RuntimeError(f"an interrupted patch could not be finished: {error}") from None
+                raise
+        for folder in folders | {os.path.dirname(step.path) for step in steps}:
+            sync_folder(folder)
+        _discard(steps)
+    return {"changed": None}
+
+
+def discard(call: Call) -> Header:
+    with _applying:
+        _discard(_steps(call))
+    return {}
+
+
+HANDLERS: dict[str, Handler] = {
+    "write": on_path(write),
+    "look": threaded(look),
+    "stage": threaded(stage),
+    "apply": threaded(apply),
+    "discard": threaded(discard),
+}

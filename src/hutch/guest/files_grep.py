@@ -1,0 +1,197 @@
+"""Finding lines, with ripgrep.
+
+Its own `--sort` gives up all but one core, and without that its output comes in any order and may be huge. So it runs
+twice: on all cores to name the files that match, then on just the first of those, in order, for their lines.
+"""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import os
+import select
+import time
+from typing import TYPE_CHECKING, Self
+
+from hutch.guest.calls import Refused
+from hutch.guest.children import signal_each
+from hutch.guest.files_glob import NOT_SEARCHED, Glob
+from hutch.guest.files_paths import on_path, open_regular, shown
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from hutch.guest.calls import Call, Handler, Header
+
+_LINE_BYTES = 400
+_LEAD_BYTES = 150
+"""Of a line that is cut: how much is kept before the match."""
+_BINARY_PROBE_BYTES = 64 * 1024
+_LINES_SECONDS = 5
+"""The least time that the second run gets, so that a search that ran out of time still shows what it found."""
+
+
+class _Ripgrep:
+    """One run, whose output is read in bounded amounts. A read raises TimeoutError once `deadline` has passed."""
+
+    def __init__(self, call: Call, folder: str, arguments: list[str], deadline: float) -> None:
+        self._call, self._deadline = call, deadline
+        self._buffer, self._at = b"", 0
+        self._code: int | None = None
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        self._out, out = os.pipe()
+        self._errors, errors = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        empty = os.open(os.devnull, os.O_RDONLY)
+        argv = [*call.header["rg"], "--no-config", "--no-messages", "--null", *arguments]
+        try:
+            self._pid = call.agent.children.spawn(argv[0], argv, {}, folder, (empty, out, errors), self._exited)
+        except OSError as error:
+            os.close(self._out)
+            os.close(self._errors)
+            if isinstance(error, BlockingIOError):
+                raise Refused("process_limit", "The Computer is at its process limit. End something first.") from None
+            raise Refused("backend_unavailable", f"ripgrep could not be started: {error.strerror}.") from None
+        finally:
+            for fd in (empty, out, errors):
+                os.close(fd)
+        self._ready = select.poll()
+        self._ready.register(self._out, select.POLLIN)
+
+    def _exited(self, code: int) -> None:
+        self._code = code
+        self._running.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._code is None:
+            signal_each([self._pid], _signal.SIGKILL)
+        os.close(self._out)
+        os.close(self._errors)
+
+    def more(self) -> bool:
+        """Whether there is output left, waiting for it if need be."""
+        while self._at == len(self._buffer):
+            if self._call.closed or (left := self._deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            if self._ready.poll(min(left, 0.25) * 1000):
+                self._buffer, self._at = os.read(self._out, 64 * 1024), 0
+                return bool(self._buffer)
+        return True
+
+    def until(self, mark: bytes, skip: int = 0, keep: int = 8192) -> bytes:
+        """Consume the output up to and with `mark`. Returns `keep` bytes of it, after the first `skip`."""
+        kept = b""
+        while self.more():
+            end = self._buffer.find(mark, self._at)
+            part = self._buffer[self._at : end if end >= 0 else None]
+            self._at += len(part) + (end >= 0)
+            kept += part[skip : skip + keep - len(kept)]
+            skip = max(0, skip - len(part))
+            if end >= 0:
+                return kept
+        self.check()
+        raise Refused("backend_unavailable", "ripgrep's output ended in the middle of a line. Try again.")
+
+    def check(self) -> None:
+        """At the output's end: raise if it did not search. Exit code 2 alone means that a file was unreadable."""
+        with self._running:
+            said = b"" if self._code in (0, 1) else os.read(self._errors, 2000)
+        text = said.decode(errors="replace").strip().removeprefix("rg: ")
+        if self._code == 2 and text:
+            advice = "Correct it, or search for literal text." if self._call.header["regex"] else "Correct it."
+            raise Refused("invalid_request", f"The pattern cannot be used. {advice} ripgrep says: {text}")
+        if self._code not in (0, 1, 2):
+            why = text or "The Computer may be out of memory or processes."
+            raise Refused("backend_unavailable", f"ripgrep ended with code {self._code}. {why}")
+
+
+def _matching_files(call: Call, root: str, search: list[str], deadline: float) -> tuple[list[bytes], bool]:
+    """The first files by path that have a match, one more than the reply could show, and whether time ran out."""
+    arguments = [*search, "--files-with-matches", "--hidden", "--no-ignore"]
+    if include := call.header["include"]:
+        Glob(include)  # For its errors, which are the same as those of a glob.
+        arguments.append("--glob=" + ("/" + include[2:] if include.startswith("./") else include))
+    arguments.append("--glob=!.git/")
+    if os.path.realpath(root) == "/":
+        arguments += [f"--glob=!/{name}/" for name in NOT_SEARCHED]
+    wanted = call.header["limit"] + 1
+    names: list[bytes] = []
+    late = False
+    with _Ripgrep(call, root, [*arguments, "./"], deadline) as run:
+        try:
+            while run.more():
+                names.append(run.until(b"\0"))
+                if len(names) > 16 * wanted:
+                    names = sorted(names)[:wanted]
+            run.check()
+        except TimeoutError:
+            late = True
+    return sorted(names)[:wanted], late
+
+
+def _is_searched(call: Call, path: str) -> bool:
+    """ripgrep applies no filter to a file that it is given by name."""
+    fd, _ = open_regular(path)
+    try:
+        if b"\0" in os.read(fd, _BINARY_PROBE_BYTES):
+            return False
+    finally:
+        os.close(fd)
+    glob = Glob(call.header["include"] or "*")
+    return glob.accepts(glob.after(glob.start, os.path.basename(path)), "file")
+
+
+def _window(run: _Ripgrep, column: int) -> str:
+    """The rest of a line; of a long one, the part around `column`, with … where it is cut."""
+    skip = max(0, column - _LINE_BYTES)
+    kept = run.until(b"\n", skip, 3 * _LINE_BYTES).removesuffix(b"\r")
+    if not skip and len(kept) <= _LINE_BYTES:
+        return kept.decode(errors="replace")
+    start = max(0, min(column - skip - _LEAD_BYTES, len(kept) - _LINE_BYTES))
+    text = kept[start : start + _LINE_BYTES].decode(errors="replace")
+    # The cuts may have split a character.
+    text = "…" + text.lstrip("\ufffd") if skip + start else text
+    return text.rstrip("\ufffd") + "…" if start + _LINE_BYTES < len(kept) else text
+
+
+def _lines(run: _Ripgrep) -> Iterator[tuple[bytes, int, str]]:
+    while run.more():
+        name, line, column = run.until(b"\0"), int(run.until(b":")), int(run.until(b":"))
+        yield name, line, _window(run, column - 1)
+    run.check()
+
+
+def find(call: Call, root: str) -> Header:
+    asked = call.header
+    deadline = time.monotonic() + asked["seconds"]
+    search = ["--crlf" if asked["regex"] else "--fixed-strings", "--regexp", asked["pattern"]]
+    search += ["--ignore-case"] if asked["ignoreCase"] else []
+    if in_folder := os.path.isdir(root):
+        os.scandir(root).close()
+        names, truncated = _matching_files(call, root, search, deadline)
+    else:
+        names, truncated = [os.fsencode(root)] if _is_searched(call, root) else [], False
+    matches: list[Header] = []
+    if not names:
+        return {"matches": matches, "truncated": truncated}
+    arguments = [*search, "--threads=1", "--text", "--with-filename", "--line-number", "--column", "--no-heading"]
+    arguments += [f"--max-count={asked['limit'] + 1}", "--", *map(os.fsdecode, names)]
+    room = asked["room"]
+    deadline = max(deadline, time.monotonic() + _LINES_SECONDS)
+    with _Ripgrep(call, root if in_folder else "/", arguments, deadline) as run:
+        try:
+            for name, line, text in _lines(run):
+                path = asked["prefix"] + shown(name.removeprefix(b"./")) if in_folder else asked["path"]
+                room -= len((path + text).encode())
+                if len(matches) == asked["limit"] or room < 0:
+                    return {"matches": matches, "truncated": True}
+                matches.append({"path": path, "line": line, "text": text})
+        except TimeoutError:
+            truncated = True
+    return {"matches": matches, "truncated": truncated}
+
+
+HANDLERS: dict[str, Handler] = {"find": on_path(find)}

@@ -1,0 +1,118 @@
+"""Making, moving and removing."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from hutch.guest.calls import Refused
+from hutch.guest.files_commit import Step, make_parents, new_token, rename_all, renaming
+from hutch.guest.files_paths import clear_footing, entry_path, erase, on_path, refusal, shown, sync_folder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hutch.guest.calls import Call, Handler, Header
+
+
+def mkdir(call: Call, path: str) -> Header:
+    path = os.path.realpath(path)
+    if call.header["recursive"] and os.path.isdir(path):
+        return {}
+    if clear_footing(path) != os.path.dirname(path) and not call.header["recursive"]:
+        raise Refused("file_not_found", f"{shown(os.path.dirname(path))} does not exist. Set `recursive` to make it.")
+    with renaming:
+        folders = make_parents(path, [])
+        try:
+            os.mkdir(path)
+        except FileExistsError:
+            if not (call.header["recursive"] and os.path.isdir(path)):
+                raise
+    for folder in folders:
+        sync_folder(folder)
+    return {}
+
+
+def _check_loose(call: Call, path: str) -> None:
+    """Refuse, before anything in it is touched, what could not be removed in the end."""
+    if path == os.path.realpath(call.agent.workspace) or os.path.ismount(path):
+        raise Refused("invalid_request", f"{shown(path)} is a fixed part of the Computer. Name what is in it instead.")
+    folder = os.path.dirname(path)
+    if not os.access(folder, os.W_OK):
+        raise OSError(errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES, "")
+
+
+def _erase_for_good(path: str) -> None:
+    try:
+        erase(path)
+    except OSError as error:
+        raise RuntimeError(f"{shown(error.filename or path)} could not be removed: {error.strerror}") from None
+    sync_folder(os.path.dirname(path))
+
+
+def remove(call: Call, path: str) -> Header:
+    if not os.path.lexists(path := entry_path(path)):
+        return {"removed": False}
+    _check_loose(call, path)
+    if call.header["recursive"]:
+        _erase_for_good(path)
+    else:
+        (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+        sync_folder(os.path.dirname(path))
+    return {"removed": True}
+
+
+def _check_place(path: str, to: str, overwrite: bool) -> None:
+    if to.startswith(path + "/"):
+        raise Refused("invalid_request", f"{shown(path)} cannot be moved into itself. Choose another path.")
+    if not os.path.lexists(to):
+        return
+    if stat.S_ISDIR(os.lstat(to).st_mode):
+        raise Refused("file_conflict", f"{shown(to)} is a folder. Give the whole new path, or remove that first.")
+    if not overwrite or stat.S_ISDIR(os.lstat(path).st_mode):
+        raise Refused("file_conflict", f"{shown(to)} already exists. Remove it first, or for a file set `overwrite`.")
+
+
+def move(call: Call, path: str) -> Header:
+    os.lstat(path := entry_path(path))
+    try:
+        folder = clear_footing(to := entry_path(call.agent.real_path(call.header["to"])))
+    except OSError as error:
+        raise refusal(error, call.header["to"]) from None
+    if to == path:
+        return {}
+    _check_loose(call, path)
+    try:
+        _place(call, Step(to, path), path)
+    except Refused as error:
+        if getattr(error.__context__, "errno", None) != errno.EXDEV:
+            raise
+        _move_by_copy(call, path, to, new_token(call, folder))
+    # Renaming a file onto another of its own hard links does nothing.
+    if os.path.lexists(path) and os.path.samestat(os.lstat(path), os.lstat(to)):
+        os.unlink(path)
+    sync_folder(os.path.dirname(path))
+    return {}
+
+
+def _place(call: Call, step: Step, source: str) -> None:
+    with renaming:
+        _check_place(source, step.path, call.header["overwrite"])
+        folders = rename_all([step])
+    for folder in folders:
+        sync_folder(folder)
+
+
+def _move_by_copy(call: Call, path: str, to: str, token: str) -> None:
+    """Between two file systems. The source goes only once the whole copy is in place and on disk."""
+    from hutch.guest.files_archive import copy
+
+    try:
+        copy(path, token)
+        _place(call, Step(to, token), path)
+    finally:
+        erase(token)
+    _erase_for_good(path)
+
+
+HANDLERS: dict[str, Handler] = {"mkdir": on_path(mkdir), "remove": on_path(remove), "move": on_path(move)}

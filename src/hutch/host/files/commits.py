@@ -1,0 +1,299 @@
+"""Changing files on the strength of what they hold: whole or not at all, and once, whoever is killed.
+
+The host looks at the files, works out the steps, and then:
+
+| the ledger says | the guest has                  | after a crash, the next link                                   |
+|-----------------|--------------------------------|----------------------------------------------------------------|
+| begun           | staged some steps              | discards them                                                  |
+| decided         | staged all, and taken any      | finishes them; if none was taken and a file has changed since, |
+|                 |                                | discards them and voids the receipt                            |
+| nothing         | taken all, or discarded all    |                                                                |
+
+The receipt is written with the decision. Nobody gets a new link until the rows are settled, and the Computer's lock
+keeps a sleep or a snapshot away meanwhile, so half of a commit is never seen.
+"""
+
+import asyncio
+import contextlib
+import os
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from hutch.contract.errors import (
+    ComputerFileConflict,
+    ComputerFileTooLargeError,
+    HutchError,
+    InvalidRequestError,
+    OutcomeUnknownError,
+)
+from hutch.contract.files import MAX_PATCH_CONTENT_BYTES
+from hutch.contract.ids import mint_request_id
+from hutch.contract.limits import MAX_EDIT_FILE_BYTES
+from hutch.contract.shape import Offset, Reply
+from hutch.host.computer import Computer
+from hutch.host.edits import File
+from hutch.host.guest import Guest
+from hutch.host.ledger import Statement
+from hutch.host.link import Done, Link, LinkLost
+from hutch.host.receipts import Receipt
+from hutch.host.registry import on_link
+from hutch.host.request import Request
+
+T = TypeVar("T")
+_Outcome = Literal["made", "not made", "unknown"]
+_Spelled = Annotated[str, Meta(pattern=r"^[\x01-\xff]*$")]
+"""A path's bytes as Latin-1 text, in which a name that is not UTF-8 survives JSON."""
+
+_ATTEMPTS = 5
+_HEADER_BYTES = 768 * 1024
+
+
+class Found(Reply, frozen=True):
+    """What the guest saw at one path."""
+
+    path: _Spelled
+    """Where it really is."""
+    folder: _Spelled
+    """The deepest folder above it that exists."""
+    blocker: _Spelled
+    """The file that stands where one of its folders should, if any."""
+    version: str | None
+    mode: Annotated[int, Meta(ge=0, le=0o177777)]
+    size: Offset
+
+
+class Seen(NamedTuple):
+    found: Found
+    file: File | None
+
+
+class _Looked(Reply, frozen=True):
+    found: list[Found]
+
+
+class _Step(Reply, frozen=True):
+    token: str
+    path: str = ""
+    version: str | None = None
+    size: int | None = None
+    """None removes the file."""
+    mode: int | None = None
+
+
+class _Applied(Reply, frozen=True):
+    changed: _Spelled | None
+    """A file that is no longer as it was seen, for which reason nothing was done."""
+
+
+class _Commits:
+    """What the host keeps in memory of one Computer's commits."""
+
+    def __init__(self, _: Computer) -> None:
+        self.turn = asyncio.Lock()
+        """Held from the look to the end, so that changes queue up and do not collide."""
+        self.rows = asyncio.Lock()
+        """Held by whoever acts on the rows. Its holder never waits for a new link."""
+        self.recovered: tuple[str, _Outcome] | None = None
+
+
+def _spelled(path: str) -> str:
+    return path.encode(errors="surrogateescape").decode("latin-1")
+
+
+def shown(spelled: str) -> str:
+    return spelled.encode("latin-1").decode(errors="backslashreplace")
+
+
+def _bounded(header: dict[str, Any]) -> dict[str, Any]:
+    if len(msgspec.json.encode(header)) > _HEADER_BYTES:
+        raise InvalidRequestError("The patch's paths are too long in all. Send it in parts.")
+    return header | {"limit": MAX_EDIT_FILE_BYTES}
+
+
+async def look(link: Link, paths: Mapping[str, bool]) -> dict[str, Seen]:
+    """Read the files at `paths`, each of which says whether to follow a symlink at its end."""
+    header = _bounded({"paths": [(_spelled(path), follow) for path, follow in paths.items()]})
+    content = bytearray()
+    with link.open("file-read", "files_commit.look", header) as exchange:
+        async for piece in exchange:
+            content += piece
+            check_total(len(content))
+        looked, _ = await exchange.result(_Looked)
+    if len(looked.found) != len(paths):
+        raise link.drop("a look at other files than it was asked for")
+    seen, at = {}, 0
+    for path, found in zip(paths, looked.found, strict=True):
+        check_size(shown(_spelled(path)), found.size, "is")
+        file = File(bytes(memoryview(content)[at : at + found.size]), stat.S_IMODE(found.mode))
+        seen[path] = Seen(found, file if found.version else None)
+        at += found.size
+    return seen
+
+
+def check_size(path: str, size: int, verb: str) -> None:
+    if size > MAX_EDIT_FILE_BYTES:
+        raise ComputerFileTooLargeError(
+            f"{path} {verb} {size} bytes, and edit and patch work on up to {MAX_EDIT_FILE_BYTES}. "
+            "Change it with a command such as `sed -i`, or upload it anew.",
+            size=size,
+        )
+
+
+def check_total(size: int) -> None:
+    if size > MAX_PATCH_CONTENT_BYTES:
+        message = f"The patch's files come to more than {MAX_PATCH_CONTENT_BYTES} bytes. Send it in parts."
+        raise ComputerFileTooLargeError(message, size=size)
+
+
+Changes = list[tuple[Found, File | None]]
+"""What each file is to become. None removes it."""
+
+
+async def change(
+    request: Request, operation: str, asked: Any, shape: type[T], decide: Callable[[Link], Awaitable[tuple[T, Changes]]]
+) -> T:
+    """Commit what `decide` makes of the files that it looks at. If a command changes one meanwhile, it decides anew."""
+    computer, receipt = request.computer, Receipt(request, operation, asked)
+    commits = computer.part(_Commits)
+    async with commits.turn:
+        for attempt in range(1, _ATTEMPTS + 1):
+            link = await computer.link()  # First, because a new link may void the receipt.
+            if (replayed := receipt.replay(shape)) is not None:
+                return replayed
+            commit_id = mint_request_id()
+            try:
+                reply, changes = await decide(link)
+                if not changes:
+                    return reply
+                await request.accept()
+                async with computer.lock, commits.rows:
+                    changed = await _commit(request, link, commit_id, changes, receipt.keep(reply))
+            except LinkLost:
+                link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
+                try:
+                    await computer.link()
+                except HutchError as error:
+                    raise LinkLost(error.message) from None
+                if commits.recovered == (commit_id, "made"):
+                    return reply
+                if commits.recovered == (commit_id, "unknown") or attempt == _ATTEMPTS:
+                    raise
+            else:
+                if changed is None:
+                    return reply
+    raise ComputerFileConflict(f"{shown(changed or '')} keeps changing, so nothing was done. Stop what writes to it.")
+
+
+def _begin(computer: Computer, commit_id: str, steps: list[_Step]) -> Statement:
+    row = commit_id, computer.id, msgspec.json.encode(steps)
+    return "INSERT INTO commits (id, computer, steps) VALUES (?, ?, ?)", row
+
+
+def _end(commit_id: str) -> Statement:
+    return "DELETE FROM commits WHERE id = ?", (commit_id,)
+
+
+async def _commit(request: Request, link: Link, commit_id: str, changes: Changes, keep: list[Statement]) -> str | None:
+    """Returns the file that has changed since it was seen, if that is why nothing was done."""
+    computer, ledger = request.computer, request.core.ledger
+    steps = []
+    for number, (found, file) in enumerate(changes):
+        token = os.path.join(found.folder, f".hutch-{commit_id}-{number}")
+        size, mode = (len(file.content), file.mode) if file else (None, None)
+        steps.append(_Step(token, found.path, found.version, size, mode))
+    header = _bounded({"steps": steps})
+    await ledger.write(_begin(computer, commit_id, steps))
+    try:
+        with link.open("patch-stage", "files_commit.stage", header) as exchange:
+            for _, file in changes:
+                await exchange.send(file.content if file else b"")
+            await exchange.result(Done)
+        decision = "UPDATE commits SET decided = 1, receipt = ? WHERE id = ?", (request.key, commit_id)
+        await ledger.write(decision, *keep)
+    except HutchError:
+        await _discard(computer, link, commit_id, steps)
+        raise
+    return await _apply(computer, link, commit_id, steps, request.key, again=False)
+
+
+async def _apply(
+    computer: Computer, link: Link, commit_id: str, steps: list[_Step], key: str | None, *, again: bool
+) -> str | None:
+    ledger = computer.core.ledger
+
+    async def retract(statement: str) -> None:
+        await ledger.write(("UPDATE commits SET decided = 0 WHERE id = ?", (commit_id,)), (statement, (key,)))
+        await _discard(computer, link, commit_id, steps)
+
+    void = "DELETE FROM receipts WHERE key = ?"
+    try:
+        header = _bounded({"steps": steps, "again": again})
+        applied, _ = await link.call("patch-stage", "files_commit.apply", header, _Applied)
+    except HutchError as error:
+        unknown = isinstance(error, OutcomeUnknownError)
+        await retract("UPDATE receipts SET reply = NULL WHERE key = ?" if unknown else void)
+        raise
+    if applied.changed is not None:
+        await retract(void)
+    else:
+        with contextlib.suppress(HutchError):  # A row that stays does no harm: its steps have no tokens left.
+            await ledger.write(_end(commit_id))
+    return applied.changed
+
+
+async def _discard(computer: Computer, link: Link, commit_id: str, steps: list[_Step]) -> None:
+    with contextlib.suppress(HutchError):  # What cannot be removed now must not keep the Computer from waking.
+        await link.call("patch-stage", "files_commit.discard", {"steps": steps}, Done)
+    with contextlib.suppress(HutchError):
+        await computer.core.ledger.write(_end(commit_id))
+
+
+@contextlib.asynccontextmanager
+async def staging(computer: Computer, link: Link, token: bytes) -> AsyncIterator[None]:
+    """While a guest fills `token` from a stream. It is gone when this ends, or when the Computer is next reached."""
+    commit_id, steps = mint_request_id(), [_Step(token[:8192].decode("latin-1"))]
+    await computer.core.ledger.write(_begin(computer, commit_id, steps))
+    try:
+        yield
+    finally:
+        # A guest that lives removes its own token. If the link has closed, it may not have lived.
+        if not link.closed:
+            with contextlib.suppress(HutchError):
+                await computer.core.ledger.write(_end(commit_id))
+
+
+@on_link
+async def _recover(guest: Guest, link: Link) -> None:
+    if guest.attached:
+        return
+    computer = guest.computer
+    commits = computer.part(_Commits)
+    async with commits.rows:
+        for row in computer.core.ledger.read("SELECT * FROM commits WHERE computer = ?", computer.id):
+            steps = msgspec.json.decode(row["steps"], type=list[_Step])
+            if not row["decided"]:
+                await _discard(computer, link, row["id"], steps)
+                continue
+            commits.recovered = row["id"], "unknown"
+            try:
+                changed = await _apply(computer, link, row["id"], steps, row["receipt"], again=True)
+                commits.recovered = row["id"], "made" if changed is None else "not made"
+            except HutchError as error:
+                commits.recovered = row["id"], "unknown" if isinstance(error, OutcomeUnknownError) else "not made"
+
+
+@contextlib.asynccontextmanager
+async def settled(computer: Computer) -> AsyncIterator[None]:
+    """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
+    unfinished = "SELECT 1 FROM commits WHERE computer = ? AND decided"
+    for _ in range(_ATTEMPTS):
+        async with computer.lock:
+            if not computer.core.ledger.one(unfinished, computer.id):
+                yield
+                return
+        await computer.link()
+    raise OutcomeUnknownError(f"{computer.name} has a patch that cannot be finished. Put it to sleep and try again.")

@@ -1,0 +1,126 @@
+"""Reading, listing and searching."""
+
+import shutil
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from hutch.backends import runtime
+from hutch.contract import files
+from hutch.contract.errors import (
+    BackendUnavailableError,
+    ComputerFileRangeError,
+    ComputerFileTooLargeError,
+    InvalidRequestError,
+    NotTextError,
+)
+from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
+from hutch.contract.shape import Offset, Reply
+from hutch.host.registry import handles
+from hutch.host.request import Request
+
+_SEARCH_REPLY_BYTES = 160 * 1024
+"""Of the paths and lines in one reply. Escaped for JSON at their worst, they still fit in one message."""
+
+
+class _Sized(Reply, frozen=True):
+    size: Offset
+
+
+class _Paths(Reply, frozen=True):
+    matches: Annotated[list[str], Meta(max_length=MAX_ENTRIES)]
+    truncated: bool
+
+
+class _Lines(Reply, frozen=True):
+    matches: Annotated[list[files.GrepMatch], Meta(max_length=MAX_ENTRIES)]
+    truncated: bool
+
+
+async def _window(request: Request, path: str, offset: int, length: int) -> tuple[int, bytes]:
+    """The file's size, and one byte more than `length` if it goes on."""
+    link = await request.computer.link()
+    header = {"path": path, "offset": offset, "length": length + 1}
+    sized, data = await link.call("file-read", "files.read", header, _Sized)
+    return sized.size, data
+
+
+@handles("files.read")
+async def read(request: Request, asked: files.ReadFile) -> files.FileContent:
+    size, data = await _window(request, asked.path, 0, MAX_FILE_BYTES)
+    if len(data) > MAX_FILE_BYTES:
+        raise ComputerFileTooLargeError(
+            f"{asked.path} is {size} bytes and one read holds {MAX_FILE_BYTES}. Grep it, print some of its lines with "
+            "`sed -n`, read it in windows with files.readBytes, or download it.",
+            size=size,
+        )
+    try:
+        return files.FileContent(asked.path, data.decode())
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise NotTextError(
+            f"{asked.path} is not UTF-8 text: see byte {error.start}, in line {line}. Read it with files.readBytes, "
+            "or print it with `iconv`. Edit and patch still work on its ASCII parts."
+        ) from None
+
+
+@handles("files.readBytes")
+async def read_bytes(request: Request, asked: files.ReadBytes) -> files.FileBytes:
+    offset, length = asked.byte_offset, asked.byte_length
+    size, data = await _window(request, asked.path, offset, length)
+    if offset > size:
+        message = f"`byteOffset` is {offset} and {asked.path} is {size} bytes. Ask for an offset up to its size."
+        raise ComputerFileRangeError(message, size=size)
+    return files.FileBytes(asked.path, offset, data[:length], "base64", len(data) > length)
+
+
+@handles("files.stat")
+async def stat(request: Request, asked: files.StatFile) -> files.FileInfo:
+    link = await request.computer.link()
+    header = {"path": asked.path, "follow": asked.follow_symlinks}
+    return (await link.call("file-snapshot", "files.stat", header, files.FileInfo))[0]
+
+
+@handles("files.list")
+async def page(request: Request, asked: files.ListFiles) -> files.FileList:
+    link = await request.computer.link()
+    header = {"path": asked.path, "offset": asked.offset, "limit": asked.limit}
+    listed, _ = await link.call("file-snapshot", "files.list", header, files.FileList)
+    return files.FileList(asked.path, listed.entries[: asked.limit], listed.next_offset)
+
+
+def _search(asked: files.GlobFiles | files.GrepFiles) -> dict[str, Any]:
+    return {
+        "path": asked.path,
+        "prefix": asked.path.rstrip("/") + "/",
+        "pattern": asked.pattern,
+        "limit": asked.limit,
+        "room": _SEARCH_REPLY_BYTES,
+        "seconds": files.MAX_SEARCH_MS / 1000,
+    }
+
+
+@handles("files.glob")
+async def glob(request: Request, asked: files.GlobFiles) -> files.GlobMatches:
+    header = _search(asked)
+    header["pattern"] = asked.pattern.removeprefix(header["prefix"])  # Models often spell out the folder again.
+    link = await request.computer.link()
+    found, _ = await link.call("file-snapshot", "files_glob.find", header, _Paths)
+    return files.GlobMatches(asked.path, found.matches, found.truncated)
+
+
+@handles("files.grep")
+async def grep(request: Request, asked: files.GrepFiles) -> files.GrepMatches:
+    if "\n" in asked.pattern:
+        raise InvalidRequestError("`pattern` has a line break, and grep matches one line at a time. Send one line.")
+    header = _search(asked) | {"regex": asked.regex, "ignoreCase": asked.ignore_case, "include": asked.include}
+    link = await request.computer.link()
+    try:
+        found, _ = await link.call("file-snapshot", "files_grep.find", header | {"rg": runtime.command("rg")}, _Lines)
+    except BackendUnavailableError:
+        if shutil.which("rg"):
+            raise
+        raise BackendUnavailableError(
+            "Grep needs ripgrep on the host's machine. Install it (sudo apt-get install ripgrep) and run `hutch stop`."
+        ) from None
+    return files.GrepMatches(asked.path, found.matches, found.truncated)

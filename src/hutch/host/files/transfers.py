@@ -1,0 +1,88 @@
+"""Streams of any size, in and out. The host holds only the channel's window of one."""
+
+from collections.abc import AsyncIterator
+from typing import Any, TypeVar
+
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.contract import files
+from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
+from hutch.host.files import commits
+from hutch.host.link import Done
+from hutch.host.registry import handles
+from hutch.host.request import Request
+
+T = TypeVar("T")
+
+_FLUSH_SECONDS = 600
+"""After the last byte the guest says nothing until all of it is on disk."""
+
+
+def _check(size: int) -> None:
+    if size > files.MAX_TRANSFER_BYTES:
+        raise ComputerFileTooLargeError(f"One transfer holds {files.MAX_TRANSFER_BYTES} bytes. Send it in parts.")
+
+
+class _Body:
+    """A request's body in whole pieces, however it arrives: each piece has a fixed cost at both ends."""
+
+    def __init__(self, request: Request) -> None:
+        if request.body is None:
+            raise InvalidRequestError("The request has no body. Send the bytes as its body.")
+        self._parts = request.body
+        self._held = bytearray()
+        self.size = 0
+        self.ended = False
+
+    async def piece(self) -> bytes:
+        while len(self._held) < PIECE_BYTES and not self.ended:
+            part = await anext(self._parts, None)
+            self.ended = part is None
+            self._held += part or b""
+            self.size += len(part or b"")
+            _check(self.size)
+        piece = bytes(memoryview(self._held)[:PIECE_BYTES])
+        del self._held[:PIECE_BYTES]
+        return piece
+
+
+async def _stream(
+    request: Request, action: str, header: dict[str, Any], shape: type[T], body: _Body, piece: bytes
+) -> T:
+    link = await request.computer.link()
+    with link.open("patch-stage", action, header | {"streamed": True}, patience=_FLUSH_SECONDS) as exchange:
+        async with commits.staging(request.computer, link, await exchange.receive()):
+            while piece:
+                await exchange.send(piece)
+                piece = await body.piece()
+            exchange.end()
+            return (await exchange.result(shape))[0]
+
+
+@handles("files.writeBytes")
+async def write_bytes(request: Request, asked: files.WriteBytes) -> files.FileWritten:
+    header, body = {"path": asked.path, "mode": asked.mode}, _Body(request)
+    piece = await body.piece()
+    if body.ended:
+        link = await request.computer.link()
+        await link.call("patch-stage", "files_commit.write", header, Done, piece)
+    else:
+        await _stream(request, "files_commit.write", header, Done, body, piece)
+    return files.FileWritten(asked.path, body.size)
+
+
+@handles("files.upload")
+async def upload(request: Request, asked: files.UploadFolder) -> files.Transferred:
+    header, body = {"path": asked.path, "entries": files.MAX_TRANSFER_ENTRIES}, _Body(request)
+    return await _stream(request, "files_archive.unpack", header, files.Transferred, body, await body.piece())
+
+
+@handles("files.download")
+async def download(request: Request, asked: files.Download) -> AsyncIterator[bytes]:
+    link = await request.computer.link()
+    action = "files_archive.pack" if asked.archive else "files.export"
+    size = 0
+    with link.open("artifact-export", action, {"path": asked.path, "limit": files.MAX_TRANSFER_BYTES}) as exchange:
+        async for piece in exchange:
+            _check(size := size + len(piece))
+            yield piece
+        await exchange.result(Done)
