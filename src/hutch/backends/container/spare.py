@@ -20,12 +20,15 @@ from hutch.backends.store import Store
 from hutch.contract.errors import HutchError
 
 _KEPT_SECONDS = 600
+_YIELD_SECONDS = 0.025
+"""While spares keep up with demand, the next one lets the first command of the last go first."""
 
 
 class _Waiting(NamedTuple):
     kind: object
     folder: Path
     boot: "asyncio.Task[Started | None]"
+    due: asyncio.Event
     expiry: asyncio.TimerHandle
 
 
@@ -54,6 +57,8 @@ class Spare:
         self._store, self._launch, self._end = store, launch, end
         self._folder = store.path / "spares"
         self._waiting: _Waiting | None = None
+        self._keeping_up = True
+        self._claimed_at = 0.0
         self._endings: set[asyncio.Task[None]] = set()
         store.discard(self._folder)
 
@@ -63,14 +68,17 @@ class Spare:
             return
         self._drop()
         spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex())
-        expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._drop)
-        self._waiting = _Waiting(_kind(like), spec.folder, asyncio.create_task(self._boot(spec)), expiry)
+        loop, due = asyncio.get_running_loop(), asyncio.Event()
+        loop.call_later(_YIELD_SECONDS if self._keeping_up else 0, due.set)
+        expiry = loop.call_later(_KEPT_SECONDS, self._drop)
+        self._waiting = _Waiting(_kind(like), spec.folder, asyncio.create_task(self._boot(spec, due)), due, expiry)
 
-    async def _boot(self, spec: Spec) -> Started | None:
+    async def _boot(self, spec: Spec, due: asyncio.Event) -> Started | None:
         def launch() -> tuple[Started, bool]:
             started = self._launch(spec)
             return started, _await_mounts(started)
 
+        await due.wait()
         with contextlib.suppress(HutchError, OSError):  # The start that finds no spare will meet the fault itself.
             started, mounted = await asyncio.to_thread(launch)
             if mounted:
@@ -83,7 +91,10 @@ class Spare:
         if not (waiting := self._waiting) or waiting.kind != _kind(spec):
             return None
         self._waiting = None
+        self._keeping_up = time.monotonic() - self._claimed_at > 3 * _YIELD_SECONDS
+        self._claimed_at = time.monotonic()
         waiting.expiry.cancel()
+        waiting.due.set()
         claimed = None
         try:
             started = await asyncio.shield(waiting.boot)
@@ -100,7 +111,10 @@ class Spare:
         waiting, self._waiting = self._waiting, None
         if waiting:
             waiting.expiry.cancel()
-            self._discard(waiting)
+            if waiting.due.is_set():
+                self._discard(waiting)
+            else:
+                waiting.boot.cancel()
 
     def _discard(self, waiting: _Waiting) -> None:
         async def discard() -> None:
