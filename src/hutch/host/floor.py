@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import ctypes
 import os
+from collections.abc import AsyncIterator
 
 from hutch.contract.errors import DiskFullError, HutchError
 from hutch.contract.operation import Operation
@@ -25,12 +26,8 @@ _RESERVE_BYTES = 16 * _MIB
 """As much as the log can hold before its index, which is another file, has to grow."""
 _FASTEST_BYTES_PER_SECOND = 4096 * _MIB
 _FALLOC_FL_KEEP_SIZE = 1
-_ADDING = frozenset(
-    {
-        "files.write", "files.writeBytes", "files.upload", "snapshots.create", "snapshots.import", "images.pull",
-        "images.import",
-    }
-)  # fmt: skip
+_ADDING = ("files.write", "snapshots.create", "images.pull")
+"""And every upload."""
 
 
 def _measure(core: Core) -> tuple[int, int]:
@@ -55,8 +52,15 @@ def require(core: Core) -> None:
 
 
 def admit(core: Core, operation: Operation) -> None:
-    if operation.name in _ADDING:
+    if operation.mode == "upload" or operation.name in _ADDING:
         require(core)
+
+
+async def guarded(core: Core, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """An upload's bytes, until the floor is reached."""
+    async for piece in body:
+        require(core)
+        yield piece
 
 
 @on_start
