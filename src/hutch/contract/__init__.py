@@ -1,1 +1,72 @@
-"""Hutch's public contract: shapes, limits, errors and the table of operations. It does no I/O."""
+"""The public contract: every shape, limit and error, and the small functions that go with them. It does no I/O."""
+
+from typing import TYPE_CHECKING
+
+from hutch._lazy import exporter
+
+if TYPE_CHECKING:
+    from hutch.contract.catalog import *
+    from hutch.contract.commands import *
+    from hutch.contract.computers import *
+    from hutch.contract.errors import *
+    from hutch.contract.files import *
+    from hutch.contract.ids import *
+    from hutch.contract.images import *
+    from hutch.contract.limits import *
+    from hutch.contract.network import *
+    from hutch.contract.ports import *
+    from hutch.contract.processes import *
+    from hutch.contract.seam import *
+    from hutch.contract.snapshots import *
+    from hutch.contract.terminals import *
+    from hutch.contract.text import *
+    from hutch.contract.tokens import *
+    from hutch.contract.usage import *
+
+__all__ = [
+    "HutchError", "InvalidRequestError", "UnauthorizedError", "ForbiddenError", "ComputerPortReservedError",
+    "NotFoundError", "ComputerNotFoundError", "ComputerFileNotFoundError", "ComputerProcessNotFoundError",
+    "ConflictError", "RequestConflictError", "PlanConflictError", "ComputerFileConflict", "ComputerPortConflictError",
+    "ComputerFileTooLargeError", "ComputerFileRangeError", "NotTextError", "EditNoMatchError", "EditAmbiguousError",
+    "ComputerPortLimitError", "ComputerProcessLimitError", "OutcomeUnknownError", "BackendUnavailableError",
+    "HostUnavailableError", "DiskFullError", "LedgerDamagedError",
+    "MAX_FILE_BYTES", "MAX_EDIT_FILE_BYTES", "MAX_ENTRIES", "MAX_PATTERN_LENGTH", "MAX_COMMAND_LENGTH",
+    "MAX_PATH_LENGTH", "MAX_OUTPUT_BYTES", "TRUNCATION_MARKER_BYTES", "DEFAULT_TIMEOUT_MS", "ORDINARY_BUDGET_MS",
+    "OWNER_BUDGET_MS", "ADMISSION_WINDOW_MS", "MAX_CLOCK_LEAD_MS", "MAX_RUNNING_COMMANDS", "MAX_RUNNING_PROCESSES",
+    "MAX_PROCESS_RECORDS", "MAX_COMPUTER_PROCESSES", "MAX_PREVIEW_PORTS", "RESERVED_PORTS", "MAX_REQUEST_BYTES",
+    "MAX_SOCKET_MESSAGE_BYTES", "MAX_STDIN_BYTES", "MAX_ENV_BYTES",
+    "request_id_from", "mint_request_id", "mint_process_id", "installation_process_scope",
+    "CloseReason", "Liveness", "Budget", "ORDINARY_BUDGET", "OWNER_BUDGET", "Carriage", "Invocation",
+    "CommandStatus", "EndReason", "StreamName", "CommandRequest", "StreamRequest", "Truncation", "CommandOutput",
+    "ModelResult", "CommandResult", "OutputChunk", "CommandEvent", "CommandReference", "CommandInput", "InputTaken",
+    "ListCommands", "CommandRecord", "CommandList", "model_result", "command_request_shape",
+    "Limits", "Network", "Plan", "ComputerInfo", "ListComputers", "ComputerList", "Deleted", "HostInfo", "Stopped",
+    "TRUNCATION_MARKER_PATTERN", "utf8_prefix", "bounded_text", "truncation_marker",
+    "MAX_PATCH_BYTES", "MAX_PATCH_FILES", "MAX_PATCH_CONTENT_BYTES", "MAX_TRANSFER_BYTES", "MAX_TRANSFER_ENTRIES",
+    "MAX_SEARCH_MS", "ReadFile", "FileContent", "ReadBytes", "FileBytes", "WriteFile", "WriteBytes", "ReplaceFile",
+    "FileWritten", "ListFiles", "FileEntry", "FileList", "GlobFiles", "GlobMatches", "GrepFiles", "GrepMatch",
+    "GrepMatches", "EditFile", "FileEdited", "PatchFiles", "PatchError", "PatchOutput", "MakeFolder", "FilePath",
+    "StatFile", "FileInfo", "MoveFile", "RemoveFile", "FileRemoved", "UploadFolder", "Download", "Transferred",
+    "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
+    "MAX_ALLOW_ENTRIES", "UpdateNetwork", "Refusal", "NetworkState",
+    "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
+    "PortExposed", "PortRemoved", "PortList", "PreviewPort", "Preview", "is_port_reserved",
+    "StartProcess", "Process", "ListProcesses", "ProcessList", "ProcessReference", "ProcessKilled", "ReadLogs",
+    "FollowLogs", "ProcessLogs", "WaitForProcess", "ProcessWaited",
+    "Snapshot", "CreateSnapshot", "SnapshotReference", "ListSnapshots", "SnapshotList", "ImportSnapshot",
+    "CompareSnapshot", "FileChange",
+    "MAX_TERMINALS", "MAX_VIEWERS", "TerminalSignal", "OpenTerminal", "Terminal", "TerminalList", "TerminalReference",
+    "AttachTerminal", "Resize", "Signal", "AtOffset", "Exit",
+    "CreateToken", "TokenInfo", "CreatedToken", "TokenList", "RevokeToken", "TokenRevoked",
+    "Limit", "EnforcedLimits", "GetUsage", "Usage",
+    "Capability", "capabilities",
+]  # fmt: skip
+
+_MODULES = (
+    "errors", "limits", "ids", "seam", "commands", "computers", "text", "files", "images", "network", "ports",
+    "processes", "snapshots", "terminals", "tokens", "usage", "catalog",
+)  # fmt: skip
+"""Those that a command needs come first."""
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = exporter(globals(), *(f"hutch.contract.{name}" for name in _MODULES))

@@ -65,6 +65,12 @@ class Deleted(Reply, frozen=True):
     deleted: bool
 
 
+class HostInfo(Reply, frozen=True):
+    version: str
+    pid: int
+    url: Annotated[str, Meta(description="Where it listens for TCP.")] | None
+
+
 class Stopped(Reply, frozen=True):
     pid: int
 
@@ -88,6 +94,7 @@ OPERATIONS = (
         effect="repeatable", destructive=True,
     ),
     Operation("wake", Empty, ComputerInfo, "Start a Computer's guest now.", effect="repeatable"),
+    Operation("host.get", Empty, HostInfo, "Describe the host.", subject="host", route="GET /v1/host"),
     Operation(
         "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",
         effect="repeatable", subject="host", destructive=True, admin=True,

@@ -33,6 +33,7 @@ RESERVED_PORTS = frozenset({8080, 7681})
 
 MAX_REQUEST_BYTES = 24 * 1024 * 1024
 """A JSON request body."""
+MAX_SOCKET_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_STDIN_BYTES = 16 * 1024 * 1024
 """Stdin handed over in one piece. More is streamed with `commands.input`."""
 MAX_ENV_BYTES = 96 * 1024

@@ -1,8 +1,10 @@
 """One row of the table of operations."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
+
+from hutch.contract.seam import Carried
 
 
 class Operation(msgspec.Struct, frozen=True):
@@ -47,5 +49,21 @@ class Operation(msgspec.Struct, frozen=True):
         return f"/v1/computers/{{name}}/carriage/{self.name}"
 
     @property
+    def carried_input(self) -> Any:
+        generic: Any = Carried
+        return generic[self.input]
+
+    @property
     def input_in_url(self) -> bool:
         return self.mode == "upload" or self.method in ("GET", "DELETE")
+
+
+class Socket(Protocol):
+    """Either end of an operation whose mode is `socket`."""
+
+    async def send(self, message: bytes | str) -> None: ...
+
+    async def receive(self) -> bytes | str | None:
+        """None once the other end has finished."""
+
+    def close(self) -> None: ...

@@ -9,6 +9,6 @@ from hutch.contract.operation import Operation
 OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in pkgutil.iter_modules(contract.__path__)
-    if module.name not in ("table", "capabilities")
+    if module.name not in ("table", "catalog")
     for operation in getattr(importlib.import_module(f"hutch.contract.{module.name}"), "OPERATIONS", ())
 }

@@ -74,6 +74,8 @@ class Agent:
         self.env.update(settings.get("env", {}))
         for name, (soft, hard) in settings.get("rlimits", {}).items():
             resource.setrlimit(getattr(resource, name), (soft, hard))
+        for fd in settings.get("descriptors", ()):
+            os.set_inheritable(fd, False)
         if self.on_bind:
             self.on_bind(settings)
 

@@ -24,7 +24,7 @@ from hutch.contract.errors import HutchError, NotFoundError
 from hutch.contract.ids import now_ms
 from hutch.contract.seam import CloseReason, Invocation
 from hutch.contract.text import bounded_stream
-from hutch.host import history, jobs, workspace
+from hutch.host import egress, history, jobs, workspace
 from hutch.host.computer import Computer
 from hutch.host.guest import Guest, GuestLost
 from hutch.host.ledger import Statement
@@ -53,6 +53,7 @@ class Command:
         self.running = False
         self.dispatched = asyncio.Event()
         """Set once the guest has been sent the command, or never will be."""
+        self._began = now_ms()
         self._cancelled = False
         self._followers = 0
         self._settled = asyncio.Event()
@@ -137,6 +138,8 @@ class Command:
         return await self._finish(report, heads, (await jobs.bring_back(guest))[1])
 
     async def _finish(self, report: jobs.Report, heads: bytes, remarks: list[str]) -> CommandResult:
+        if report.exit_code:
+            remarks = [*remarks, *egress.remarks(self.computer, self._began)]
         output = _output(report, heads, self.timeout_ms, remarks)
         status: CommandStatus = "succeeded" if output.status == "completed" else "failed"
         refused = report.reason == "refused"

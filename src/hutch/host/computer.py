@@ -12,7 +12,7 @@ import msgspec
 from hutch.backends.backend import Spec
 from hutch.contract.computers import ComputerInfo, Plan
 from hutch.contract.errors import BackendUnavailableError, ComputerNotFoundError, HutchError
-from hutch.host import origins
+from hutch.host import backends, origins
 from hutch.host.guest import Guest, GuestLost
 from hutch.host.link import Link, LinkLost
 
@@ -64,10 +64,9 @@ class Computer:
         """The backend that a request gets."""
         if backend_id is None:
             return self.plan.backends[0]
-        if backend_id not in self.plan.backends:
+        if backend_id not in self.plan.backends and backend_id not in (known := backends.ids(self)):
             raise BackendUnavailableError(
-                f"{self.name} has no backend {backend_id}, so nothing was run. Its plan has: "
-                f"{', '.join(self.plan.backends)}."
+                f"{self.name} has no backend {backend_id}, so nothing was run. It has: {', '.join(known)}."
             )
         return backend_id
 

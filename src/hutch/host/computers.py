@@ -6,11 +6,11 @@ import sqlite3
 
 import msgspec
 
-from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, ListComputers, Plan, Stopped
+from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Stopped
 from hutch.contract.errors import ForbiddenError, PlanConflictError
 from hutch.contract.ids import now_ms
 from hutch.contract.shape import Empty
-from hutch.host import origins
+from hutch.host import egress, origins
 from hutch.host.computer import Computer
 from hutch.host.core import Core
 from hutch.host.registry import handles, on_delete, on_start
@@ -36,6 +36,7 @@ async def _create(request: Request, plan: Plan) -> Computer:
         plan.network.allow or plan.backends != ("container",) or plan.limits != Plan().limits
     ):
         raise ForbiddenError("A limited token may not choose `network`, `backends` or `limits`. Ask the home's owner.")
+    egress.check(plan.network.allow)
     image, base = origins.resolve(request, plan)
     disk = os.urandom(12).hex()
     for backend_id in plan.backends:
@@ -105,6 +106,17 @@ async def discard_marked_disks(core: Core) -> None:
     for (key,) in core.ledger.read("SELECT key FROM meta WHERE key GLOB 'disk:*'"):
         core.store.discard(core.store.disks / key.removeprefix("disk:"))
         core.spawn(core.ledger.write(("DELETE FROM meta WHERE key = ?", (key,))))
+
+
+@handles("host.get")
+async def describe_host(request: Request, _: Empty) -> HostInfo:
+    from importlib.metadata import version
+
+    url = None
+    if request.core.address:
+        host, port = request.core.address
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return HostInfo(version("hutch"), os.getpid(), url)
 
 
 @handles("host.stop")

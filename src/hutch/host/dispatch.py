@@ -19,7 +19,7 @@ from hutch.contract.errors import (
 )
 from hutch.contract.operation import Operation
 from hutch.contract.shape import Name, convert
-from hutch.host import receipts
+from hutch.host import floor, receipts
 from hutch.host.computer import not_found
 from hutch.host.guest import GuestLost
 from hutch.host.link import LinkLost
@@ -28,6 +28,9 @@ from hutch.host.request import Request
 
 for _module in pkgutil.iter_modules(host.__path__):
     importlib.import_module(f"hutch.host.{_module.name}")
+
+_WATCHING = frozenset({"computers.get", "commands.list", "limits.usage", "network.get", "backends.list"})
+"""Operations that do not keep a Computer awake."""
 
 
 async def call(operation: Operation, request: Request, asked: Any) -> Any:
@@ -89,6 +92,7 @@ def _admitted(operation: Operation, request: Request) -> Iterator[None]:
     core = request.core
     core.check_open()
     _authorize(operation, request)
+    floor.admit(core, operation)
     computer = request.computer if operation.subject == "computer" else None
     core.requests += 1
     if computer:
@@ -109,5 +113,5 @@ def _admitted(operation: Operation, request: Request) -> Iterator[None]:
         core.used_at = time.monotonic()
         if computer:
             computer.requests -= 1
-            if operation.name != "computers.get":
+            if operation.name not in _WATCHING:
                 computer.touch()

@@ -20,6 +20,7 @@ class Principal:
     carriage: bool = True
     token: str | None = None
     """The name of its token, if that can be revoked."""
+    expires_at: int | None = None
 
     def sees(self, name: str) -> bool:
         return self.computers is None or name in self.computers

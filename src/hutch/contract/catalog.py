@@ -1,0 +1,53 @@
+"""The operations that a model may call, with their schemas."""
+
+import functools
+from typing import Any, Literal
+
+import msgspec
+
+from hutch.contract.commands import CommandRequest, CommandResult, ModelResult, command_request_shape
+from hutch.contract.operation import Operation
+from hutch.contract.seam import ORDINARY_BUDGET
+from hutch.contract.shape import Reply
+from hutch.contract.table import OPERATIONS
+
+_HOSTS_KEYS = ("requestId", "requestScope")
+"""Set by the code around a model, never by the model."""
+
+
+class Capability(Reply, frozen=True):
+    id: str
+    name: str
+    kind: Literal["read", "write"]
+    description: str
+    parameters: dict[str, Any]
+    output: dict[str, Any]
+
+
+@functools.cache
+def capabilities() -> tuple[Capability, ...]:
+    return tuple(_capability(operation.tool, operation) for operation in OPERATIONS.values() if operation.tool)
+
+
+def _capability(name: str, operation: Operation) -> Capability:
+    parameters = _schema(
+        command_request_shape(ORDINARY_BUDGET) if operation.input is CommandRequest else operation.input
+    )
+    for key in _HOSTS_KEYS:
+        parameters["properties"].pop(key, None)
+    output = _schema(ModelResult if operation.output is CommandResult else operation.output)
+    return Capability(
+        name, name, "read" if operation.effect == "reads" else "write", operation.summary, parameters, output
+    )
+
+
+def _schema(shape: type[Any]) -> Any:
+    """With no references, which not every model's API follows."""
+    (top,), components = msgspec.json.schema_components([shape], ref_template="{name}")
+
+    def inline(value: Any) -> Any:
+        if isinstance(value, dict):
+            return inline(components[value["$ref"]]) if "$ref" in value else {k: inline(v) for k, v in value.items()}
+        return [inline(item) for item in value] if isinstance(value, list) else value
+
+    return inline(top)

@@ -1,0 +1,1 @@
+"""The host's face on HTTP: routes, tokens, previews and the console."""

@@ -1,0 +1,52 @@
+"""Who a request on TCP comes from."""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from aiohttp import web
+
+from hutch.contract.errors import ForbiddenError, UnauthorizedError
+from hutch.host import tokens
+from hutch.host.core import Core
+from hutch.host.request import Principal
+
+SUBPROTOCOL = "hutch"
+_BEARER_SUBPROTOCOL = "hutch.bearer."
+"""A browser cannot set a WebSocket's headers, so it offers `hutch` and this with its token appended."""
+
+
+def kept_token(home: Path) -> str:
+    """The home's own token, made on first use."""
+    path = home / "token"
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+        if not (token := file.read().strip()):
+            file.write((token := secrets.token_urlsafe(32)) + "\n")
+        return token
+
+
+class Door:
+    def __init__(self, core: Core, token: str) -> None:
+        self._core, self._hash = core, tokens.hash_of(token)
+
+    def admit(self, request: web.BaseRequest) -> Principal:
+        origin = request.headers.get("Origin")
+        if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
+            raise ForbiddenError("Pages of another origin may not call this host.")
+        if token := _presented(request):
+            if hmac.compare_digest(tokens.hash_of(token), self._hash):
+                return Principal()
+            if principal := tokens.principal_of(self._core, token):
+                return principal
+        raise UnauthorizedError(
+            "Send `Authorization: Bearer TOKEN`, with the host's HUTCH_TOKEN, the `token` file in its home, or a token "
+            "from `hutch token create` that has not expired or been revoked."
+        )
+
+
+def _presented(request: web.BaseRequest) -> str:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    return request.headers.get("Sec-WebSocket-Protocol", "").partition(_BEARER_SUBPROTOCOL)[2].split(",")[0].strip()

@@ -1,0 +1,81 @@
+"""Where a host listens: the home's unix socket, which is its owner's, and a TCP address, which needs a token."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import socket
+
+from aiohttp import web
+
+from hutch._home import SOCKET, socket_address
+from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
+from hutch.host.core import Core
+from hutch.server import access, routes
+
+_BACKLOG = 4096
+
+
+class Listeners:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._open: list[tuple[asyncio.Server, web.Server]] = []
+
+    async def start(self, listen: str, token: str | None) -> None:
+        """`listen` is HOST:PORT, or `auto` for the loopback port that this home had last, so that its previews last."""
+        core = self._core
+        door = access.Door(core, token or access.kept_token(core.home))
+        tcp = await self._bind_remembered() if listen == "auto" else _bind(*_parse(listen))
+        core.address = tcp.getsockname()[:2]
+        await self._serve(tcp, door)
+        unix = socket.socket(socket.AF_UNIX)
+        (core.home / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
+        with socket_address(core.home / SOCKET) as address:
+            unix.bind(address)
+        os.chmod(core.home / SOCKET, 0o600)
+        await self._serve(unix, None)
+
+    async def _bind_remembered(self) -> socket.socket:
+        with contextlib.suppress(HostUnavailableError):
+            if port := self._core.ledger.meta("port"):
+                return _bind("127.0.0.1", port)
+        tcp = _bind("127.0.0.1", 0)
+        with contextlib.suppress(HutchError):  # A host must start on a full disk, so that Computers can be deleted.
+            await self._core.ledger.set_meta("port", tcp.getsockname()[1])
+        return tcp
+
+    async def _serve(self, listener: socket.socket, door: access.Door | None) -> None:
+        http = web.Server(
+            functools.partial(routes.answer, self._core, door),
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            max_line_size=65_536,  # A path of 4,096 characters, percent-encoded.
+            max_field_size=65_536,
+            read_bufsize=1024 * 1024,
+        )
+        server = await asyncio.get_running_loop().create_server(http, sock=listener, backlog=_BACKLOG)
+        self._open.append((server, http))
+
+    async def close(self) -> None:
+        if self._open:
+            (self._core.home / SOCKET).unlink(missing_ok=True)
+        for server, http in self._open:
+            server.close()
+            http.pre_shutdown()
+        await asyncio.gather(*[http.shutdown(0.1) for _, http in self._open])
+        self._open.clear()
+
+
+def _parse(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (port.isdecimal() and int(port) <= 65535):
+        raise InvalidRequestError(f"Cannot listen on {listen!r}. Give HOST:PORT, such as 127.0.0.1:7411.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise HostUnavailableError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another.") from None

@@ -1,0 +1,128 @@
+"""From an HTTP request to an operation of the table, its input and who asks for it."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from hutch.contract.catalog import capabilities
+from hutch.contract.errors import ComputerFileTooLargeError, HutchError, InvalidRequestError, NotFoundError
+from hutch.contract.limits import MAX_REQUEST_BYTES
+from hutch.contract.operation import Operation
+from hutch.contract.seam import Carried
+from hutch.contract.shape import RequestId, convert, decode
+from hutch.contract.table import OPERATIONS
+from hutch.host import tokens
+from hutch.host.core import Core
+from hutch.host.request import OWNER, Request
+from hutch.server import console, openapi, previews, replies
+from hutch.server.access import Door
+
+log = logging.getLogger("hutch")
+
+_Route = tuple[Operation, Any]
+"""An operation, and the shape of what this route takes."""
+_DOCUMENTS: dict[str, Callable[[], Any]] = {"/openapi.json": openapi.document, "/v1/capabilities": capabilities}
+
+
+def _routes() -> dict[str, dict[str, _Route]]:
+    routes: dict[str, dict[str, _Route]] = {path: {} for path in ("/healthz", *_DOCUMENTS)}
+    for operation in OPERATIONS.values():
+        routes.setdefault(operation.path, {})[operation.method] = operation, operation.input
+        if operation.carries:
+            routes[operation.carriage_path] = {"POST": (operation, operation.carried_input)}
+    return routes
+
+
+_ROUTES = _routes()
+
+
+async def answer(core: Core, door: Door | None, http: web.BaseRequest) -> web.StreamResponse:
+    """`door` is None on the unix socket, which only the home's owner can reach."""
+    try:
+        if door:
+            for intercept in (previews.intercept, console.intercept):
+                if (response := await intercept(core, http)) is not None:
+                    return response
+        return await _answer(core, door, http)
+    except HutchError as error:
+        return replies.failure(error)
+    except ConnectionError:  # The client has gone.
+        return web.Response(status=499)
+    except Exception:
+        log.exception("a request failed")
+        return replies.failure(HutchError(f"A fault in Hutch. The host's log has the details: see {core.home}."))
+
+
+async def _answer(core: Core, door: Door | None, http: web.BaseRequest) -> web.StreamResponse:
+    path, name = _template(http.path)
+    if path == "/healthz" and http.method == "GET":
+        return replies.whole({"ok": True})
+    principal = door.admit(http) if door else OWNER
+    if path in _DOCUMENTS and http.method == "GET":
+        return replies.whole(_DOCUMENTS[path]())
+    if path not in _ROUTES:
+        raise NotFoundError(f"There is no route {http.path[:200]!r}. GET /openapi.json lists them.")
+    if http.method not in _ROUTES[path]:
+        allowed = ", ".join(_ROUTES[path]) or "GET"
+        return replies.failure(InvalidRequestError(f"This route takes {allowed}."), 405, {"Allow": allowed})
+    operation, shape = _ROUTES[path][http.method]
+    request = Request(core, principal, name, _idempotency_key(http))
+    if operation.mode == "upload":
+        request.body = _body(http)
+    asked = _from_url(http, shape) if operation.input_in_url else decode(await _json(http, operation) or b"{}", shape)
+    if isinstance(asked, Carried):
+        asked, request.carriage = asked.input, asked.carriage
+    with tokens.cut_off_when_revoked(core, principal):
+        return await replies.perform(http, operation, request, asked)
+
+
+def _template(path: str) -> tuple[str, str]:
+    """A path as the table writes it, and the Computer's name in it."""
+    if not path.startswith("/v1/computers/"):
+        return path, ""
+    name, slash, rest = path.removeprefix("/v1/computers/").partition("/")
+    return f"/v1/computers/{{name}}{slash}{rest}", name
+
+
+def _idempotency_key(http: web.BaseRequest) -> str | None:
+    if (key := http.headers.get("Idempotency-Key")) is None:
+        return None
+    try:
+        convert(key, RequestId)
+    except InvalidRequestError:
+        raise InvalidRequestError("`Idempotency-Key` must be a UUIDv7. Mint one for each invocation.") from None
+    return key.lower()
+
+
+def _from_url(http: web.BaseRequest, shape: type[Any]) -> Any:
+    if repeated := [key for key in http.query if len(http.query.getall(key)) > 1]:
+        raise InvalidRequestError(f"`{repeated[0][:64]}` is in the URL twice. Give it once.")
+    return convert(dict(http.query), shape, from_text=True)
+
+
+async def _json(http: web.BaseRequest, operation: Operation) -> bytes:
+    data = bytearray()
+    if (http.content_length or 0) <= MAX_REQUEST_BYTES:
+        async for piece in _body(http):
+            data += piece
+            if len(data) > MAX_REQUEST_BYTES:
+                break
+        else:
+            return bytes(data)
+    refusal = ComputerFileTooLargeError if operation.name.startswith("files.") else InvalidRequestError
+    raise refusal(f"The request's body is larger than {MAX_REQUEST_BYTES} bytes. Send large content as an upload.")
+
+
+async def _body(http: web.BaseRequest) -> AsyncIterator[bytes]:
+    if http.headers.get("Content-Encoding", "identity") != "identity":
+        raise InvalidRequestError("Send the body without a `Content-Encoding`.")
+    if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
+        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    try:
+        while piece := await http.content.readany():
+            yield piece
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise InvalidRequestError("The request's body was cut off or malformed. Send it again.") from None
