@@ -1,0 +1,64 @@
+"""Starting a host in the background, for a client that finds none."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from hutch._home import EXIT_HOME_IN_USE, LOG, SOCKET
+from hutch.client.wire import Address, dial
+from hutch.contract.errors import HostUnavailableError
+
+_UNUSED_SECONDS = 600
+_HANDOVER_SECONDS = 10
+"""How long a host that is stopping, or still starting, may hold the home without answering."""
+_START_SECONDS = 120
+_LOG_BYTES = 1024 * 1024
+
+
+def start_host(home: str) -> None:
+    """Return once a host answers on the home's socket. Clients that start at once take turns, so one host starts."""
+    try:
+        os.makedirs(home, 0o700, exist_ok=True)
+        with open(f"{home}/{LOG}", "a+b") as log, open(f"{home}/start.lock", "ab") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            began = time.monotonic()
+            while not _answers(home):
+                if log.seek(0, os.SEEK_END) > _LOG_BYTES:
+                    log.truncate(log.seek(0))
+                earlier = log.tell()
+                code = _try(home, log.fileno())
+                if code is not None and (code != EXIT_HOME_IN_USE or time.monotonic() - began > _HANDOVER_SECONDS):
+                    said = os.pread(log.fileno(), 4096, earlier).decode(errors="replace").strip()
+                    cause = said.removeprefix("hutch: ") or f"It exited with {code}. Run `hutch serve` to see why."
+                    raise HostUnavailableError(f"No host could be started. {cause}")
+    except OSError as error:
+        raise HostUnavailableError(f"{home} cannot be a home: {error.strerror}. Set HUTCH_HOME to another.") from None
+
+
+def _try(home: str, log: int) -> int | None:
+    """Start a host. Returns its exit code if it ends before any answers."""
+    host = subprocess.Popen(
+        [sys.executable, "-m", "hutch", "serve", "--exit-after", str(_UNUSED_SECONDS)],
+        env={**os.environ, "HUTCH_HOME": home}, cwd="/", start_new_session=True,
+        stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+    )  # fmt: skip
+    deadline = time.monotonic() + _START_SECONDS
+    while host.poll() is None:
+        if _answers(home):
+            threading.Thread(target=host.wait, name="hutch-reaper", daemon=True).start()
+            return None
+        if time.monotonic() > deadline:
+            host.kill()
+        time.sleep(0.005)
+    return host.returncode
+
+
+def _answers(home: str) -> bool:
+    try:
+        dial(Address(f"{home}/{SOCKET}")).close()
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
+    return True

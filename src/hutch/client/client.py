@@ -1,0 +1,175 @@
+"""A connection to a host, and the Computers that it opens."""
+
+import contextlib
+import os
+from collections.abc import Coroutine, Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+import msgspec
+
+from hutch.client.computer import AsyncComputer, Computer
+from hutch.client.face import Blocking, Face, Group, blocking, blocking_as
+from hutch.client.remote import Remote
+from hutch.client.transport import AsyncWaiting, Waiting, drive
+from hutch.contract import computers
+from hutch.contract.computers import ComputerInfo, ComputerList, HostInfo, Limits, ListComputers, Network, Plan, Stopped
+from hutch.contract.errors import PlanConflictError
+from hutch.contract.shape import Empty, Name, convert, decode, encode
+
+if TYPE_CHECKING:
+    from hutch.client.images import AsyncImages, Images
+    from hutch.client.snapshots import AsyncSnapshots, Snapshots
+    from hutch.client.tokens import AsyncTokens, Tokens
+
+
+class PlanKeys(TypedDict, total=False):
+    image: str
+    snapshot: str | None
+    backends: Sequence[str]
+    env: Mapping[str, str]
+    limits: Limits | Mapping[str, float | None]
+    network: Network | Mapping[str, Sequence[str]]
+    idle_seconds: int
+    labels: Mapping[str, str]
+
+
+def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
+    """Keys may be spelled as in Python or as in JSON."""
+    spelling = dict(zip(shape.__struct_fields__, shape.__struct_encode_fields__, strict=True))
+    plain = {key: dict(value) if isinstance(value, Mapping) else value for key, value in values.items()}
+    return {spelling.get(key, key): value for key, value in plain.items()}
+
+
+def _plan_of(keys: PlanKeys) -> Plan:
+    values = _as_json(keys, Plan)
+    if isinstance(values.get("limits"), dict):
+        values["limits"] = _as_json(values["limits"], Limits)
+    return decode(encode(values), Plan)
+
+
+class Opening(Coroutine[Any, Any, AsyncComputer]):
+    """Await it for the Computer, or use it with `async with`."""
+
+    def __init__(self, work: Coroutine[Any, Any, AsyncComputer]) -> None:
+        self._work = work
+
+    def send(self, value: Any) -> Any:
+        return self._work.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._work.throw(*error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, AsyncComputer]:
+        return self._work.__await__()
+
+    async def __aenter__(self) -> AsyncComputer:
+        self._computer = await self._work
+        return self._computer
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._computer.__aexit__()
+
+
+class AsyncClient(Face):
+    """Get one from `hutch.connect_async`."""
+
+    _operations = computers.OPERATIONS
+
+    images: "Group[AsyncImages]" = Group()
+    snapshots: "Group[AsyncSnapshots]" = Group()
+    tokens: "Group[AsyncTokens]" = Group()
+
+    def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
+        """Open or create a Computer. Without plan keys, one that exists is opened whatever its plan.
+
+        Without a name it is a new one, which the end of its `with` block deletes.
+        """
+        return Opening(self._open(name, plan))
+
+    async def _open(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
+        chosen = f"tmp-{os.urandom(8).hex()}" if name is None else convert(name, Name)
+        computer = AsyncComputer(self._transport, chosen, unnamed=name is None)
+        with contextlib.suppress(*() if keys else (PlanConflictError,)):
+            await computer._call("computers.create", _plan_of(keys), ComputerInfo)
+        return computer
+
+    async def get(self, name: str) -> AsyncComputer:
+        """Open a Computer that exists, or raise `computer_not_found`."""
+        computer = AsyncComputer(self._transport, name)
+        await computer.info()
+        return computer
+
+    async def computers(self, *, label: str = "") -> list[ComputerInfo]:
+        """Every Computer, by name; or those with a `label`, given as KEY or KEY=VALUE."""
+        found: list[ComputerInfo] = []
+        after = None
+        while True:
+            page = await self._call("computers.list", ListComputers(label, after), ComputerList)
+            found += page.computers
+            if (after := page.next_after) is None:
+                return found
+
+    async def info(self) -> HostInfo:
+        """The host's version, process id and URL."""
+        return await self._call("host.get", Empty(), HostInfo)
+
+    async def stop(self) -> Stopped:
+        """Put every Computer to sleep and end the host."""
+        return await self._call("host.stop", Empty(), Stopped)
+
+    async def close(self) -> None:
+        """Close its connections. The host and its Computers go on."""
+        await self._transport.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Client(Blocking[AsyncClient]):
+    """Get one from `hutch.connect`. Threads may share it."""
+
+    images: "Group[Images]" = Group()
+    snapshots: "Group[Snapshots]" = Group()
+    tokens: "Group[Tokens]" = Group()
+
+    computer = blocking_as(Computer, AsyncClient.computer)
+    get = blocking_as(Computer, AsyncClient.get)
+    computers = blocking(AsyncClient.computers)
+    info = blocking(AsyncClient.info)
+    stop = blocking(AsyncClient.stop)
+
+    def close(self) -> None:
+        """Close its connections. The host and its Computers go on."""
+        drive(self._inner.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    url: str | None = None, token: str | None = None, *, home: str | os.PathLike[str] | None = None,
+    retry_seconds: float = 30, start: bool = True,
+) -> Client:  # fmt: skip
+    """A client of the host at `url` (default: HUTCH_URL, with HUTCH_TOKEN), or else of the host of `home`.
+
+    A home's host is started in the background if none is there, unless `start` is false. A request whose connection
+    drops is sent again, safely, for up to `retry_seconds`.
+    """
+    return Client(AsyncClient(Remote(Waiting(), url, token, home, retry_seconds, start)))
+
+
+def connect_async(
+    url: str | None = None, token: str | None = None, *, home: str | os.PathLike[str] | None = None,
+    retry_seconds: float = 30, start: bool = True,
+) -> AsyncClient:  # fmt: skip
+    """Like `connect`, for asyncio."""
+    return AsyncClient(Remote(AsyncWaiting(), url, token, home, retry_seconds, start))

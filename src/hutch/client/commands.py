@@ -1,0 +1,151 @@
+"""`computer.commands`, and what `computer.bash` and `computer.exec` do."""
+
+import contextlib
+import io
+import os
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import BinaryIO, Literal, TypedDict, Unpack
+
+import msgspec
+
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+from hutch.contract import commands
+from hutch.contract.commands import (
+    CommandEvent,
+    CommandInput,
+    CommandList,
+    CommandReference,
+    CommandRequest,
+    CommandResult,
+    InputTaken,
+    ListCommands,
+    OutputChunk,
+    StreamRequest,
+)
+from hutch.contract.errors import HutchError, InvalidRequestError
+from hutch.contract.ids import mint_request_id
+from hutch.contract.limits import MAX_STDIN_BYTES
+from hutch.contract.seam import Carriage
+
+_INPUT_PIECE_BYTES = 512 * 1024
+
+
+class CommandOptions(TypedDict, total=False):
+    cwd: str | os.PathLike[str] | None
+    backend: str | None
+    timeout_ms: int | None
+    request_id: str | None
+    """Give one to get the same result again later, say after your own program has restarted."""
+    env: Mapping[str, str] | None
+    """For this command alone, and never stored: the place for secrets."""
+    stdin: bytes | str | BinaryIO | None
+    """A file is streamed as the command reads it."""
+
+
+def carriage_of(env: Mapping[str, str] | None, stdin: bytes | str | None, open_stdin: bool = False) -> Carriage | None:
+    if not (env or stdin is not None or open_stdin):
+        return None
+    try:
+        return Carriage(dict(env or {}), stdin.encode() if isinstance(stdin, str) else stdin, open_stdin)
+    except (ValueError, TypeError) as error:
+        cause = error if type(error) is ValueError else "`env` and `stdin` must hold valid text"
+        raise InvalidRequestError(f"{cause}. Correct the request and send it again.") from None
+
+
+def _prepare(command: str, options: CommandOptions) -> tuple[CommandRequest, Carriage | None, BinaryIO | None]:
+    """The request, its carriage, and a stdin that is too long to go in that."""
+    if unknown := options.keys() - CommandOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    cwd, stdin = options.get("cwd"), options.get("stdin")
+    request = CommandRequest(
+        command, None if cwd is None else resolve(cwd), options.get("backend"), options.get("timeout_ms"),
+        options.get("request_id") or mint_request_id(),
+    )  # fmt: skip
+    if isinstance(stdin, bytes | str) and len(stdin) > MAX_STDIN_BYTES // 4:
+        stdin = io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin)
+    if stdin is None or isinstance(stdin, bytes | str):
+        return request, carriage_of(options.get("env"), stdin), None
+    return request, carriage_of(options.get("env"), None, open_stdin=True), stdin
+
+
+class AsyncCommands(Face):
+    _operations = commands.OPERATIONS
+
+    async def _run(
+        self, shell: Literal["bash", "sh"], command: str, on_output: Callable[[OutputChunk], object] | None,
+        options: CommandOptions,
+    ) -> CommandResult:  # fmt: skip
+        request, carriage, stdin = _prepare(command, options)
+        if not (on_output or stdin):
+            return await self._call("bash" if shell == "bash" else "exec", request, CommandResult, carriage=carriage)
+        async with contextlib.aclosing(self.stream(command, shell=shell, **options)) as events:
+            results = []
+            async for event in events:
+                if event.chunk and on_output:
+                    on_output(event.chunk)
+                results += [event.result] if event.result else []
+        return results[0]
+
+    async def stream(
+        self, command: str, *, shell: Literal["bash", "sh", "auto"] = "bash", whole_budget: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> AsyncGenerator[CommandEvent, None]:  # fmt: skip
+        """Run a command, and yield all of its output as it is printed and then its result.
+
+        A slow reader slows the command. One that stops reading does not cancel it.
+        """
+        request, carriage, stdin = _prepare(command, options)
+        asked = StreamRequest(**msgspec.structs.asdict(request), shell=shell, whole_budget=whole_budget)
+        offsets = {"stdout_offset": 0, "stderr_offset": 0}
+        failures: list[Exception] = []
+        events = self._transport.stream(
+            self._operation("commands.stream"), self._name, asked,
+            carriage=carriage, resume=lambda: msgspec.structs.replace(asked, **offsets),
+        )  # fmt: skip
+        async with contextlib.AsyncExitStack() as stack:
+            async for event in await stack.enter_async_context(contextlib.aclosing(events)):
+                if stdin and not event.result:
+                    stack.callback(
+                        self._transport.waiting.alongside(self._feed(str(asked.request_id), stdin, failures))
+                    )
+                    stdin = None
+                if failures:
+                    raise failures[0]
+                if chunk := event.chunk:
+                    offsets[f"{chunk.stream}_offset"] = chunk.offset + len(chunk.data)
+                if chunk or event.result:
+                    yield event
+
+    async def _feed(self, request_id: str, stdin: BinaryIO, failures: list[Exception]) -> None:
+        """A command must not take part of its input for the whole, so a failure here cancels it."""
+        offset, read = 0, getattr(stdin, "read1", stdin.read)
+        try:
+            while True:
+                data = await self._transport.waiting.offload(read, _INPUT_PIECE_BYTES)
+                asked = CommandInput(request_id, offset, data, end=not data)
+                if not ((await self._call("commands.input", asked, InputTaken)).open and data):
+                    return
+                offset += len(data)
+        except Exception as error:
+            failures.append(error)
+            with contextlib.suppress(HutchError):
+                await self.cancel(request_id)
+
+    async def status(self, request_id: str) -> CommandResult:
+        """A command's result so far. It runs nothing and does not wait."""
+        return await self._call("commands.status", CommandReference(request_id), CommandResult)
+
+    async def cancel(self, request_id: str) -> CommandResult:
+        """End a command and all of its descendants."""
+        return await self._call("commands.cancel", CommandReference(request_id), CommandResult)
+
+    async def list(self, *, limit: int = 50, before: int | None = None) -> CommandList:
+        """A page of the history, newest first. `before` is the `next_before` of the page before."""
+        return await self._call("commands.list", ListCommands(limit, before), CommandList)
+
+
+class Commands(Blocking[AsyncCommands]):
+    stream = blocking_iterator(AsyncCommands.stream)
+    status = blocking(AsyncCommands.status)
+    cancel = blocking(AsyncCommands.cancel)
+    list = blocking(AsyncCommands.list)

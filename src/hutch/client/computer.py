@@ -1,0 +1,153 @@
+"""A Computer, as a program holds it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from hutch.client.commands import AsyncCommands, CommandOptions, Commands
+from hutch.client.face import Blocking, Face, Group, blocking
+from hutch.client.transport import Transport
+from hutch.contract import computers
+from hutch.contract.commands import CommandResult, OutputChunk
+from hutch.contract.computers import ComputerInfo, Deleted
+from hutch.contract.errors import ComputerNotFoundError, NotFoundError
+from hutch.contract.ids import mint_request_id
+from hutch.contract.shape import Empty, RequestId, convert, decode, encode
+
+if TYPE_CHECKING:
+    from hutch.client.backends import AsyncBackends, Backends
+    from hutch.client.files import AsyncFiles, Files
+    from hutch.client.limits import AsyncLimits, Limits
+    from hutch.client.network import AsyncNetwork, Network
+    from hutch.client.ports import AsyncPorts, Ports
+    from hutch.client.processes import AsyncProcesses, Processes
+    from hutch.client.snapshots import AsyncSnapshots, Snapshots
+    from hutch.client.terminals import AsyncTerminals, Terminals
+
+
+class AsyncComputer(Face):
+    """Get one from `client.computer`. As a context manager, it is deleted at the end if it was made without a name."""
+
+    _operations = computers.OPERATIONS
+
+    commands: Group[AsyncCommands] = Group()
+    files: "Group[AsyncFiles]" = Group()
+    processes: "Group[AsyncProcesses]" = Group()
+    ports: "Group[AsyncPorts]" = Group()
+    terminals: "Group[AsyncTerminals]" = Group()
+    snapshots: "Group[AsyncSnapshots]" = Group()
+    limits: "Group[AsyncLimits]" = Group()
+    network: "Group[AsyncNetwork]" = Group()
+    backends: "Group[AsyncBackends]" = Group()
+
+    def __init__(self, transport: Transport, name: str, unnamed: bool = False) -> None:
+        super().__init__(transport, name)
+        self._unnamed = unnamed
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<Computer {self._name}>"
+
+    async def bash(
+        self,
+        command: str,
+        *,
+        on_output: Callable[[OutputChunk], object] | None = None,
+        **options: Unpack[CommandOptions],
+    ) -> CommandResult:
+        """Run a command with bash, at most once. `on_output` gets all of its output as it is printed."""
+        return await self.commands._run("bash", command, on_output, options)
+
+    async def exec(
+        self,
+        command: str,
+        *,
+        on_output: Callable[[OutputChunk], object] | None = None,
+        **options: Unpack[CommandOptions],
+    ) -> CommandResult:
+        """Like `bash`, with the lighter POSIX sh."""
+        return await self.commands._run("sh", command, on_output, options)
+
+    async def mkdir(self, path: str | os.PathLike[str], *, recursive: bool = True) -> Any:
+        """The same as `files.mkdir`."""
+        return await self.files.mkdir(path, recursive=recursive)
+
+    async def call(
+        self, operation: str, input: Mapping[str, Any] | None = None, *, request_id: str | None = None
+    ) -> Any:
+        """Perform a JSON operation by its name, with its input as JSON would spell it. Returns the reply's shape.
+
+        With the same `request_id`, a UUIDv7, it takes effect once.
+        """
+        from hutch.contract.table import OPERATIONS
+
+        row = OPERATIONS.get(operation)
+        if row is None or row.mode != "call" or row.subject != "computer":
+            raise NotFoundError(f"A Computer has no JSON operation {operation!r}. /openapi.json lists them.")
+        key, values = convert(request_id or mint_request_id(), RequestId).lower(), dict(input or {})
+        if "request_id" in row.input.__struct_fields__ and row.carries:
+            values = {"requestId": key, **values}
+        asked = decode(encode(values), row.input)
+        return await self._transport.call(row, self._name, asked, key=key if row.effect == "once" else None)
+
+    async def info(self) -> ComputerInfo:
+        """Its state and plan. This does not wake it."""
+        return await self._call("computers.get", Empty(), ComputerInfo)
+
+    async def wake(self) -> ComputerInfo:
+        """Start its guest now, and not with the first operation that needs it."""
+        return await self._call("wake", Empty(), ComputerInfo)
+
+    async def sleep(self) -> ComputerInfo:
+        """End its processes and keep its files."""
+        return await self._call("sleep", Empty(), ComputerInfo)
+
+    async def delete(self) -> None:
+        """Delete it, with its files and history. That it has gone already is no error."""
+        with contextlib.suppress(ComputerNotFoundError):
+            await self._call("computers.delete", Empty(), Deleted)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._unnamed:
+            await self.delete()
+
+
+class Computer(Blocking[AsyncComputer]):
+    """Get one from `client.computer`. As a context manager, it is deleted at the end if it was made without a name."""
+
+    commands: Group[Commands] = Group()
+    files: "Group[Files]" = Group()
+    processes: "Group[Processes]" = Group()
+    ports: "Group[Ports]" = Group()
+    terminals: "Group[Terminals]" = Group()
+    snapshots: "Group[Snapshots]" = Group()
+    limits: "Group[Limits]" = Group()
+    network: "Group[Network]" = Group()
+    backends: "Group[Backends]" = Group()
+
+    bash = blocking(AsyncComputer.bash)
+    exec = blocking(AsyncComputer.exec)
+    mkdir = blocking(AsyncComputer.mkdir)
+    call = blocking(AsyncComputer.call)
+    info = blocking(AsyncComputer.info)
+    wake = blocking(AsyncComputer.wake)
+    sleep = blocking(AsyncComputer.sleep)
+    delete = blocking(AsyncComputer.delete)
+    __exit__ = blocking(AsyncComputer.__aexit__)
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    def __enter__(self) -> Self:
+        return self

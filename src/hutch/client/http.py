@@ -1,0 +1,113 @@
+"""The little of HTTP/1.1 that talking to a host takes.
+
+It is written out because one piece of code must serve the blocking and the async client, and because importing
+`http.client` or aiohttp would take most of the time of `hutch run`.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+from hutch.client.transport import Body
+from hutch.client.wire import Wire
+
+_MAX_LINE_BYTES = 65_536
+
+
+class Connection:
+    """Its methods raise OSError if the connection is cut, or if what answers does not speak HTTP."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.reusable = False
+        """The last response was read to its end."""
+        self.headers: dict[bytes, bytes] = {}
+        self._buffer = b""
+        self._sent_whole = True
+
+    async def request(self, head: str, body: Body) -> int:
+        """Send a request whose `head` lacks only the body's length. Returns the response's status."""
+        self.reusable, self._sent_whole = False, True
+        if isinstance(body, bytes):
+            await self._send(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        else:
+            await self._send(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
+            await self._send_chunks(body)
+        status, *lines = (await self._until(b"\r\n\r\n")).split(b"\r\n")
+        self.headers = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
+        return _number(status[9:12])
+
+    async def _send(self, data: bytes) -> None:
+        try:
+            await self.wire.send(data)
+        except OSError:  # A host that refuses a request may hang up before it has all of it. Its answer says why.
+            self._sent_whole = False
+
+    async def _send_chunks(self, body: Body) -> None:
+        assert callable(body)
+        try:
+            async for piece in body():
+                if piece:
+                    await self._send(b"%x\r\n%b\r\n" % (len(piece), piece))
+                if not self._sent_whole:
+                    return
+        except OSError as error:
+            raise BodyFailed from error
+        await self._send(b"0\r\n\r\n")
+
+    async def read(self) -> bytes:
+        """The whole body of the response."""
+        return b"".join([piece async for piece in self.pieces()])
+
+    async def pieces(self) -> AsyncGenerator[bytes, None]:
+        chunked = self.headers.get(b"transfer-encoding") == b"chunked"
+        while size := _number(await self._until(b"\r\n"), 16) if chunked else self._length():
+            while size:
+                data = self._buffer or await self._more()
+                piece, self._buffer = data[:size], data[size:]
+                size -= len(piece)
+                yield piece
+            if not chunked:
+                break
+            await self._until(b"\r\n")
+        if chunked:
+            await self._until(b"\r\n")
+        self.reusable = self._sent_whole and self.headers.get(b"connection") != b"close"
+
+    async def lines(self) -> AsyncGenerator[bytes, None]:
+        rest = b""
+        async with contextlib.aclosing(self.pieces()) as pieces:
+            async for piece in pieces:
+                *lines, rest = (rest + piece).split(b"\n")
+                for line in lines:
+                    yield line
+
+    def unread(self) -> bytes:
+        """What arrived after the head of a response that switches protocols."""
+        return self._buffer
+
+    def _length(self) -> int:
+        return _number(self.headers.get(b"content-length", b"0"))
+
+    async def _until(self, mark: bytes) -> bytes:
+        while (end := self._buffer.find(mark)) < 0:
+            if len(self._buffer) > _MAX_LINE_BYTES:
+                raise ConnectionError("the answer is not HTTP")
+            self._buffer += await self._more()
+        found, self._buffer = self._buffer[:end], self._buffer[end + len(mark) :]
+        return found
+
+    async def _more(self) -> bytes:
+        if data := await self.wire.receive():
+            return data
+        raise ConnectionResetError("the connection was closed")
+
+
+class BodyFailed(Exception):
+    """The caller's own source of an upload raised the OSError that is this one's cause. A retry would not help."""
+
+
+def _number(text: bytes, base: int = 10) -> int:
+    try:
+        return abs(int(text, base))
+    except ValueError:
+        raise ConnectionError("the answer is not HTTP") from None

@@ -1,0 +1,221 @@
+"""The transport to a host in another process.
+
+Any request may be sent again after a failure: it is harmless to repeat, or has an id by which it runs once.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+import msgspec
+
+from hutch._home import SOCKET, find_home
+from hutch.client.http import BodyFailed, Connection
+from hutch.client.transport import Body, Waiting
+from hutch.client.wire import Address, AsyncWire, BlockingWire
+from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
+from hutch.contract.ids import mint_request_id
+from hutch.contract.operation import Operation, Socket
+from hutch.contract.seam import Carriage, Carried
+from hutch.contract.shape import Name, convert, encode
+
+_IDLE_CONNECTIONS = 64
+
+
+class Remote:
+    def __init__(
+        self,
+        waiting: Waiting,
+        url: str | None,
+        token: str | None,
+        home: "os.PathLike[str] | str | None",
+        patience: float,
+        start: bool,
+    ) -> None:
+        self.waiting = waiting
+        self._patience, self._start = patience, start
+        self._idle: list[Connection] = []
+        self._owner: object = None
+        self._answered = False
+        if url := url or (None if home else os.environ.get("HUTCH_URL")):
+            self._home, self._place = None, url
+            self._address, self._prefix, self._headers = _parse(url, token or os.environ.get("HUTCH_TOKEN", ""))
+        else:
+            self._home = self._place = find_home(home)
+            self._address, self._prefix, self._headers = Address(f"{self._home}/{SOCKET}"), "", "Host: localhost\r\n"
+
+    async def call(
+        self, operation: Operation, name: str, asked: Any,
+        *, carriage: Carriage | None = None, body: Body | None = None, key: str | None = None,
+    ) -> Any:  # fmt: skip
+        key = key or (mint_request_id() if operation.effect == "once" else None)
+        head, json = self._request(operation, name, asked, carriage, key)
+        retries = _Retries(self)
+        while True:
+            connection = await self._connect(retries)
+            try:
+                await self._exchange(connection, head, json if body is None else body)
+                return msgspec.json.decode(await connection.read(), type=operation.output)
+            except (OSError, HostUnavailableError) as error:
+                await retries.wait(error)
+            except BodyFailed as failed:
+                raise failed.__cause__ or failed from None
+            except msgspec.DecodeError as error:
+                raise HostUnavailableError(f"{self._place} does not answer as a Hutch host does: {error}.") from None
+            finally:
+                self._release(connection)
+
+    async def stream(
+        self, operation: Operation, name: str, asked: Any,
+        *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
+    ) -> AsyncGenerator[Any, None]:  # fmt: skip
+        retries, begun, events = _Retries(self), False, operation.mode == "events"
+        while True:
+            head, json = self._request(operation, name, resume() if begun and resume else asked, carriage, None)
+            connection = await self._connect(retries)
+            try:
+                await self._exchange(connection, head, json)
+                async with contextlib.aclosing(connection.lines() if events else connection.pieces()) as items:
+                    async for item in items:
+                        if events and item.startswith(b'{"error":'):
+                            raise _error(500, item)
+                        begun, retries = True, _Retries(self)
+                        yield msgspec.json.decode(item, type=operation.output) if events else item
+                return
+            except (OSError, HostUnavailableError) as error:
+                if begun and not resume:
+                    raise HostUnavailableError(f"{operation.name} was cut off ({error}). Ask for it again.") from None
+                await retries.wait(error)
+            finally:
+                self._release(connection)
+
+    async def socket(self, operation: Operation, name: str, asked: Any) -> Socket:
+        from hutch.client.websocket import UPGRADE, WebSocket
+
+        head, retries = self._request(operation, name, asked, None, None)[0] + UPGRADE, _Retries(self)
+        while True:
+            connection = await self._connect(retries)
+            try:
+                await self._exchange(connection, head, b"")
+                return WebSocket(connection.wire, connection.unread(), self.waiting)
+            except BaseException as error:
+                connection.wire.close()
+                if not isinstance(error, OSError | HostUnavailableError):
+                    raise
+                await retries.wait(error)
+
+    def _request(
+        self, operation: Operation, name: str, asked: Any, carriage: Carriage | None, key: str | None
+    ) -> tuple[str, bytes]:
+        """A request's head and JSON body."""
+        path = operation.carriage_path if carriage else operation.path
+        target = self._prefix + (path.replace("{name}", convert(name, Name)) if "{name}" in path else path)
+        json = encode(Carried(asked, carriage) if carriage else asked)
+        kind = "application/octet-stream" if operation.mode == "upload" else "application/json"
+        if operation.input_in_url:
+            target, json = target + _query(msgspec.json.decode(json)), b""
+        head = f"{operation.method} {target} HTTP/1.1\r\n{self._headers}Content-Type: {kind}\r\n"
+        return head + (f"Idempotency-Key: {key}\r\n" if key else ""), json
+
+    async def _exchange(self, connection: Connection, head: str, body: Body) -> None:
+        status = await connection.request(head, body)
+        self._answered = True
+        if status not in (101, 200):
+            raise _error(status, await connection.read())
+
+    async def _connect(self, retries: "_Retries") -> Connection:
+        if (owner := self._present_owner()) != self._owner:  # A forked child or a new loop may not use these.
+            self._owner, self._idle = owner, []
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        while True:
+            try:
+                return Connection(await (BlockingWire if self.waiting.blocks else AsyncWire).open(self._address))
+            except OSError as error:
+                if self._home and self._start and isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                    from hutch.client.background import start_host
+
+                    await self.waiting.offload(start_host, self._home)
+                elif not self._answered:  # It has never been there, so the address is more likely wrong than down.
+                    advice = f"Check {'HUTCH_HOME' if self._home else 'the URL'}, and that `hutch serve` runs there."
+                    raise HostUnavailableError(f"Cannot reach a host at {self._place}: {error}. {advice}") from None
+                await retries.wait(error)
+
+    def _present_owner(self) -> object:
+        if self.waiting.blocks:
+            return os.getpid()
+        import asyncio
+
+        return os.getpid(), asyncio.get_running_loop()
+
+    def _release(self, connection: Connection) -> None:
+        if connection.reusable and len(self._idle) < _IDLE_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            connection.wire.close()
+
+    async def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle if self._owner == self._present_owner() else ():
+            connection.wire.close()
+
+
+class _Retries:
+    """Of one request. The patience starts again after a try that lasted, as a long command's does."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._since = self._last = self._pause = 0.0
+
+    async def wait(self, error: BaseException) -> None:
+        remote, now = self._remote, time.monotonic()
+        if not self._since or now - self._last > 15:
+            self._since, self._pause = now, 0.0
+        elif now - self._since >= remote._patience:
+            raise HostUnavailableError(
+                f"The host at {remote._place} did not answer for {remote._patience:g} s ({error}). The request may "
+                "have taken effect; a command sent again with the same request id still runs only once."
+            ) from None
+        await remote.close()  # What cut this connection has cut the idle ones too.
+        await remote.waiting.sleep(self._pause)
+        self._last, self._pause = time.monotonic(), min(self._pause * 2 + 0.01, 1.0)
+
+
+def _parse(url: str, token: str) -> tuple[Address, str, str]:
+    """The address, the prefix of every path and the headers of every request."""
+    from urllib.parse import quote, urlsplit
+
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+            raise ValueError("it must be like http://127.0.0.1:7411")
+        address = Address(
+            parts.hostname, parts.port or (443 if parts.scheme == "https" else 80), parts.scheme == "https"
+        )
+    except ValueError as error:
+        raise InvalidRequestError(f"The host's URL cannot be used: {error}.") from None
+    if not (token := token.strip()).isprintable():
+        raise InvalidRequestError("The token has a control character in it. Copy it again.")
+    headers = f"Host: {parts.netloc}\r\n" + (f"Authorization: Bearer {token}\r\n" if token else "")
+    return address, quote(parts.path.rstrip("/"), safe="/%"), headers
+
+
+def _query(values: dict[str, Any]) -> str:
+    if not values:
+        return ""
+    from urllib.parse import urlencode
+
+    given = {key: value for key, value in values.items() if value is not None}
+    return "?" + urlencode({key: value if isinstance(value, str) else encode(value) for key, value in given.items()})
+
+
+def _error(status: int, body: bytes) -> HutchError:
+    try:
+        return HutchError.from_json(msgspec.json.decode(body, type=dict[str, dict[str, Any]])["error"])
+    except (msgspec.DecodeError, KeyError):  # From a proxy on the way, or from another kind of server.
+        kind = HostUnavailableError if status in (502, 503, 504) else HutchError
+        return kind(
+            f"HTTP {status}, and not from a Hutch host: {body[:200].decode(errors='replace')!r}. Check the URL."
+        )

@@ -1,0 +1,87 @@
+"""What carries the SDK's operations to a host, and the two ways of waiting for one."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from hutch.contract.operation import Operation, Socket
+from hutch.contract.seam import Carriage
+
+T = TypeVar("T")
+Body = bytes | Callable[[], AsyncIterator[bytes]]
+"""An upload's bytes. A function is called again for each retry, and must then start from the beginning."""
+
+
+def drive(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks where another would suspend, and so needs no event loop."""
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        value: T = finished.value
+        return value
+    work.close()
+    raise RuntimeError("the blocking client was given something that needs an event loop")
+
+
+class Waiting:
+    """The blocking way, for coroutines that `drive` runs."""
+
+    blocks = True
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that blocks."""
+        return function(*arguments)
+
+    def alongside(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        """Start work that handles its own errors. Returns a function that stops it, as far as that can be done."""
+        import threading
+
+        threading.Thread(target=drive, args=(work,), name="hutch-client", daemon=True).start()
+        return lambda: None
+
+
+class AsyncWaiting(Waiting):
+    """The asyncio way. Importing asyncio takes longer than a command, so only those who use it pay."""
+
+    blocks = False
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    async def offload(self, function: Callable[..., T], *arguments: Any) -> T:
+        import asyncio
+
+        return await asyncio.to_thread(function, *arguments)
+
+    def alongside(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        import asyncio
+
+        return asyncio.create_task(work).cancel
+
+
+class Transport(Protocol):
+    """`name` is a Computer's, or empty. Every method raises the contract's errors, and no other."""
+
+    waiting: Waiting
+
+    async def call(
+        self, operation: Operation, name: str, asked: Any,
+        *, carriage: Carriage | None = None, body: Body | None = None, key: str | None = None,
+    ) -> Any:  # fmt: skip
+        """`key` is the Idempotency-Key. One is minted if the operation needs it."""
+
+    def stream(
+        self, operation: Operation, name: str, asked: Any,
+        *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
+    ) -> AsyncGenerator[Any, None]:  # fmt: skip
+        """Events or bytes. If the stream is cut, it goes on with the input from `resume`, or is `host_unavailable`."""
+
+    async def socket(self, operation: Operation, name: str, asked: Any) -> Socket:
+        """One thread or task may send on it while another receives. If it is cut, both raise `host_unavailable`."""
+
+    async def close(self) -> None: ...

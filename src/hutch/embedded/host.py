@@ -1,0 +1,150 @@
+"""`hutch.Host` and `hutch.AsyncHost`."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+import uvloop
+
+from hutch._home import find_home
+from hutch.client.client import AsyncClient, Client
+from hutch.client.computer import AsyncComputer, Computer
+from hutch.client.transport import AsyncWaiting, Waiting, drive
+from hutch.contract.limits import RESERVED_PORTS
+from hutch.contract.seam import OWNER_BUDGET, Budget, Invocation, Liveness
+from hutch.contract.shape import encode
+from hutch.embedded.direct import Direct
+from hutch.host import liveness
+from hutch.host.core import Core, Settings
+from hutch.host.request import Principal
+from hutch.host.seam import Hooks
+
+
+class HostOptions(TypedDict, total=False):
+    listen: str | None
+    """HOST:PORT, or `auto` for a loopback port, to serve HTTP there and on the home's socket. Previews need it."""
+    token: str | None
+    """For TCP. Default: one that the host makes and keeps in its home."""
+    hooks: Hooks | None
+    budget: Budget
+    """Of the embedding code's own calls. Default: 24 hours."""
+    reserved_ports: Iterable[int]
+    preview_domain: str
+
+
+class AsyncHost(AsyncClient):
+    """A host on the caller's event loop, open inside its `async with` block. It has every method of a client."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, **options: Unpack[HostOptions]) -> None:
+        if unknown := options.keys() - HostOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self._home, self._options = Path(find_home(home)), options
+        self._direct = Direct(AsyncWaiting(), Principal(options.get("budget", OWNER_BUDGET)))
+        self._opened = contextlib.AsyncExitStack()
+        super().__init__(self._direct)
+
+    async def __aenter__(self) -> Self:
+        options = self._options
+        reserved = frozenset(options.get("reserved_ports", RESERVED_PORTS))
+        core = Core(self._home, Settings(reserved, options.get("preview_domain", "localhost"), options.get("hooks")))
+        async with contextlib.AsyncExitStack() as opened:
+            opened.push_async_callback(core.close)
+            await core.start()
+            if listen := options.get("listen"):
+                from hutch.server.listeners import Listeners  # aiohttp takes a quarter of a second to import.
+
+                listeners = Listeners(core)
+                opened.push_async_callback(listeners.close)
+                await listeners.start(listen, options.get("token"))
+            self._direct.core, self._direct.loop = core, asyncio.get_running_loop()
+            self._opened = opened.pop_all()
+        return self
+
+    async def close(self, *, sleep: bool = True) -> None:
+        """Give up the home. With `sleep=False` guests keep running, for a next host to adopt within ten minutes."""
+        core, self._direct.core = self._direct.core, None
+        async with self._opened:
+            if core and sleep:
+                await core.sleep_all()
+
+    async def wait(self, *, unused_seconds: float | None = None) -> None:
+        """Return when a client stops the host, or no Computer has been awake and no request made for that long."""
+        while (core := self._direct.core) and not core.stop_asked.is_set():
+            left = None
+            if unused_seconds is not None:
+                left = core.used_at + unused_seconds - time.monotonic()
+                if core.requests or any(computer.guests for computer in core.computers.values()):
+                    left = unused_seconds
+                elif left <= 0:
+                    return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(core.stop_asked.wait(), left)
+
+    def trusted(
+        self, computer: AsyncComputer, *, budget: Budget | None = None, context: Any = None,
+        accept: Callable[[], object] | None = None,
+    ) -> AsyncComputer:  # fmt: skip
+        """The same Computer, with what only trusted code may give to each operation on it.
+
+        `context` is JSON that the hooks get. `accept` runs on the host's loop just before an operation's first lasting
+        effect; if it raises, nothing is recorded or run.
+        """
+        encode(context)
+        principal = Principal(budget or self._direct.principal.budget)
+        direct = dataclasses.replace(self._direct, principal=principal, context=context, accept=accept)
+        return AsyncComputer(direct, computer.name)
+
+    async def liveness(self, computer: AsyncComputer, invocation: Invocation) -> Liveness:
+        """Whether a command or a process lives. Asking consumes no output, runs no hook and wakes nothing."""
+        return await self._direct.there(liveness.of(self._direct.core, computer.name, invocation))
+
+
+class Host(Client):
+    """A host on a thread of its own, open until `close` or its block ends. It has every method of a client."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, **options: Unpack[HostOptions]) -> None:
+        self._host = AsyncHost(home, **options)
+        super().__init__(self._host)
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="hutch-host", daemon=True)
+        self._thread.start()
+        self._host._direct.waiting, self._host._direct.loop = Waiting(), self._loop
+        try:
+            drive(self._host._direct.there(self._host.__aenter__()))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self, *, sleep: bool = True) -> None:
+        """Give up the home. With `sleep=False` guests keep running, for a next host to adopt within ten minutes."""
+        if not self._loop.is_closed():
+            try:
+                drive(self._host._direct.there(self._wind_up(sleep)))
+            finally:
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
+
+    async def _wind_up(self, sleep: bool) -> None:
+        await self._host.close(sleep=sleep)
+        waiting = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in waiting:
+            task.cancel()
+        await asyncio.gather(*waiting, return_exceptions=True)
+
+    def trusted(
+        self, computer: Computer, *, budget: Budget | None = None, context: Any = None,
+        accept: Callable[[], object] | None = None,
+    ) -> Computer:  # fmt: skip
+        """See `AsyncHost.trusted`."""
+        return Computer(self._host.trusted(computer._inner, budget=budget, context=context, accept=accept))
+
+    def liveness(self, computer: Computer, invocation: Invocation) -> Liveness:
+        """See `AsyncHost.liveness`."""
+        return drive(self._host.liveness(computer._inner, invocation))
