@@ -1,0 +1,69 @@
+"""The command line. Each command's module is imported only when it is run, so that `hutch run` starts quickly."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from hutch.contract import HutchError
+
+_COMMANDS = {
+    "run": "run:run",
+    "shell": "shell:shell",
+    "cp": "cp:cp",
+    "create": "computers:create",
+    "ls": "computers:ls",
+    "sleep": "computers:sleep",
+    "rm": "computers:rm",
+    "history": "computers:history",
+    "start": "processes:start",
+    "ps": "processes:ps",
+    "logs": "processes:logs",
+    "kill": "processes:kill",
+    "preview": "preview:preview",
+    "snapshot": "snapshot:snapshot",
+    "image": "image:image",
+    "network": "network:network",
+    "vm": "vm:vm",
+    "attach": "attach:attach",
+    "backends": "backends:backends",
+    "mcp": "mcp:mcp",
+    "ui": "ui:ui",
+    "token": "token:token",
+    "serve": "serve:serve",
+    "stop": "serve:stop",
+    "doctor": "doctor:doctor",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        module, _, function = _COMMANDS[name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"hutch.cli.{module}"), function)
+        return command
+
+    def invoke(self, context: click.Context) -> None:
+        try:
+            super().invoke(context)
+        except HutchError as error:
+            click.echo(f"hutch: {error.message}", err=True)
+            # `run` passes on its command's exit code, so its own failure has one that commands seldom use.
+            context.exit(125 if context.invoked_subcommand == "run" else 1)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            context.exit(141)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hutch", prog_name="hutch")
+def main() -> None:
+    """A durable Linux computer for an AI agent.
+
+    Commands use the host at HUTCH_URL, or else the host of HUTCH_HOME, which they start if none is there.
+    """

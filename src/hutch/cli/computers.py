@@ -1,0 +1,70 @@
+"""`hutch create`, `ls`, `sleep`, `rm` and `history`."""
+
+from typing import Any
+
+import click
+
+import hutch
+from hutch.cli.options import plan_of, plan_options, variables
+from hutch.cli.show import json_option, moment, print_json, print_table
+
+
+@click.command()
+@click.argument("name")
+@click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="For every command. Stored, so not a secret.")
+@plan_options
+def create(name: str, env: tuple[str, ...], **plan: Any) -> None:
+    """Create a Computer whose files last."""
+    with hutch.connect() as client:
+        click.echo(client.computer(name, env=variables(env), **plan_of(plan)).name)
+
+
+@click.command()
+@click.option("--label", default="", metavar="KEY[=VALUE]", help="Only those with this label.")
+@json_option
+def ls(label: str, as_json: bool) -> None:
+    """List Computers."""
+    with hutch.connect() as client:
+        computers = client.computers(label=label)
+    if as_json:
+        print_json(computers)
+        return
+    print_table(
+        ("NAME", "STATE", "IMAGE", "BACKENDS", "CREATED"),
+        [(c.name, c.state, c.plan.image, ",".join(c.plan.backends), moment(c.created_at)) for c in computers],
+    )
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+def sleep(names: tuple[str, ...]) -> None:
+    """End Computers' processes and keep their files."""
+    with hutch.connect() as client:
+        for computer in [client.get(name) for name in names]:
+            computer.sleep()
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+def rm(names: tuple[str, ...]) -> None:
+    """Delete Computers, with their files and history."""
+    with hutch.connect() as client:
+        for computer in [client.get(name) for name in names]:
+            computer.delete()
+
+
+@click.command()
+@click.argument("name")
+@click.option("-n", "--limit", default=50, type=click.IntRange(1, 256), help="How many of the newest. Default: 50.")
+@json_option
+def history(name: str, limit: int, as_json: bool) -> None:
+    """List a Computer's commands, and why each ended."""
+    with hutch.connect() as client:
+        commands = client.get(name).commands.list(limit=limit).commands
+    if as_json:
+        print_json(commands)
+        return
+    print_table(
+        ("STARTED", "STATUS", "EXIT", "REASON", "COMMAND"),
+        [(moment(c.started_at), c.status, c.exit_code, c.reason, c.command[:200]) for c in reversed(commands)],
+    )

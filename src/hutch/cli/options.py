@@ -1,0 +1,66 @@
+"""Options and arguments that several commands share."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+"""Settings for a command whose last arguments are a command for the Computer, with options of its own."""
+
+_PLAN_OPTIONS = (
+    click.option("--image", metavar="NAME", help="An imported image. Default: this machine's /usr."),
+    click.option("--snapshot", metavar="ID", help="Start from a snapshot's files."),
+    click.option("--backends", metavar="ID,...", help="Where it runs. The first holds the files. Default: container."),
+    click.option(
+        "--allow", metavar="HOST", multiple=True, help="A host that it may reach: a name, *.example.com or *."
+    ),
+    click.option("--memory", metavar="MIB", type=int, help="A limit on memory."),
+    click.option("--cpus", metavar="N", type=float, help="A limit on CPU."),
+    click.option("--processes", metavar="N", type=int, help="A limit on processes."),
+    click.option("--idle", metavar="SECONDS", type=int, help="Sleep after this long unused. Default: 600."),
+    click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label to filter by."),
+)
+
+
+def plan_options(command: F) -> F:
+    for option in reversed(_PLAN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def plan_of(given: dict[str, Any]) -> dict[str, Any]:
+    """The plan's keys for those of `plan_options` that were given."""
+    limits = {"memory_mib": given["memory"], "cpus": given["cpus"], "processes": given["processes"]}
+    plan = {
+        "image": given["image"],
+        "snapshot": given["snapshot"],
+        "backends": given["backends"] and given["backends"].split(","),
+        "network": {"allow": given["allow"]} if given["allow"] else None,
+        "limits": {key: value for key, value in limits.items() if value is not None} or None,
+        "idle_seconds": given["idle"],
+        "labels": {key: value for key, _, value in (label.partition("=") for label in given["label"])} or None,
+    }
+    return {key: value for key, value in plan.items() if value is not None}
+
+
+def variables(entries: Sequence[str]) -> dict[str, str]:
+    """From `--env`. A bare NAME takes its value from this environment, which keeps a secret out of the arguments."""
+    found = {}
+    for name, equals, value in (entry.partition("=") for entry in entries):
+        if not equals and name not in os.environ:
+            raise click.BadParameter(f"{name} is not set here. Set it, or write {name}=VALUE.", param_hint="--env")
+        found[name] = value if equals else os.environ[name]
+    return found
+
+
+def command_text(words: Sequence[str]) -> str:
+    """One argument is shell text. Several are a program and its arguments, each of which stays as it is."""
+    if len(words) == 1:
+        return words[0]
+    import shlex
+
+    return shlex.join(words)

@@ -1,0 +1,87 @@
+"""`hutch run`."""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import Any, BinaryIO
+
+import click
+
+import hutch
+from hutch.cli.options import TAKES_A_COMMAND, command_text, plan_of, plan_options, variables
+from hutch.contract import CommandResult, OutcomeUnknownError, mint_request_id
+
+
+class _Signalled(BaseException):
+    """Its argument is the signal's number."""
+
+
+def _raise(number: int, _: object) -> None:
+    raise _Signalled(number)
+
+
+@click.command(context_settings=TAKES_A_COMMAND)
+@click.option("-c", "--computer", "name", metavar="NAME", help="A lasting Computer, created if need be.")
+@click.option(
+    "--with", "folder", type=click.Path(exists=True, file_okay=False), help="Copy this into /workspace first."
+)
+@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, 86_400), help="Default: the whole budget.")
+@click.option("--cwd", metavar="PATH", help="Default: /workspace.")
+@click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command. Never stored.")
+@click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
+@plan_options
+@click.argument("command", nargs=-1, required=True)
+def run(
+    name: str | None, folder: str | None, timeout: float | None, cwd: str | None, env: tuple[str, ...],
+    backend: str | None, command: tuple[str, ...], **plan: Any,
+) -> None:  # fmt: skip
+    """Run a command in a throwaway Computer, or a named one.
+
+    Piped stdin goes in and all output comes out. Ctrl-C cancels. It exits with the command's code, or with 125 if Hutch
+    could not run it.
+    """
+    options: dict[str, Any] = {"cwd": cwd, "backend": backend, "env": variables(env), "stdin": _piped_stdin()}
+    options["timeout_ms"] = round(timeout * 1000) if timeout and timeout > 0 else None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _raise)
+    try:
+        with hutch.connect() as client, client.computer(name, **plan_of(plan)) as computer:
+            if folder:
+                computer.files.upload(folder, "/workspace")
+            result = _stream(computer, command_text(command), options)
+    except _Signalled as signalled:
+        sys.exit(128 + signalled.args[0])
+    if result.output is None:
+        raise OutcomeUnknownError("The guest was lost while the command ran, so how it ended is unknown.")
+    sys.exit(result.output.exit_code)
+
+
+def _piped_stdin() -> BinaryIO | None:
+    """Unbuffered, so that a thread that still waits on it cannot hold up the exit."""
+    if sys.stdin is None or sys.stdin.isatty() or os.path.samestat(os.fstat(0), os.stat(os.devnull)):
+        return None
+    return open(0, "rb", buffering=0, closefd=False)
+
+
+def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -> CommandResult:
+    request_id, results = mint_request_id(), []
+    printed = {"stdout": 0, "stderr": 0}
+    try:
+        for event in computer.commands.stream(
+            command, shell="auto", whole_budget=True, request_id=request_id, **options
+        ):
+            if chunk := event.chunk:
+                if missed := chunk.offset - printed[chunk.stream]:
+                    click.echo(f"\n[hutch: {missed} bytes of {chunk.stream} were lost with the connection]", err=True)
+                printed[chunk.stream] = chunk.offset + len(chunk.data)
+                stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
+                stream.buffer.write(chunk.data)
+                stream.buffer.flush()
+            results += [event.result] if event.result else []
+    except (_Signalled, OSError):
+        with contextlib.suppress(hutch.HutchError):
+            computer.commands.cancel(request_id)
+        raise
+    return results[0]

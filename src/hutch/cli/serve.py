@@ -1,0 +1,69 @@
+"""`hutch serve` and `hutch stop`."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import select
+import signal
+import sys
+
+import click
+import uvloop
+
+import hutch
+from hutch._home import EXIT_HOME_IN_USE, find_home
+from hutch.contract import RESERVED_PORTS, HostUnavailableError
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", default="auto", help="Default: a loopback port that the home remembers.")
+@click.option("--preview-domain", default="localhost", help="Previews are its subdomains. Default: localhost.")
+@click.option("--reserved-ports", metavar="PORT,...", help="Ports that are never previewed. Default: 8080,7681.")
+@click.option("--exit-after", metavar="SECONDS", type=click.FloatRange(0), help="Exit once unused for this long.")
+def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None) -> None:
+    """Serve the home HUTCH_HOME, on its unix socket and on TCP.
+
+    TCP needs HUTCH_TOKEN, or else the `token` file in the home. On Ctrl-C or SIGTERM guests keep running, and a
+    host that starts within ten minutes adopts them.
+    """
+    ports = [click.IntRange(1, 65535)(port) for port in (reserved_ports or "").split(",") if port]
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each guest and each client takes a descriptor.
+    host = hutch.AsyncHost(
+        listen=listen, token=os.environ.get("HUTCH_TOKEN", "").strip(), preview_domain=preview_domain,
+        reserved_ports=RESERVED_PORTS if reserved_ports is None else ports,
+    )  # fmt: skip
+    try:
+        uvloop.run(_serve(host, exit_after))
+    except HostUnavailableError as error:
+        if not error.details.get("homeInUse"):
+            raise
+        click.echo(f"hutch: {error.message}", err=True)
+        sys.exit(EXIT_HOME_IN_USE)
+
+
+async def _serve(host: "hutch.AsyncHost", exit_after: float | None) -> None:
+    async with host:
+        waiting = asyncio.create_task(host.wait(unused_seconds=exit_after))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, waiting.cancel)
+        click.echo(f"Serving {find_home()} on {(await host.info()).url}", err=True)
+        gc.freeze()  # What is loaded by now stays, so no later collection need walk it.
+        await asyncio.wait([waiting])
+        await host.close(sleep=False)
+
+
+@click.command()
+def stop() -> None:
+    """Put every Computer to sleep and end the host."""
+    remote = os.environ.get("HUTCH_URL")
+    if remote or os.path.exists(find_home()):  # A host that died may have left guests, which only another can end.
+        with hutch.connect() as client:
+            pid = client.stop().pid
+        with contextlib.suppress(ProcessLookupError):
+            if not remote:
+                select.select([os.pidfd_open(pid)], [], [], 10)
