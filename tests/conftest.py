@@ -1,0 +1,58 @@
+import os
+
+import pytest
+from hosts import Host, plain_environment, scratch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+for _name in os.environ.keys() - plain_environment().keys():
+    del os.environ[_name]
+
+
+@pytest.fixture(scope="session")
+def host():
+    """Shared by the tests that neither kill nor configure it."""
+    with Host() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def ordinary_host(host):
+    """The same, run by an unprivileged user."""
+    if os.geteuid():
+        yield host
+        return
+    with Host(ordinary_user=True) as running:
+        yield running
+
+
+@pytest.fixture(params=["own-user", "ordinary-user"])
+def each_host(request):
+    """A shared host of each kind of user."""
+    return request.getfixturevalue("host" if request.param == "own-user" else "ordinary_host")
+
+
+@pytest.fixture
+def own_host():
+    """One that a test may kill."""
+    with Host() as running:
+        yield running
+
+
+@pytest.fixture
+def client(host):
+    return host.client
+
+
+@pytest.fixture
+def computer(client):
+    with client.computer() as made:
+        yield made
+
+
+@pytest.fixture
+def folder():
+    with scratch() as made:
+        yield made
