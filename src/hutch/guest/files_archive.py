@@ -88,9 +88,23 @@ def _send_file(call: Call, path: str, name: str, unsent: bytearray) -> None:
         os.close(fd)
 
 
+def _check_whole(call: Call, root: str) -> None:
+    """Find what would stop the archive before any of it is sent: later, an error can only cut the stream."""
+    size = 0
+    for entries, (name, status) in enumerate(_walk(root)):
+        if stat.S_ISREG(status.st_mode):
+            size += status.st_size
+            if not status.st_mode & stat.S_IRUSR and not os.access(root + name[1:], os.R_OK):
+                raise refusal(OSError(errno.EACCES, ""), root + name[1:])
+        if size > call.header["limit"] or entries > call.header["entries"]:
+            limits = f"{call.header['limit']} bytes or {call.header['entries']} entries"
+            raise Refused("file_too_large", f"{shown(root)} holds more than {limits}. Download it in parts.")
+
+
 def pack(call: Call, root: str) -> Header:
     """Stream a folder. Sockets, FIFOs and devices hold no data, and are left out."""
     check_folder(root)
+    _check_whole(call, root)
     unsent = bytearray()
     for name, status in _walk(root):
         path = root + name[1:]

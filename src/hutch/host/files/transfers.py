@@ -80,8 +80,9 @@ async def upload(request: Request, asked: files.UploadFolder) -> files.Transferr
 async def download(request: Request, asked: files.Download) -> AsyncIterator[bytes]:
     link = await request.computer.link()
     action = "files_archive.pack" if asked.archive else "files.export"
+    header = {"path": asked.path, "limit": files.MAX_TRANSFER_BYTES, "entries": files.MAX_TRANSFER_ENTRIES}
     size = 0
-    with link.open("artifact-export", action, {"path": asked.path, "limit": files.MAX_TRANSFER_BYTES}) as exchange:
+    with link.open("artifact-export", action, header) as exchange:
         async for piece in exchange:
             _check(size := size + len(piece))
             yield piece

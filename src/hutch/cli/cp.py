@@ -1,0 +1,78 @@
+"""`hutch cp`."""
+
+import contextlib
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+import hutch
+from hutch.contract import ComputerFileNotFoundError
+
+_REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
+
+
+@click.command()
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
+    """Copy files or folders into a Computer, or out of one.
+
+    A path in a Computer is NAME:PATH, and a relative one starts at /workspace. If DESTINATION is a folder or ends with
+    a slash, each source goes into it under its own name; FOLDER/. stands for just what is in FOLDER.
+    """
+    name, target = _split(destination)
+    if any(bool(name) == bool(_split(source)[0]) for source in sources):
+        raise click.UsageError("Exactly one side must be NAME:PATH. Write a local name that has a colon as ./NAME.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what was half received is removed.
+    with hutch.connect() as client:
+        into = target.endswith("/") or (_is_folder(client.get(name), target) if name else os.path.isdir(target))
+        if len(sources) > 1 and not into:
+            raise click.UsageError(f"{destination} is not a folder. End it with a slash to make one.")
+        for source_name, source in map(_split, sources):
+            own_name = os.path.basename(source.rstrip("/"))
+            inside = into and own_name not in ("", ".", "..")
+            place = os.path.join(target, own_name) if inside else target
+            files = client.get(name or source_name).files
+            if inside and not name and os.path.islink(place) and os.path.isdir(place):  # A download may have made it.
+                raise click.ClickException(f"{place} is a symlink, which a download does not follow. Move it first.")
+            try:
+                with _progress(own_name, quiet) as show:
+                    (files.upload if name else files.download)(source, place, on_progress=show)
+            except OSError as error:
+                raise click.ClickException(f"{error.filename or place}: {error.strerror}.") from None
+
+
+def _split(argument: str) -> tuple[str, str]:
+    """A Computer's name, which is empty for this machine, and a path."""
+    if not argument:
+        raise click.UsageError("A path is empty. Write . for the current folder.")
+    remote = _REMOTE.fullmatch(argument)
+    return (remote[1], remote[2] or ".") if remote else ("", argument)
+
+
+def _is_folder(computer: "hutch.Computer", path: str) -> bool:
+    try:
+        return computer.files.stat(path, follow_symlinks=True).type == "directory"
+    except ComputerFileNotFoundError:
+        return False
+
+
+@contextlib.contextmanager
+def _progress(label: str, quiet: bool) -> Iterator[Callable[[int, int | None], None] | None]:
+    if quiet or not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    name = progress.TextColumn("{task.description}", markup=False)
+    columns = name, progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()
+    with progress.Progress(*columns, progress.TimeRemainingColumn(), console=Console(stderr=True)) as bar:
+        task = bar.add_task(click.format_filename(label), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+        bar.update(task, total=bar.tasks[0].completed)

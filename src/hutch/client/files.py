@@ -1,0 +1,178 @@
+"""`computer.files`."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+from hutch.contract import files
+from hutch.contract.errors import InvalidRequestError
+from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
+
+_Path = str | os.PathLike[str]
+_Progress = Callable[[int, int | None], object]
+
+_PIECE_BYTES = 1024 * 1024
+
+
+class AsyncFiles(Face):
+    """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
+
+    _operations = files.OPERATIONS
+
+    async def read(self, path: _Path) -> files.FileContent:
+        """A whole UTF-8 file of up to 128 KiB, exactly."""
+        return await self._call("files.read", files.ReadFile(resolve(path)), files.FileContent)
+
+    async def read_bytes(self, path: _Path, byte_offset: int = 0, byte_length: int = MAX_FILE_BYTES) -> files.FileBytes:
+        """A window of up to 128 KiB of any file. `truncated` says that the file goes on."""
+        asked = files.ReadBytes(resolve(path), byte_offset, byte_length)
+        return await self._call("files.readBytes", asked, files.FileBytes)
+
+    async def read_all(self, path: _Path) -> bytes:
+        """A whole file of any size, in memory."""
+        return b"".join([piece async for piece in self.stream(path)])
+
+    def stream(self, path: _Path) -> AsyncGenerator[bytes, None]:
+        """Yield a file of any size in pieces."""
+        return self._pieces(files.Download(resolve(path)))
+
+    def _pieces(self, asked: files.Download) -> AsyncGenerator[bytes, None]:
+        return self._transport.stream(self._operation("files.download"), self._name, asked)
+
+    async def write(self, path: _Path, content: str) -> files.FileWritten:
+        """Create or overwrite a file with up to 128 KiB of text. Missing folders are made, and its mode stays."""
+        if isinstance(content, bytes | bytearray | memoryview):  # JSON would turn them into base64 text.
+            raise InvalidRequestError("`content` is bytes, and `write` takes text. Use `write_bytes`.")
+        return await self._call("files.write", files.WriteFile(resolve(path), content), files.FileWritten)
+
+    async def write_bytes(self, path: _Path, content: bytes, *, mode: int | None = None) -> files.FileWritten:
+        """Like `write`, for bytes of any size."""
+        if isinstance(content, str):
+            raise InvalidRequestError("`content` is text, and `write_bytes` takes bytes. Encode it, or use `write`.")
+        view = memoryview(content).cast("B")
+
+        async def pieces() -> AsyncIterator[bytes]:
+            for start in range(0, len(view), _PIECE_BYTES):
+                yield bytes(view[start : start + _PIECE_BYTES])
+
+        body = bytes(view) if len(view) <= _PIECE_BYTES else pieces
+        return await self._call("files.writeBytes", files.WriteBytes(resolve(path), mode), files.FileWritten, body=body)
+
+    async def replace(self, path: _Path, expected_content: str, content: str) -> files.FileWritten:
+        """Overwrite a file if it still equals `expected_content`; otherwise raise ComputerFileConflict."""
+        asked = files.ReplaceFile(resolve(path), expected_content, content)
+        return await self._call("files.replace", asked, files.FileWritten)
+
+    async def edit(self, path: _Path, old_text: str, new_text: str) -> files.FileEdited:
+        """Replace the one occurrence of `old_text`. Every other byte stays."""
+        return await self._call("files.edit", files.EditFile(resolve(path), old_text, new_text), files.FileEdited)
+
+    async def patch(self, patch: str) -> files.PatchOutput:
+        """Apply a unified diff or an envelope, whole or not at all. Look at `exit_code`: a misfit does not raise."""
+        return await self._call("files.patch", files.PatchFiles(patch), files.PatchOutput)
+
+    async def list(self, path: _Path = "/", *, limit: int = 100, offset: int = 0) -> files.FileList:
+        """One page of a folder, sorted by name."""
+        return await self._call("files.list", files.ListFiles(resolve(path), limit, offset), files.FileList)
+
+    async def glob(self, path: _Path, pattern: str, *, limit: int = MAX_ENTRIES) -> files.GlobMatches:
+        """The files under `path` that match: `*` stays within a folder, and `**` crosses them."""
+        return await self._call("files.glob", files.GlobFiles(resolve(path), pattern, limit), files.GlobMatches)
+
+    async def grep(
+        self, path: _Path, pattern: str,
+        *, regex: bool = False, ignore_case: bool = False, include: str | None = None, limit: int = MAX_ENTRIES,
+    ) -> files.GrepMatches:  # fmt: skip
+        """The lines in a folder or a file that hold `pattern`, in path order."""
+        asked = files.GrepFiles(resolve(path), pattern, regex, ignore_case, include, limit)
+        return await self._call("files.grep", asked, files.GrepMatches)
+
+    async def mkdir(self, path: _Path, *, recursive: bool = True) -> files.FilePath:
+        """Make a folder. With `recursive`, missing parents are made and one that exists is no error."""
+        return await self._call("mkdir", files.MakeFolder(resolve(path), recursive), files.FilePath)
+
+    async def stat(self, path: _Path, *, follow_symlinks: bool = False) -> files.FileInfo:
+        return await self._call("files.stat", files.StatFile(resolve(path), follow_symlinks), files.FileInfo)
+
+    async def move(self, path: _Path, to: _Path, *, overwrite: bool = False) -> files.FilePath:
+        """Give a file, a folder or a symlink the path `to`. Only a file may overwrite, and only another file."""
+        return await self._call("files.move", files.MoveFile(resolve(path), resolve(to), overwrite), files.FilePath)
+
+    async def remove(self, path: _Path, *, recursive: bool = False) -> files.FileRemoved:
+        """Remove a file, a symlink or a folder. That nothing is there is no error."""
+        return await self._call("files.remove", files.RemoveFile(resolve(path), recursive), files.FileRemoved)
+
+    async def upload(
+        self, local_path: _Path, remote_path: _Path, *, on_progress: _Progress | None = None
+    ) -> files.Transferred:
+        """Copy a file or a folder in, as `remote_path`. A folder merges into one that is there.
+
+        `on_progress` gets the bytes done and the total. A fault of this machine's files is an OSError.
+        """
+        from hutch.client.files_sending import Source
+
+        offload, path = self._transport.waiting.offload, resolve(remote_path)
+        source = await offload(Source, os.fspath(local_path))
+
+        async def body() -> AsyncIterator[bytes]:
+            pieces = source.pieces()
+            while piece := await offload(next, pieces, b""):
+                yield piece
+                if on_progress:
+                    on_progress(source.done, source.total)
+
+        if source.is_folder:
+            return await self._call("files.upload", files.UploadFolder(path), files.Transferred, body=body)
+        written = await self._call(
+            "files.writeBytes", files.WriteBytes(path, source.mode), files.FileWritten, body=body
+        )
+        return files.Transferred(path, 1, written.bytes)
+
+    async def download(
+        self, remote_path: _Path, local_path: _Path, *, on_progress: _Progress | None = None
+    ) -> files.Transferred:
+        """Copy a file or a folder out, as `local_path`. A folder merges into one that is there.
+
+        `on_progress` gets the bytes done and the total, which is None for a folder. A fault of this machine's files is
+        an OSError.
+        """
+        from hutch.client.files_receiving import FileSink, FolderSink
+
+        offload, local = self._transport.waiting.offload, os.fspath(local_path)
+        info = await self.stat(remote_path, follow_symlinks=True)
+        is_folder = info.type == "directory"
+        sink = FolderSink(local) if is_folder else FileSink(local, info.mode)
+        try:
+            async with contextlib.aclosing(self._pieces(files.Download(resolve(remote_path), is_folder))) as pieces:
+                async for piece in pieces:
+                    await offload(sink.feed, piece)
+                    if on_progress:
+                        on_progress(sink.done, None if is_folder else info.size)
+            await offload(sink.finish)
+        finally:
+            await offload(sink.close)
+        return files.Transferred(local, sink.entries, sink.done)
+
+
+class Files(Blocking[AsyncFiles]):
+    """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
+
+    read = blocking(AsyncFiles.read)
+    read_bytes = blocking(AsyncFiles.read_bytes)
+    read_all = blocking(AsyncFiles.read_all)
+    stream = blocking_iterator(AsyncFiles.stream)
+    write = blocking(AsyncFiles.write)
+    write_bytes = blocking(AsyncFiles.write_bytes)
+    replace = blocking(AsyncFiles.replace)
+    edit = blocking(AsyncFiles.edit)
+    patch = blocking(AsyncFiles.patch)
+    list = blocking(AsyncFiles.list)
+    glob = blocking(AsyncFiles.glob)
+    grep = blocking(AsyncFiles.grep)
+    mkdir = blocking(AsyncFiles.mkdir)
+    stat = blocking(AsyncFiles.stat)
+    move = blocking(AsyncFiles.move)
+    remove = blocking(AsyncFiles.remove)
+    upload = blocking(AsyncFiles.upload)
+    download = blocking(AsyncFiles.download)

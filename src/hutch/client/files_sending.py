@@ -1,0 +1,91 @@
+"""This machine's side of an upload: a file as its bytes, or a folder as a tar archive."""
+
+import errno
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+
+from hutch.contract.errors import ComputerFileTooLargeError
+from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
+
+_PIECE_BYTES = 512 * 1024
+_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
+
+
+class Source:
+    """A symlink is followed only if it is `path` itself. Sockets, FIFOs and devices in a folder are left out."""
+
+    def __init__(self, path: str) -> None:
+        status = os.stat(path)
+        self.path = path
+        self.is_folder = stat.S_ISDIR(status.st_mode)
+        self.mode = status.st_mode & 0o777
+        self.done = 0
+        self.total = 0 if self.is_folder else status.st_size
+        self._names = ["."]
+        if self.is_folder:
+            self._survey()
+        elif not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file or a folder", path)
+        if self.total > MAX_TRANSFER_BYTES or len(self._names) - 1 > MAX_TRANSFER_ENTRIES:
+            raise ComputerFileTooLargeError(
+                f"{path} holds more than one transfer does: {MAX_TRANSFER_BYTES} bytes or {MAX_TRANSFER_ENTRIES} "
+                "entries. Send it in parts."
+            )
+
+    def _survey(self) -> None:
+        folders = ["."]
+        while folders and len(self._names) - 1 <= MAX_TRANSFER_ENTRIES:
+            folder = folders.pop()
+            with os.scandir(self.path + folder[1:]) as entries:
+                for entry in entries:
+                    self._names.append(f"{folder}/{entry.name}")
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(self._names[-1])
+                    elif entry.is_file(follow_symlinks=False):
+                        self.total += entry.stat().st_size
+
+    def pieces(self) -> Iterator[bytes]:
+        """All of it, from the beginning. No piece is empty."""
+        self.done = 0
+        held = bytearray()
+        for part in self._archive() if self.is_folder else self._content(self.path):
+            if len(part) >= _PIECE_BYTES and not held:
+                yield part
+                continue
+            held += part
+            if len(held) >= _PIECE_BYTES:
+                yield bytes(held)
+                held.clear()
+        if held:
+            yield bytes(held)
+
+    def _content(self, path: str, size: int | None = None) -> Iterator[bytes]:
+        """Exactly `size` bytes if that is given, since a header has promised them."""
+        left = MAX_TRANSFER_BYTES + 1 if size is None else size
+        with open(path, "rb", buffering=0) as file:
+            while left and (part := file.read(min(left, _PIECE_BYTES))):
+                left -= len(part)
+                self.done += len(part)
+                yield part
+        if size and left:
+            raise OSError(errno.EBUSY, "It shrank while it was read", path)
+
+    def _archive(self) -> Iterator[bytes]:
+        for name in self._names:
+            path = self.path + name[1:]
+            try:
+                status = os.stat(path, follow_symlinks=name == ".")
+            except FileNotFoundError:  # Such as an editor's temporary file.
+                continue
+            if kind := _TYPES.get(stat.S_IFMT(status.st_mode)):
+                entry = tarfile.TarInfo(name)
+                entry.type, entry.mode, entry.mtime = kind, status.st_mode & 0o777, int(status.st_mtime)
+                entry.size = status.st_size if entry.isreg() else 0
+                entry.linkname = os.readlink(path) if entry.issym() else ""
+                yield entry.tobuf(tarfile.GNU_FORMAT)
+                if entry.size:
+                    yield from self._content(path, entry.size)
+                    yield bytes(-entry.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)

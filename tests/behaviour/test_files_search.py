@@ -1,0 +1,93 @@
+"""Glob and grep."""
+
+from files.refusals import refused
+from hosts import run
+
+TREE = r"""
+mkdir -p .git a/b a/.git .hidden node_modules empty 'app/[id]'; echo node_modules > .gitignore; ln -s a link
+for f in .git/x.py a/.git/x.py a.py a/b/c.py a/b.txt a-b.py .hidden/h.py node_modules/m.js 'app/[id]/page.tsx'; do
+    printf 'first\nthe Needle\n' > "$f"
+done
+"""
+PYTHON = [".hidden/h.py", "a-b.py", "a.py", "a/b/c.py"]
+
+
+def relative(paths):
+    return [path.removeprefix("/workspace/") for path in paths]
+
+
+def test_glob(computer):
+    run(computer, TREE)
+    for pattern, expected in {
+        "*.py": ["a-b.py", "a.py"],
+        "**/*.py": PYTHON,
+        "/workspace/**/*.py": PYTHON,
+        "./a/**": ["a/b.txt", "a/b/c.py"],
+        "*/*.{js,txt}": ["a/b.txt", "node_modules/m.js"],
+        "[!b]?[^x].py": ["a-b.py"],
+        r"app/\[id\]/*": ["app/[id]/page.tsx"],
+        "[ael]*/": ["a", "app", "empty"],
+        "l*": ["link"],
+        "*a" * 40 + "b": [],
+    }.items():
+        found = computer.files.glob(".", pattern)
+        assert (relative(found.matches), found.truncated) == (expected, False), pattern
+    for limit in (3, 4):
+        found = computer.files.glob(".", "**/*.py", limit=limit)
+        assert (relative(found.matches), found.truncated) == (PYTHON[:limit], limit == 3)
+    for bad in ["[abc", "{a,b", "../*", "/etc/*", "{a,b,c,d}" * 5]:
+        assert bad in refused("invalid_request", computer.files.glob, ".", bad).message
+    refused("file_not_found", computer.files.glob, "nothing", "*")
+
+
+def test_grep(computer):
+    run(computer, TREE + r"printf 'Needle\0' > binary.py")
+
+    def files_with(pattern, path=".", **options):
+        return relative(match.path for match in computer.files.grep(path, pattern, **options).matches)
+
+    found = computer.files.grep(".", "Needle")
+    everything = sorted([*PYTHON, "a/b.txt", "node_modules/m.js", "app/[id]/page.tsx"])
+    assert [(match.path, match.line, match.text) for match in found.matches] == [
+        (f"/workspace/{path}", 2, "the Needle") for path in everything
+    ]
+    assert not found.truncated
+    assert files_with("needle") == files_with("N.edle") == files_with("--help") == []
+    assert files_with("needle", ignore_case=True) == files_with("N.edle$", regex=True) == everything
+    assert files_with("Needle", include="*.py") == PYTHON
+    assert files_with("Needle", include="a/*") == ["a/b.txt"]
+    assert files_with("Needle", include="./*.py") == ["a-b.py", "a.py"]
+    assert files_with("Needle", "a", include="b/*.{py,js}") == ["a/b/c.py"]
+    assert files_with("Needle", "a.py") == ["a.py"]
+    assert files_with("Needle", "binary.py") == files_with("Needle", "a.py", include="*.js") == []
+    for limit in (6, 7):
+        found = computer.files.grep(".", "Needle", limit=limit)
+        assert (relative(match.path for match in found.matches), found.truncated) == (everything[:limit], limit == 6)
+    assert "unclosed group" in refused("invalid_request", computer.files.grep, ".", "(a", regex=True).message
+    refused("invalid_request", computer.files.grep, ".", "a\nb")
+    refused("invalid_request", computer.files.grep, ".", "a", include="[")
+    refused("file_not_found", computer.files.grep, "nothing", "a")
+
+
+def test_grep_of_files_as_people_save_them(computer):
+    run(computer, r"printf '\xef\xbb\xbfword\r\n' > 'a:1'; printf 'caf\xe9 word' > $'b\xe9\nc'")
+    found = computer.files.grep(".", "word$", regex=True).matches
+    assert [(match.path, match.text) for match in found] == [
+        ("/workspace/a:1", "word"), ("/workspace/b\\xe9\nc", "caf\ufffd word"),
+    ]  # fmt: skip
+
+
+def test_a_word_in_a_huge_line_comes_with_a_short_window(computer):
+    run(computer, "half() { yes é | head -n 500000 | tr -d '\\n'; }; (half; printf word; half; echo; echo word) > f")
+    long, short = computer.files.grep(".", "word").matches
+    assert "éééwordééé" in long.text
+    assert set(long.text) == set("…éword") and len(long.text.encode()) < 500
+    assert (short.line, short.text) == (2, "word")
+
+
+def test_many_matches_give_the_first_ones(computer):
+    run(computer, "for n in $(seq 1000 1299); do printf 'x\\nx\\n' > $n; done")
+    found = computer.files.grep(".", "x", limit=3)
+    assert [(match.path[-4:], match.line) for match in found.matches] == [("1000", 1), ("1000", 2), ("1001", 1)]
+    assert found.truncated
+    assert len(computer.files.grep(".", "x").matches) == len(computer.files.glob(".", "*").matches) == 256

@@ -1,0 +1,100 @@
+"""The guest's commit, cut off or made to fail at each of its system calls in turn."""
+
+import errno
+import itertools
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from hutch.guest import files_commit
+from hutch.guest.calls import Refused
+
+BEFORE = {"changed": b"old", "gone": b"gone", "way": b"file", "last": b"old"}
+CHANGES = {"changed": b"new", "gone": None, "new/deep/file": b"added", "way/in": b"folder", "way": None, "last": b"new"}
+AFTER = {name: content for name, content in (BEFORE | CHANGES).items() if content}
+LIMIT = 1000
+
+
+class Killed(BaseException):
+    pass
+
+
+def call(data=b"", **header):
+    agent, pieces = SimpleNamespace(real_path=str), iter([data])
+    return SimpleNamespace(
+        header=header | {"limit": LIMIT}, agent=agent, closed=False, read=lambda: next(pieces), write=len
+    )
+
+
+def staged(root):
+    root.mkdir()
+    for name, content in BEFORE.items():
+        (root / name).write_bytes(content)
+    found = files_commit.look(call(paths=[(str(root / name), True) for name in CHANGES]))["found"]
+    steps = [
+        seen | {"token": f"{seen['folder']}/.token-{number}", "size": content and len(content), "mode": 0o644}
+        for number, (seen, content) in enumerate(zip(found, CHANGES.values(), strict=True))
+    ]
+    files_commit.stage(call(b"".join(filter(None, CHANGES.values())), steps=steps))
+    return steps
+
+
+def contents(root):
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def fail_at(patch, count, error, names):
+    calls = itertools.count()
+
+    def failing(real):
+        def perhaps(*arguments, **options):
+            if next(calls) == count:
+                raise error
+            return real(*arguments, **options)
+
+        return perhaps
+
+    for name in names:
+        patch.setattr(os, name, failing(getattr(os, name)))
+
+
+def test_a_commit_that_is_killed_anywhere_is_finished_by_the_next(tmp_path):
+    for count in itertools.count():
+        steps = staged(root := tmp_path / str(count))
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                fail_at(patch, count, Killed(), ["rename", "link", "mkdir", "unlink", "fsync"])
+                files_commit.apply(call(steps=steps, again=False))
+            break
+        except Killed:
+            assert files_commit.apply(call(steps=steps, again=True)) == {"changed": None}
+            assert contents(root) == AFTER
+    assert count > 15
+    (root / "gone").write_bytes(b"made again")
+    assert files_commit.apply(call(steps=steps, again=True)) == {"changed": None}
+    assert contents(root) == AFTER | {"gone": b"made again"}
+
+
+def test_a_commit_that_fails_anywhere_is_undone(tmp_path):
+    for count in itertools.count():
+        steps = staged(root := tmp_path / str(count))
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                fail_at(patch, count, OSError(errno.ENOSPC, ""), ["rename", "link", "mkdir"])
+                files_commit.apply(call(steps=steps, again=False))
+            break
+        except Refused as error:
+            code = error.code
+        files_commit.discard(call(steps=steps))
+        assert (code, contents(root), sorted(os.listdir(root))) == ("disk_full", BEFORE, sorted(BEFORE))
+    assert count > 8
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_file_that_changed_after_it_was_seen_stops_the_commit(tmp_path, again):
+    steps = staged(root := tmp_path / "root")
+    (root / "last").write_bytes(b"own")
+    assert files_commit.apply(call(steps=steps, again=again)) == {"changed": str(root / "last")}
+    files_commit.discard(call(steps=steps))
+    assert contents(root) == BEFORE | {"last": b"own"}

@@ -1,0 +1,131 @@
+"""Files when replies are dropped, hosts and guests are killed, and disks fill."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from files.refusals import refused
+from hosts import eventually, run
+
+from hutch import HutchError
+from hutch.contract import mint_request_id
+
+COUNT = 200
+APPEND = "*** Begin Patch\n{}*** End Patch".format("".join(f"*** Update File: {n}\n@@\n+more\n" for n in range(COUNT)))
+CENSUS = "ls -A | wc -l; cat * | grep -c more || true"
+
+
+def test_a_request_sent_again_takes_effect_once_also_after_a_restart(own_host):
+    computer = own_host.client.computer("a")
+    computer.files.write("f", "a\n")
+    requests = [
+        ("files.replace", {"path": "/workspace/f", "expectedContent": "a\n", "content": "b\n"}),
+        ("files.edit", {"path": "/workspace/f", "oldText": "b", "newText": "b!"}),
+        ("files.patch", {"patch": "*** Begin Patch\n*** Update File: f\n@@\n+more\n*** End Patch"}),
+        ("files.move", {"path": "/workspace/f", "to": "/workspace/g"}),
+        ("mkdir", {"path": "/workspace/d", "recursive": False}),
+    ]
+    keys = [mint_request_id() for _ in requests]
+
+    def send(number):
+        return computer.call(*requests[number], request_id=keys[number])
+
+    replies = []
+    with ThreadPoolExecutor(5) as pool:
+        for number in range(len(requests)):
+            first, *others = pool.map(send, [number] * 5)
+            assert others == [first] * 4
+            replies.append(first)
+    own_host.restart()
+    assert [send(number) for number in range(len(requests))] == replies
+    assert computer.files.read("g").content == "b!\nmore\n"
+    refused("request_conflict", computer.call, "files.edit", requests[1][1] | {"newText": "c"}, request_id=keys[1])
+
+
+def reach(host, decided, work):
+    """Wait until a commit has got that far. If it slips by unseen, the test is merely easier."""
+    while not (work.done() or host.query("SELECT 1 FROM commits WHERE decided >= ?", decided)):
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize("decided", [0, 1], ids=["while-staged", "once-decided"])
+@pytest.mark.parametrize("victims", ["host", "guest", "host and guest"])
+def test_a_patch_is_whole_and_made_once_whoever_is_killed(own_host, victims, decided):
+    computer = own_host.client.computer("a")
+    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
+    with ThreadPoolExecutor(1) as pool:
+        patching = pool.submit(computer.files.patch, APPEND)
+        reach(own_host, decided, patching)
+        if "host" in victims:
+            own_host.process.kill()
+        if "guest" in victims:
+            own_host.kill_guest("a")
+        if "host" in victims:
+            own_host.restart()
+        assert patching.result().exit_code == 0
+    assert run(computer, CENSUS).split() == [str(COUNT)] * 2
+    assert own_host.query("SELECT * FROM commits") == []
+
+
+def test_a_sleep_waits_for_a_patch(own_host):
+    computer = own_host.client.computer("a")
+    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
+    with ThreadPoolExecutor(1) as pool:
+        patching = pool.submit(computer.files.patch, APPEND)
+        reach(own_host, 0, patching)
+        computer.sleep()
+        assert own_host.query("SELECT * FROM commits") == []
+        assert patching.result().exit_code == 0
+    assert run(computer, CENSUS).split() == [str(COUNT)] * 2
+
+
+def test_an_edit_keeps_what_a_command_wrote_while_it_was_worked_out(computer):
+    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
+    run(computer, "(until ls -A | grep -q hutch || grep -q more 0; do :; done; echo own >> 0) > /dev/null 2>&1 &")
+    assert computer.files.patch(APPEND).exit_code == 0
+    eventually(lambda: sorted(computer.files.read("0").content.split()) == ["line", "more", "own"])
+
+
+def test_an_upload_whose_guest_is_killed_leaves_nothing(own_host, folder):
+    computer = own_host.client.computer("a")
+    (folder / "big").write_bytes(bytes(8 * 1024 * 1024))
+
+    def kill_once_staged(done, total):
+        if done > total // 2 and own_host.guest_pids("a") == pids:
+            eventually(lambda: run(computer, "ls -A"))
+            with contextlib.suppress(ProcessLookupError):
+                own_host.kill_guest("a")
+            eventually(lambda: own_host.guest_pids("a") != pids)
+
+    computer.wake()
+    pids = own_host.guest_pids("a")
+    with pytest.raises(HutchError):
+        computer.files.upload(folder, "project", on_progress=kill_once_staged)
+    assert run(computer, "ls -A") == ""
+
+
+@pytest.fixture
+def small_computer(client):
+    """Its /run is a small file system of its own."""
+    with client.computer(limits={"memory_mib": 256}) as made:
+        yield made
+
+
+def test_a_full_disk_changes_nothing_and_can_be_cleared(small_computer, folder):
+    computer = small_computer
+    files = computer.files
+    files.write("/run/full/f", "old\n")
+    files.write("g", "old\n")
+    (folder / "f").write_text("new\n")
+    run(computer, "! cat /dev/zero > /run/full/filler")
+    both = "*** Begin Patch\n*** Update File: g\n-old\n+new\n*** Update File: /run/full/f\n-old\n+new\n*** End Patch"
+    refused("disk_full", files.write, "/run/full/f", "new\n")
+    refused("disk_full", files.write_bytes, "/run/full/f", bytes(3_000_000))
+    refused("disk_full", files.edit, "/run/full/f", "old", "new")
+    refused("disk_full", files.patch, both)
+    refused("disk_full", files.upload, folder, "/run/full")
+    refused("disk_full", files.move, "g", "/run/full/g")
+    assert run(computer, "cat g /run/full/f; ls -A . /run/full | xargs") == "old\nold\n.: g /run/full: f filler\n"
+    files.remove("/run/full/filler")
+    assert files.patch(both).exit_code == 0
