@@ -7,24 +7,19 @@ it enters by a mount namespace in which the store is also at a path that it can 
 """
 
 import asyncio
-import functools
 import os
 import subprocess
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from hutch.backends import runtime
+from hutch.backends import ids, runtime
+from hutch.backends.ids import SANDBOX_ID as SANDBOX_ID
+from hutch.backends.ids import is_root as is_root
 from hutch.contract.errors import BackendUnavailableError
 
-SANDBOX_ID = 0x7000_0000
-"""The first of 65,536 user and group ids, in a range that neither useradd nor systemd hands out."""
 _DOOR = Path("/mnt")
-
-
-@functools.cache
-def is_root() -> bool:
-    """Root of the machine, and not merely of a user namespace that an ordinary user made."""
-    return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[:2] == ["0", "0"]
 
 
 def sync_folder(path: Path) -> None:
@@ -41,13 +36,18 @@ class Store:
         self.disks = self.path / "disks"
         self.run = self.path / "run"
         """Sockets and last words of live guests."""
+        self.images = self.path / "images"
+        self.snapshots = self.path / "snapshots"
+        self.scratch = self.path / "scratch"
+        """Work in progress, which the next host throws away."""
         self._trash = self.path / "trash"
         self._lock = threading.Lock()
         self._namespace: int | None = None
         self._runtime: Path | None = None
         self._trashed = asyncio.Event()
-        for folder in (self.path, self.disks, self.run, self._trash):
+        for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
+        self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}
 
     def make_folder(self, path: Path, mode: int = 0o755) -> None:
         """Make a folder, if it is missing, that belongs to sandboxes' user."""
@@ -58,6 +58,28 @@ class Store:
         path.chmod(mode)
         if is_root():
             os.chown(path, SANDBOX_ID, SANDBOX_ID)
+
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        """An empty folder in `scratch`, for the length of the block."""
+        folder = self.scratch / os.urandom(12).hex()
+        self.make_folder(folder)
+        try:
+            yield folder
+        finally:
+            self.discard(folder)
+
+    def sweep(self, identities: str) -> None:
+        """Discard what earlier hosts left and nothing uses. `identities` has those of all guests that may be alive."""
+        stale = self._inherited["scratch"]
+        stale += [path for path in self._inherited["run"] if path.name.partition(".")[0] not in identities]
+        if not identities:  # Otherwise a guest may have an older one mounted. The newest is likely to be wanted again.
+            for name in ("runtimes", "etc"):
+                stale += sorted(filter(Path.exists, self._inherited[name]), key=os.path.getmtime)[:-1]
+        with self._lock:
+            for path in stale:
+                if path != self._runtime:
+                    self.discard(path)
 
     def runtime(self) -> Path:
         """The guest's runtime. The first call in a home builds it, so make that from a thread."""
@@ -106,6 +128,8 @@ class Store:
             if names := os.listdir(self._trash):
                 argv = ["nice", "sh", "-c", script, "sh", *names[:10_000]]
                 await asyncio.to_thread(subprocess.run, argv, cwd=self._trash, stderr=subprocess.DEVNULL)
+                if left := [path for name in names[:10_000] if os.path.lexists(path := f"{self._trash}/{name}")]:
+                    await asyncio.to_thread(ids.remove_subordinates_files, left)
             await self._trashed.wait()
             await asyncio.sleep(0.2)
 

@@ -23,6 +23,13 @@ FLAGS = (
     # There is no `--die-with-parent`: a guest outlives its host.
 )  # fmt: skip
 
+_CAPABILITIES = (
+    "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID",
+    "SYS_CHROOT",
+)  # fmt: skip
+USERS_FLAGS = tuple(word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}"))
+"""What root needs to run an image that has users. They count only inside the sandbox's own user namespace."""
+
 _DENIED = (
     # Namespaces and mounts, which open much of the kernel to an unprivileged user.
     "setns", "mount", "umount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr",
@@ -42,8 +49,12 @@ _LOW_WORD = 0xFFFF_FFFF
 
 
 @functools.cache
-def seccomp_program() -> bytes:
-    """The filter as BPF. A call made by another architecture's convention kills the caller."""
+def seccomp_program(ignore_chown: bool = False) -> bytes:
+    """The filter as BPF. A call made by another architecture's convention kills the caller.
+
+    With a single id, a change of owner can only fail, and take tar or a package's installation with it. `ignore_chown`
+    makes it do nothing instead.
+    """
     try:
         import pyseccomp as seccomp
     except (RuntimeError, OSError) as error:
@@ -59,6 +70,8 @@ def seccomp_program() -> bytes:
         deny(errno.EPERM, name)
     for name in _ABSENT:
         deny(errno.ENOSYS, name)
+    for name in ("chown", "fchown", "lchown", "fchownat") if ignore_chown else ():
+        deny(0, name)
     for name in ("clone", "unshare"):
         deny(errno.EPERM, name, seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for request in (termios.TIOCSTI, termios.TIOCLINUX):

@@ -53,7 +53,12 @@ def ensure_etc(store: Store) -> Path:
             for path in (Path(folder, name) for name in names):
                 if not path.is_symlink():
                     path.chmod(0o644)
-        scratch.rename(etc)
+        try:
+            scratch.rename(etc)
+        except OSError:
+            shutil.rmtree(scratch)
+            if not etc.exists():  # Otherwise another start made it meanwhile.
+                raise
     return etc
 
 

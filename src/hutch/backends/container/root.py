@@ -1,47 +1,160 @@
-"""A sandbox's file tree: its image, the folders that last, and those that do not."""
+"""A sandbox's file tree: its image, the folders that last, and those that do not.
 
+What a Computer has written is in `files`, in its folder. An imported image is one overlay: `files` over the snapshot's,
+if there is one, over the image. The `host` image has only /workspace and /root there. Those are bound, or in a fork
+laid over the snapshot's. A folder has `work` if, and only if, its `files` are the top of an overlay.
+"""
+
+import asyncio
+import functools
+import os
+import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hutch.backends import runtime
+from hutch.backends import ids, runtime
 from hutch.backends.backend import Spec
-from hutch.backends.container import host_image
+from hutch.backends.container import host_image, image_folder, workshop
 from hutch.backends.store import Store, sync_folder
+from hutch.contract.errors import BackendUnavailableError
 
-_LASTING = ("workspace", "root")
+LASTING = ("workspace", "root")
+_MOUNT_POINTS = ("proc", "dev", "tmp", "run", runtime.MOUNT[1:])
+_NO_OVERLAYS = (
+    "An imported image needs overlays: bubblewrap 0.11 or later, Linux 5.11 or later, and a home that is not itself on "
+    "an overlay or a network file system. The `host` image needs none of that."
+)
+# apt would hand its downloads to a user that a sandbox with a single id cannot become.
+_APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
 
 class Root(NamedTuple):
     arguments: list[str]
     env: dict[str, str]
     image_digest: str
+    users: bool = False
+    """Root may own and become other users."""
+    cwd: str | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"env": self.env, "cwd": self.cwd}
+
+
+def check(store: Store, spec: Spec) -> None:
+    if spec.image and (fault := _overlay_fault(store)):
+        raise BackendUnavailableError(f"{_NO_OVERLAYS}\n({fault})")
 
 
 def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     """Make what is missing of the Computer's folders, and describe its tree to bubblewrap."""
     guest = store.runtime()
-    arguments = host_image.mounts(store.seen(host_image.ensure_etc(store)))
-    for folder in (spec.folder.parent, spec.folder, *(spec.folder / name for name in _LASTING)):
+    for folder in (spec.folder.parent, spec.folder):
         store.make_folder(folder)
-    for name in _LASTING:
-        arguments += ["--bind", store.seen(spec.folder / name), f"/{name}"]
-    arguments += [
+    passing = [
         "--ro-bind", store.seen(guest), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev",
         "--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", "/tmp",
         "--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", "/dev/shm",
         "--size", str(scratch_bytes), "--tmpfs", "/run",
+        "--remount-ro", "/dev",
+    ]  # fmt: skip
+    if spec.image:
+        return _on_image(store, spec, spec.image, passing)
+    arguments = [
+        *host_image.mounts(store.seen(host_image.ensure_etc(store))), *_lasting_folders(store, spec), *passing,
         "--symlink", "/tmp", "/var/tmp",
         "--symlink", "/run", "/var/run",
-        # Anywhere else, a write would seem to work and then be lost at the next sleep.
-        "--remount-ro", "/dev",
-        "--remount-ro", "/",
+        "--remount-ro", "/",  # Anywhere else, a write would seem to work and then be lost at the next sleep.
     ]  # fmt: skip
     return Root(arguments, host_image.ENV, f"sha256:{guest.name}")
 
 
+def _on_image(store: Store, spec: Spec, folder: Path, passing: list[str]) -> Root:
+    image, files, work = image_folder.describe(folder), spec.folder / "files", spec.folder / "work"
+    store.make_folder(work)
+    if not files.exists():
+        # A folder in the top layer hides whatever the layers below have in its place, such as a link that would send a
+        # mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
+        for name in (".", *_MOUNT_POINTS):
+            store.make_folder(spec.folder / "new" / name)
+        (spec.folder / "new").rename(files)
+    lowers = [folder / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
+    arguments = [*_overlay(store, lowers, files, work, "/"), *passing, "--perms", "1777", "--dir", "/run/lock"]
+    env = host_image.ENV | image.env
+    if not ids.has_subordinates():
+        arguments += ["--ro-bind", store.seen(_apt_settings(store)), "/run/hutch-apt.conf"]
+        env["APT_CONFIG"] = "/run/hutch-apt.conf"
+    return Root(arguments, env, image.digest, users=True, cwd=image.working_dir)
+
+
+@functools.cache
+def _apt_settings(store: Store) -> Path:
+    path = store.path / "apt.conf"
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:  # Not emptied: a live guest may have it.
+        file.write(_APT_AS_ROOT)
+    return path
+
+
+def _lasting_folders(store: Store, spec: Spec) -> list[str]:
+    files, work = spec.folder / "files", spec.folder / "work"
+    if spec.snapshot and not files.exists() and not work.exists():
+        if _overlay_fault(store):
+            _copy(store, spec.snapshot / "files", files)
+        else:
+            store.make_folder(work)
+    store.make_folder(files)
+    arguments = []
+    for name in LASTING:
+        store.make_folder(files / name)
+        if spec.snapshot and work.exists():
+            store.make_folder(work / name)
+            arguments += _overlay(store, [spec.snapshot / "files" / name], files / name, work / name, f"/{name}")
+        else:
+            arguments += ["--bind", store.seen(files / name), f"/{name}"]
+    return arguments
+
+
+def _overlay(store: Store, lowers: list[Path], upper: Path, work: Path, place: str) -> list[str]:
+    sources = [word for lower in lowers for word in ("--overlay-src", store.seen(lower))]
+    return [*sources, "--overlay", store.seen(upper), store.seen(work), place]
+
+
+def _copy(store: Store, source: Path, files: Path) -> None:
+    """A fork for a machine without overlays. It appears whole or not at all."""
+    script = "rm -rf /disk/new && cp -a --reflink=auto /from /disk/new && sync -f /disk && mv /disk/new /disk/files"
+    try:
+        asyncio.run(workshop.run(store, ["sh", "-c", script], reads={"/from": source}, writes={"/disk": files.parent}))
+    except workshop.Failed as error:
+        raise BackendUnavailableError(f"The snapshot could not be copied: {error}") from None
+
+
+_overlays_work: set[Path] = set()
+
+
+def _overlay_fault(store: Store) -> str | None:
+    """Why an overlay cannot be mounted in this store. It depends on too much to be told without trying."""
+    if store.path not in _overlays_work:
+        trial = store.scratch / os.urandom(12).hex()
+        for folder in (trial, trial / "lower", trial / "upper", trial / "work"):
+            store.make_folder(folder)
+        overlay = _overlay(store, [trial / "lower"], trial / "upper", trial / "work", "/trial")
+        try:
+            asyncio.run(workshop.run(store, ["true"], extra=overlay))
+        except BackendUnavailableError as error:
+            if "overlay" not in error.message:
+                raise
+            return error.message
+        finally:
+            for folder in trial.glob("work/*"):
+                folder.chmod(0o700)
+            shutil.rmtree(trial, ignore_errors=True)
+        _overlays_work.add(store.path)
+    return None
+
+
 def make_durable(folder: Path) -> None:
     """A file that was synced is lost all the same if the folders above it were not."""
-    for path in (folder, folder.parent, folder.parent.parent):
+    for path in (folder / "files", folder, folder.parent, folder.parent.parent):
         sync_folder(path)

@@ -3,17 +3,14 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
 from collections.abc import Sequence
 
-import msgspec
-
 from hutch._home import socket_address
 from hutch.backends import processes, runtime
 from hutch.backends.backend import GuestGone, Identity
-from hutch.backends.container import boundary, diagnosis
+from hutch.backends.container import bubblewrap, diagnosis
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -21,44 +18,29 @@ _launched: dict[str, "subprocess.Popen[bytes]"] = {}
 """bubblewrap's outer processes that are this host's children, to be reaped."""
 
 
-def launch(store: Store, arguments: Sequence[str], fds: Sequence[int] = ()) -> tuple[socket.socket, Identity]:
+def launch(
+    store: Store, arguments: Sequence[str], fds: Sequence[int] = (), *, users: bool = False
+) -> tuple[socket.socket, Identity]:
     """Start a guest, and connect to it without waiting for it. Blocks for a few milliseconds.
 
     The guest inherits its listening socket, whose path it cannot see, and `fds`.
     """
-    if not (bwrap := shutil.which("bwrap")):
-        raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
     boot = os.urandom(12).hex()
-    with contextlib.ExitStack() as stack:
-        rules = stack.enter_context(open(os.memfd_create("seccomp"), "w+b", buffering=0))
-        rules.write(boundary.seccomp_program())
-        rules.seek(0)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+    with contextlib.ExitStack() as undo, socket.socket(socket.AF_UNIX) as listener:
+        undo.callback(_clear, store, boot)
         with socket_address(store.run / f"{boot}.sock") as address:
             listener.bind(address)
         listener.listen()
-        stream = _connect(store, boot)
-        reader, writer = os.pipe()
-        info = stack.enter_context(open(reader, "rb"))
-        try:
-            argv = [
-                *store.launcher(), bwrap, *boundary.FLAGS, *arguments,
-                "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
-                *runtime.guest_command("main"), str(listener.fileno()),
-            ]  # fmt: skip
-            _launched[boot] = subprocess.Popen(
-                argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True,
-                stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                stderr=stack.enter_context(open(store.run / f"{boot}.log", "wb")),
-                pass_fds=(rules.fileno(), writer, listener.fileno(), *fds),
-            )  # fmt: skip
-        finally:
-            os.close(writer)
-        told = info.read()
-    if told and (name := processes.name_of(msgspec.json.decode(told)["child-pid"])):
-        return stream, {"boot": boot, "process": name}
-    stream.close()
-    raise BackendUnavailableError(_clear(store, boot))
+        stream = undo.enter_context(_connect(store, boot))
+        command = [*runtime.guest_command("main"), str(listener.fileno())]
+        with open(store.run / f"{boot}.log", "wb") as log:
+            _launched[boot], name = bubblewrap.start(
+                store, arguments, command, stderr=log, fds=(listener.fileno(), *fds), users=users
+            )
+        if name is None:
+            raise BackendUnavailableError(_clear(store, boot))
+        undo.pop_all()
+    return stream, {"boot": boot, "process": name}
 
 
 def _connect(store: Store, boot: str) -> socket.socket:

@@ -1,0 +1,33 @@
+"""A container's snapshot: one layer that holds all that the Computer has on top of its image."""
+
+from pathlib import Path
+
+from hutch.backends import runtime
+from hutch.backends.backend import Spec
+from hutch.backends.container import root, workshop
+from hutch.backends.store import Store
+from hutch.contract.errors import ConflictError
+
+STAMPS = "stamps-1"
+"""In a snapshot, beside `files`: how the next one tells which files have not changed. It means nothing elsewhere."""
+
+
+async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> None:
+    """Copy the files. The caller keeps the Computer's processes still meanwhile, and syncs the disk after."""
+
+    def inside(snapshot: Path | None, name: str) -> str:
+        return f"/snapshots/{snapshot.relative_to(store.snapshots)}/{name}" if snapshot else ""
+
+    files = spec.folder / "files"
+    reads = {"/upper": files} if files.exists() else {}
+    reads |= {"/image": spec.image / "rootfs"} if spec.image else {}
+    base = spec.snapshot if (spec.folder / "work").exists() or not files.exists() else None
+    paths = inside(base, "files"), inside(previous, "files"), inside(previous, STAMPS)
+    command = [*runtime.guest_command("layers"), *paths, inside(into, "files"), inside(into, STAMPS)]
+    try:
+        # One mount for all snapshots, because a hard link cannot cross two.
+        await workshop.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
+    except workshop.Failed as error:
+        raise ConflictError(f"No snapshot of {spec.name} was taken: {error}") from None
+    for name in () if spec.image else root.LASTING:
+        store.make_folder(into / "files" / name)

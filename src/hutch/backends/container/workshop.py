@@ -1,0 +1,88 @@
+"""The workshop: a sandbox in which the host's own tools work on files that it does not trust.
+
+Images, imported snapshots and Computers' disks are never opened by the host itself. The tools see this machine's /usr
+and the folders that they are given, and have no network. They are root as an image's Computer is, so they can read
+whatever one has written, whoever owns it. They end with the host.
+"""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from hutch.backends import processes, runtime
+from hutch.backends.container import bubblewrap, diagnosis, host_image
+from hutch.backends.store import Store
+from hutch.contract.errors import BackendUnavailableError, DiskFullError
+
+Folders = Mapping[str, Path]
+"""Folders of the store, by where the workshop sees them."""
+
+_NONE: Folders = {}
+
+
+class Failed(Exception):
+    """The tool did not succeed. The text is the end of what it said."""
+
+
+async def run(
+    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: Sequence[str] = ()
+) -> None:
+    async with contextlib.aclosing(stream(store, command, reads=reads, writes=writes, extra=extra)) as output:
+        async for _ in output:
+            pass
+
+
+async def stream(
+    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: Sequence[str] = ()
+) -> AsyncGenerator[bytes, None]:
+    """What a tool prints. However this ends, the tool has ended first."""
+    arguments = list(extra)
+    for option, folders in (("--ro-bind", reads), ("--bind", writes)):
+        for place, folder in folders.items():
+            arguments += [option, store.seen(folder), place]
+    with open(os.memfd_create("stderr"), "w+b", buffering=0) as said:
+        starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, said)
+        try:
+            outer, _ = await asyncio.shield(starting)
+            assert outer.stdout
+            while True:
+                await processes.readable(outer.stdout.fileno())
+                if not (data := os.read(outer.stdout.fileno(), 1 << 20)):
+                    break
+                yield data
+            code = await asyncio.to_thread(outer.wait)
+        finally:
+            await asyncio.shield(_end(starting))
+        said.seek(max(0, said.tell() - 1000))
+        text = said.read().decode(errors="replace").strip()
+    if code and any(words in text.lower() for words in ("no space left on device", "quota exceeded")):
+        raise DiskFullError(f"The disk that holds {store.path.parent} is full. Free some space and try again.")
+    if code and text.startswith("bwrap:"):
+        raise BackendUnavailableError(diagnosis.explain(text))
+    if code:
+        raise Failed(text or f"exit code {code}")
+
+
+_Started = tuple["subprocess.Popen[bytes]", processes.ProcessName | None]
+
+
+def _start(store: Store, arguments: list[str], command: Sequence[str], said: IO[bytes]) -> _Started:
+    tree = [
+        *host_image.mounts(store.seen(host_image.ensure_etc(store))),
+        "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
+        "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/run",
+        "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin", "--setenv", "HOME", "/tmp",
+        "--die-with-parent",
+    ]  # fmt: skip
+    return bubblewrap.start(store, [*tree, *arguments], command, stdout=subprocess.PIPE, stderr=said, users=True)
+
+
+async def _end(starting: "asyncio.Future[_Started]") -> None:
+    outer, name = await starting
+    if name:
+        await processes.end(name)
+    await asyncio.to_thread(outer.__exit__, None, None, None)
