@@ -9,7 +9,7 @@ from hutch.backends.container import allowance, cgroups
 from hutch.backends.limiting import Reading
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
-from hutch.contract.usage import Limit
+from hutch.contract.usage import EnforcedLimit
 
 
 def tree(folder, **files):
@@ -85,7 +85,11 @@ def test_without_cgroups_memory_and_processes_fall_to_rlimits():
     asked = Limits(memory_mib=64, processes=20)
     limits = allowance.enforced(asked, (), "6.1.0")
     allowance.require(asked, limits)
-    assert (limits.memory_mib, limits.cpus, limits.processes) == (Limit(64, "rlimit"), Limit(), Limit(20, "rlimit"))
+    assert (limits.memory_mib, limits.cpus, limits.processes) == (
+        EnforcedLimit(64, "rlimit"),
+        EnforcedLimit(),
+        EnforcedLimit(20, "rlimit"),
+    )
     assert allowance.rlimits(limits) == {"RLIMIT_DATA": (2**26, 2**26), "RLIMIT_NPROC": (21, 21)}
 
 

@@ -48,7 +48,7 @@ __all__ = [
     "GrepMatches", "EditFile", "FileEdited", "PatchFiles", "PatchError", "PatchOutput", "MakeFolder", "FilePath",
     "StatFile", "FileInfo", "MoveFile", "RemoveFile", "FileRemoved", "UploadFolder", "Download", "Transferred",
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
-    "MAX_ALLOW_ENTRIES", "UpdateNetwork", "Refusal", "NetworkState",
+    "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
     "PortExposed", "PortRemoved", "PortList", "PreviewPort", "Preview", "is_port_reserved",
     "StartProcess", "Process", "ListProcesses", "ProcessList", "ProcessReference", "ProcessKilled", "ReadLogs",
@@ -56,9 +56,9 @@ __all__ = [
     "Snapshot", "CreateSnapshot", "SnapshotReference", "ListSnapshots", "SnapshotList", "ImportSnapshot",
     "CompareSnapshot", "FileChange",
     "MAX_TERMINALS", "MAX_VIEWERS", "TerminalSignal", "OpenTerminal", "Terminal", "TerminalList", "TerminalReference",
-    "AttachTerminal", "Resize", "Signal", "AtOffset", "Exit",
+    "AttachTerminal", "Resize", "Signal", "AtOffset", "Refusal", "Exit",
     "CreateToken", "TokenInfo", "CreatedToken", "TokenList", "RevokeToken", "TokenRevoked",
-    "Limit", "EnforcedLimits", "GetUsage", "Usage",
+    "EnforcedLimit", "EnforcedLimits", "GetUsage", "Usage",
     "Capability", "capabilities",
 ]  # fmt: skip
 

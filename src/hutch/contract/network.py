@@ -20,7 +20,7 @@ class UpdateNetwork(Input, frozen=True):
     remove: _Entries = ()
 
 
-class Refusal(Reply, frozen=True):
+class NetworkRefusal(Reply, frozen=True):
     host: str
     port: int
     reason: str
@@ -30,7 +30,7 @@ class Refusal(Reply, frozen=True):
 
 class NetworkState(Reply, frozen=True):
     allow: list[str]
-    refused: list[Refusal]
+    refused: list[NetworkRefusal]
     """The latest destinations that the proxy refused since the host started, newest first."""
 
 

@@ -8,7 +8,7 @@ from hutch.contract.operation import Operation
 from hutch.contract.shape import BackendId, Input, Reply
 
 
-class Limit(Reply, frozen=True):
+class EnforcedLimit(Reply, frozen=True):
     """One limit as it holds. Both keys are null if nothing enforces it."""
 
     value: int | float | None = None
@@ -17,10 +17,10 @@ class Limit(Reply, frozen=True):
 
 
 class EnforcedLimits(Reply, frozen=True):
-    memory_mib: Limit = msgspec.field(default=Limit(), name="memoryMiB")
-    cpus: Limit = Limit()
-    processes: Limit = Limit()
-    tmp_mib: Limit = msgspec.field(default=Limit(), name="tmpMiB")
+    memory_mib: EnforcedLimit = msgspec.field(default=EnforcedLimit(), name="memoryMiB")
+    cpus: EnforcedLimit = EnforcedLimit()
+    processes: EnforcedLimit = EnforcedLimit()
+    tmp_mib: EnforcedLimit = msgspec.field(default=EnforcedLimit(), name="tmpMiB")
 
 
 class GetUsage(Input, frozen=True):

@@ -11,7 +11,7 @@ import msgspec
 
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError
 from hutch.contract.ids import now_ms
-from hutch.contract.network import MAX_ALLOW_ENTRIES, NetworkState, Refusal, UpdateNetwork
+from hutch.contract.network import MAX_ALLOW_ENTRIES, NetworkRefusal, NetworkState, UpdateNetwork
 from hutch.contract.shape import Empty
 from hutch.host.computer import Computer, not_found
 from hutch.host.guest import Guest, GuestLost
@@ -39,7 +39,7 @@ class _Network:
         self.computer = computer
         row = computer.core.ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
         self.changed = row is not None
-        self.refused: dict[Destination, Refusal] = {}
+        self.refused: dict[Destination, NetworkRefusal] = {}
         self.sessions: dict[Session, Exchange] = {}
         self.links: set[Link] = set()
         """Those that are served."""
@@ -60,7 +60,9 @@ class _Network:
 
     def refuse(self, refusal: "Refused") -> str:
         before = self.refused.pop(refusal.to, None)
-        self.refused[refusal.to] = Refusal(*refusal.to, str(refusal), before.count + 1 if before else 1, now_ms())
+        self.refused[refusal.to] = NetworkRefusal(
+            *refusal.to, str(refusal), before.count + 1 if before else 1, now_ms()
+        )
         if len(self.refused) > _KEPT_REFUSALS:
             del self.refused[next(iter(self.refused))]
         return f"Its owner can run: hutch network allow {self.computer.name} {refusal.entry}"

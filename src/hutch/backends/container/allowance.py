@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
-from hutch.contract.usage import EnforcedLimits, Limit
+from hutch.contract.usage import EnforcedLimits, EnforcedLimit
 
 MIB = 1024 * 1024
 DEFAULT_MEMORY_MIB = 4096
@@ -44,12 +44,12 @@ def processes(asked: Limits) -> int:
 
 
 def enforced(asked: Limits, controllers: Collection[str], release: str = os.uname().release) -> EnforcedLimits:
-    tasks = Limit(processes(asked), "cgroup" if "pids" in controllers else "rlimit")
+    tasks = EnforcedLimit(processes(asked), "cgroup" if "pids" in controllers else "rlimit")
     return EnforcedLimits(
-        Limit(memory_mib(asked), "cgroup" if "memory" in controllers else "rlimit"),
-        Limit(asked.cpus, "cgroup") if asked.cpus and "cpu" in controllers else Limit(),
-        tasks if "pids" in controllers or _counts_per_sandbox(release) else Limit(),
-        Limit(scratch_bytes(asked) // MIB, "tmpfs"),
+        EnforcedLimit(memory_mib(asked), "cgroup" if "memory" in controllers else "rlimit"),
+        EnforcedLimit(asked.cpus, "cgroup") if asked.cpus and "cpu" in controllers else EnforcedLimit(),
+        tasks if "pids" in controllers or _counts_per_sandbox(release) else EnforcedLimit(),
+        EnforcedLimit(scratch_bytes(asked) // MIB, "tmpfs"),
     )
 
 

@@ -1,0 +1,57 @@
+import pytest
+from hosts import eventually, run
+
+import hutch
+
+pytestmark = pytest.mark.places("container", "vm")
+
+
+def test_a_runaway_command_harms_only_itself(place):
+    with place.computer(limits={"memory_mib": 256, "processes": 40}) as computer:
+        limits = computer.limits.usage().limits
+        assert (limits.memory_mib.value, limits.processes.value) == (256, 40)
+
+        hog = computer.bash("head -c 1G /dev/zero | tail -c 1G > /dev/null", timeout_ms=120_000)
+        assert hog.status == "failed"
+        killed = limits.memory_mib.enforced_by != "rlimit"
+        assert ("ran out of memory" if killed else "memory exhausted") in hog.output.stderr
+        assert computer.commands.list().commands[0].reason == ("out_of_memory" if killed else "exit")
+
+        full = computer.bash("cat /dev/zero > /tmp/all", timeout_ms=120_000)
+        assert "No space left" in full.output.stderr
+        assert int(run(computer, "stat -c %s /tmp/all; rm /tmp/all")) <= limits.tmp_mib.value * 2**20
+
+        forks = computer.exec("for n in $(seq 100); do sleep 600 & echo $n; done", timeout_ms=120_000)
+        assert forks.status == "failed" and 30 <= int(forks.output.stdout.split()[-1]) <= 40
+        computer.sleep()
+        assert computer.bash("f() { f | f & }; f; while :; do :; done", timeout_ms=1000).output.exit_code == 124
+        eventually(lambda: computer.limits.usage().processes == 0)
+        assert run(computer, "echo fine") == "fine\n"
+
+
+def test_usage_is_read_without_waking(computer):
+    asleep = computer.limits.usage()
+    assert (asleep.state, asleep.memory_bytes, computer.info().state) == ("asleep", None, "asleep")
+    computer.wake()
+    before = computer.limits.usage()
+    assert (before.state, before.processes, before.limits) == ("awake", 0, asleep.limits)
+    run(computer, "{ head -c 30M /dev/zero; sleep 600; } | tail -c 30M > /dev/null &")
+    eventually(lambda: computer.limits.usage().memory_bytes > before.memory_bytes + 25 * 2**20)
+    after = computer.limits.usage()
+    assert 2 <= after.processes <= 4
+    run(computer, "for ((n = 0; n < 30000; n++)); do :; done")
+    assert computer.limits.usage().cpu_ms > after.cpu_ms
+
+
+def test_a_cpu_limit_holds_or_is_refused(place):
+    try:
+        computer = place.computer(limits={"cpus": 0.2})
+    except hutch.BackendUnavailableError as error:
+        refusal = error.message
+    else:
+        with computer:
+            spin = "TIMEFORMAT='%R %U %S'; time { while ((SECONDS < 3)); do :; done; }"
+            real, user, system = map(float, computer.bash(spin, timeout_ms=60_000).output.stderr.split())
+            assert user + system < 0.2 * real + 0.15
+        return
+    assert "`limits.cpus` cannot be enforced" in refusal

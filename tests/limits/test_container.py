@@ -1,0 +1,84 @@
+"""What the container backend holds besides its guests: their cgroups, and the spare."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from hosts import Host, eventually, run
+
+from hutch.backends.container import cgroups
+
+
+def descendants(pid):
+    found = [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+    return found + [deeper for child in found for deeper in descendants(child)]
+
+
+def spare_of(host):
+    """The pid of the guest that no Computer has."""
+
+    def find():
+        taken = [pid for computer in host.client.computers() for pid in host.guest_pids(computer.name)]
+        try:
+            pids = [pid for pid in descendants(host.process.pid) if pid not in taken]
+            return next((pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "hutch-guest\n"), None)
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+
+    return eventually(find)
+
+
+def is_running(pid):
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True])
+def test_a_new_computer_takes_the_spare_and_its_files_last(ordinary_user):
+    with Host(ordinary_user=ordinary_user) as host:
+        run(host.client.computer("first"), "touch first /tmp/first")
+        spare = spare_of(host)
+        second = host.client.computer("second", env={"WORD": "kept"})
+        assert run(second, "echo $WORD > file; ls . /tmp") == ".:\nfile\n\n/tmp:\n"
+        assert host.guest_pids("second") == [spare]
+        second.sleep()
+        assert run(second, "cat file") == "kept\n"
+        spare = spare_of(host)
+    assert not is_running(spare)
+
+
+def test_a_spare_of_another_kind_or_a_dead_one_is_passed_over(own_host):
+    own_host.client.computer("first").wake()
+    spare = spare_of(own_host)
+    small = own_host.client.computer("small", limits={"memory_mib": 64})
+    assert run(small, "df --output=size -m /tmp").split()[-1] == "16"
+    eventually(lambda: not is_running(spare))
+
+    os.kill(spare := spare_of(own_host), signal.SIGKILL)
+    eventually(lambda: not is_running(spare))
+    assert run(own_host.client.computer("next", limits={"memory_mib": 64}), "echo fine") == "fine\n"
+
+
+def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host):
+    computer = own_host.client.computer("a")
+    assert run(computer, "ls /proc/self/fd | xargs") == "0 1 2 3\n"
+    limits, spare, killed = computer.limits.usage().limits, spare_of(own_host), own_host.process.pid
+    group = json.loads(own_host.query("SELECT identity FROM guests")[0][0])["cgroup"]
+    own_host.kill()
+    eventually(lambda: not os.path.exists(f"/proc/{spare}/ns/pid"))
+    own_host.start()
+    assert computer.limits.usage().limits == limits
+    assert all(map(os.path.isdir, group.values()))
+    computer.sleep()
+    assert [path for parent in cgroups.find().values() for path in Path(parent).glob(f"hutch-{killed}-*")] == []
+    assert list(own_host.home.glob("store/run/*")) == []
+
+
+def test_watching_usage_does_not_keep_a_computer_awake(each_host):
+    with each_host.client.computer(idle_seconds=1) as computer:
+        computer.wake()
+        eventually(lambda: computer.limits.usage().state == "asleep")

@@ -1,0 +1,69 @@
+"""The floor of free disk, on a small file system of its own."""
+
+import errno
+import subprocess
+from pathlib import Path
+
+import pytest
+from hosts import Host, run
+from needs import needs, needs_root
+
+import hutch
+
+MIB = 2**20
+
+
+@pytest.fixture(params=["tmpfs", "ext4"])
+def small(request, folder):
+    """A host whose home is 128 MiB, so that its floor is 16."""
+    needs_root("to mount a small disk")
+    (disk := folder / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", disk]
+    if request.param == "ext4":
+        needs("mke2fs")
+        subprocess.run(["mke2fs", "-qt", "ext4", "-m0", "-b4096", folder / "image", "128M"], check=True)
+        mount = ["mount", "-o", "loop", folder / "image", disk]
+    if subprocess.run(mount).returncode:
+        pytest.skip(f"{request.param} cannot be mounted here")
+    try:
+        with Host(home=disk / "home") as host:
+            yield host
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(path: Path):
+    """As another program on the machine would."""
+    with open(path, "wb", buffering=0) as file:
+        for size in (MIB, 4096):
+            with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):  # noqa: PT012
+                while True:
+                    file.write(bytes(size))
+
+
+def test_a_command_that_fills_the_disk_is_killed_and_others_are_not(small):
+    writer, bystander = small.client.computer("writer"), small.client.computer("bystander")
+    run(bystander, "(while sleep 0.05; do echo tick >> log; done) > /dev/null 2>&1 & echo $! > pid")
+    room = writer.limits.usage().disk_free_bytes
+    run(writer, f"fallocate -l {room - MIB} most")
+    endless = writer.bash("while :; do printf '%0200000d' 0; sleep 0.02; done > rest", timeout_ms=120_000)
+    assert endless.output.exit_code == 137 and "the disk was nearly full" in endless.output.stderr
+    run(bystander, "kill -0 $(cat pid)")
+
+    assert writer.limits.usage().disk_free_bytes == 0
+    with pytest.raises(hutch.DiskFullError, match="nearly full"):
+        writer.files.write("more", "text")
+    run(writer, "rm most")
+    writer.files.write("more", "text")
+
+
+def test_results_are_recorded_on_a_disk_that_is_wholly_full(small):
+    computer = small.client.computer("a")
+    computer.wake()
+    fill(small.home.parent / "filler")
+    results = [computer.bash(f"echo {n}") for n in range(60)]
+    small.restart()
+    for n, result in enumerate(results):
+        assert computer.commands.status(result.request_id).output.stdout == f"{n}\n"
+    computer.delete()
+    assert small.client.computers() == []

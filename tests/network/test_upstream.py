@@ -1,0 +1,36 @@
+"""Chaining to the host's own proxy. The resolver is a stand-in that knows no name, so only the mock can be dialled."""
+
+import pytest
+from needs import needs
+from network.website import raw, serving
+
+import hutch
+from hutch.host.proxy import route
+
+
+@pytest.fixture
+def upstream(monkeypatch):
+    async def resolve(_):
+        return []
+
+    monkeypatch.setattr(route, "resolve", resolve)
+    with serving({"http://example.com/a": b"plain ", "example.com:80": b"", "/": b"tunnelled"}) as proxy:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://me:p%40ss@{proxy.authority}")
+        yield proxy
+
+
+async def test_requests_go_on_through_the_hosts_own_proxy(upstream, folder):
+    needs("bwrap", "curl")
+    async with hutch.Host(folder / "home") as host, host.computer(network={"allow": ["example.com"]}) as computer:
+
+        async def said(command):
+            return (await computer.bash(command, timeout_ms=60_000)).output.stdout
+
+        assert await said("curl -sSf http://example.com/a; curl -sSfp http://example.com/") == "plain tunnelled"
+        assert "answered 407" in await said(raw(r"CONNECT example.com:81 HTTP/1.0\r\n\r\n"))
+        assert " 403 " in await said(raw(r"CONNECT example.org:80 HTTP/1.0\r\n\r\n"))
+        assert "me:" not in await said("env")
+    sent = [(method, headers["Proxy-Authorization"]) for method, _, headers in upstream.requests]
+    secret = "Basic bWU6cEBzcw=="
+    assert sent == [("GET", secret), ("CONNECT", secret), ("GET", None), ("CONNECT", secret)]
