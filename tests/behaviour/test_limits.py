@@ -1,7 +1,7 @@
 import pytest
 from hosts import eventually, run
 
-import hutch
+from hutch.contract import BackendUnavailableError
 
 pytestmark = pytest.mark.places("container", "vm")
 
@@ -46,7 +46,7 @@ def test_usage_is_read_without_waking(computer):
 def test_a_cpu_limit_holds_or_is_refused(place):
     try:
         computer = place.computer(limits={"cpus": 0.2})
-    except hutch.BackendUnavailableError as error:
+    except BackendUnavailableError as error:
         refusal = error.message
     else:
         with computer:

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from hosts import Host, eventually, run
 
-from hutch.backends.container import cgroups
-
 
 def descendants(pid):
     found = [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
@@ -68,14 +66,16 @@ def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host
     assert run(computer, "ls /proc/self/fd | xargs") == "0 1 2 3\n"
     limits, spare, killed = computer.limits.usage().limits, spare_of(own_host), own_host.process.pid
     group = json.loads(own_host.query("SELECT identity FROM guests")[0][0])["cgroup"]
+    eventually(lambda: any(note.stat().st_size for note in own_host.home.glob("store/spares/*.json")))
     own_host.kill()
     eventually(lambda: not os.path.exists(f"/proc/{spare}/ns/pid"))
     own_host.start()
     assert computer.limits.usage().limits == limits
     assert all(map(os.path.isdir, group.values()))
     computer.sleep()
-    assert [path for parent in cgroups.find().values() for path in Path(parent).glob(f"hutch-{killed}-*")] == []
-    assert list(own_host.home.glob("store/run/*")) == []
+    parents = [Path(folder).parent for folder in group.values()]
+    eventually(lambda: not [path for parent in parents for path in parent.glob(f"hutch-{killed}-*")])
+    eventually(lambda: not any(own_host.home.glob("store/run/*")))
 
 
 def test_watching_usage_does_not_keep_a_computer_awake(each_host):

@@ -8,7 +8,7 @@ import pytest
 from hosts import Host, run
 from needs import needs, needs_root
 
-import hutch
+from hutch.contract import DiskFullError
 
 MIB = 2**20
 
@@ -51,7 +51,7 @@ def test_a_command_that_fills_the_disk_is_killed_and_others_are_not(small):
     run(bystander, "kill -0 $(cat pid)")
 
     assert writer.limits.usage().disk_free_bytes == 0
-    with pytest.raises(hutch.DiskFullError, match="nearly full"):
+    with pytest.raises(DiskFullError, match="nearly full"):
         writer.files.write("more", "text")
     run(writer, "rm most")
     writer.files.write("more", "text")

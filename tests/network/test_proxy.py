@@ -14,7 +14,7 @@ from hosts import eventually, run
 from needs import lacking, needs
 from network.website import get, raw, serving
 
-import hutch
+from hutch.contract import InvalidRequestError
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_large_bodies_arrive_whole_in_both_directions(online, site, way):
 
 def test_more_connections_than_are_carried_at_once_all_get_through(online, site):
     site.socket.listen(512)
-    assert run(online, f"curl -sSfZ --parallel-immediate --parallel-max 200 '{site.url}/?[1-300]'") == "hello" * 300
+    assert run(online, f"curl -sSfZ --parallel-immediate --parallel-max 300 '{site.url}/?[1-400]'") == "hello" * 400
 
 
 def test_each_request_on_a_connection_is_judged_and_gets_the_host_of_its_url(online, site):
@@ -158,9 +158,9 @@ def test_the_proxy_and_a_changed_list_come_back_after_the_host_is_killed(own_hos
 
 
 def test_a_bad_entry_changes_nothing(client, online, site):
-    with pytest.raises(hutch.InvalidRequestError, match="no scheme or path"):
+    with pytest.raises(InvalidRequestError, match="no scheme or path"):
         online.network.allow("example.com", "https://example.org")
-    with pytest.raises(hutch.InvalidRequestError, match="no scheme or path"):
+    with pytest.raises(InvalidRequestError, match="no scheme or path"):
         client.computer(network={"allow": ["https://example.org"]})
     assert online.network.get().allow == [site.authority]
 

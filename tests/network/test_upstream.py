@@ -22,7 +22,7 @@ def upstream(monkeypatch):
 
 async def test_requests_go_on_through_the_hosts_own_proxy(upstream, folder):
     needs("bwrap", "curl")
-    async with hutch.Host(folder / "home") as host, host.computer(network={"allow": ["example.com"]}) as computer:
+    async with hutch.AsyncHost(folder / "home") as host, host.computer(network={"allow": ["example.com"]}) as computer:
 
         async def said(command):
             return (await computer.bash(command, timeout_ms=60_000)).output.stdout

@@ -28,7 +28,7 @@ log = logging.getLogger("hutch")
 
 PORT = 61080
 """On the Computer's loopback. It is above the ports that Linux hands out by itself."""
-MAX_CONNECTIONS = 128
+MAX_CONNECTIONS = 256
 """For each guest. More wait their turn."""
 _KEPT_REFUSALS = 32
 _INSIDE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -57,6 +57,9 @@ class _Network:
         for session, exchange in self.sessions.items():
             if session.route and not session.route.allowed_by(policy):
                 exchange.close()
+
+    def is_crowded(self) -> bool:
+        return len(self.sessions) > MAX_CONNECTIONS // 2
 
     def refuse(self, refusal: "Refused") -> str:
         before = self.refused.pop(refusal.to, None)

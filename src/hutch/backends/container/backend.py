@@ -10,7 +10,7 @@ import msgspec
 
 from hutch.backends import processes
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import allowance, cgroups, root, sandbox
+from hutch.backends.container import allowance, cgroups, layers, root, sandbox
 from hutch.backends.container.spare import Spare
 from hutch.backends.limiting import Reading
 from hutch.backends.store import Store
@@ -25,7 +25,7 @@ class ContainerBackend:
         self._store = store
         self._cgroups = cgroups.find()
         cgroups.sweep(self._cgroups)
-        self._spare = Spare(store, self._launch, self._end)
+        self._spare = Spare(store, self._launch, self._stop)
 
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         if identity:  # The host that started it may have had other means than this one.
@@ -37,6 +37,8 @@ class ContainerBackend:
 
     async def check(self, spec: Spec) -> None:
         allowance.require(spec.plan.limits, self.limits(spec, None))
+        if spec.image:
+            await asyncio.to_thread(root.check, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
         allowance.require(spec.plan.limits, self.limits(spec, None))
@@ -46,7 +48,8 @@ class ContainerBackend:
         try:
             await asyncio.to_thread(root.make_durable, spec.folder)
         except OSError:
-            await self._end(started)
+            started.stream.close()
+            await self._stop(started.identity)
             raise
         self._spare.prepare(spec)
         return started
@@ -55,7 +58,7 @@ class ContainerBackend:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
         tree = root.prepare(self._store, spec, allowance.scratch_bytes(asked))
-        settings = {"env": tree.env, "rlimits": allowance.rlimits(limits)}
+        settings = tree.settings | {"rlimits": allowance.rlimits(limits)}
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)
@@ -66,7 +69,7 @@ class ContainerBackend:
             if events := cgroups.memory_events(group):
                 fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
                 settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
-            stream, identity = sandbox.launch(self._store, tree.arguments, fds)
+            stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=tree.users)
             undo.callback(stream.close)  # An unbound guest then exits.
             with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # Its last words will say why it ended.
                 cgroups.join(group, processes.pid_of(identity["process"]))
@@ -86,12 +89,8 @@ class ContainerBackend:
             await asyncio.to_thread(cgroups.remove, identity["cgroup"])
         return said
 
-    async def _end(self, started: Started) -> None:
-        started.stream.close()
-        await self._stop(started.identity)
-
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:
-        raise BackendUnavailableError("This backend takes no snapshots.")
+        await layers.take(self._store, spec, into, previous)
 
     async def close(self) -> None:
         await self._spare.close()

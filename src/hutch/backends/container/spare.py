@@ -8,20 +8,20 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from hutch.backends import processes
-from hutch.backends.backend import Spec, Started
+from hutch.backends.backend import Identity, Spec, Started
 from hutch.backends.store import Store
 from hutch.contract.errors import HutchError
 
 _KEPT_SECONDS = 600
 _YIELD_SECONDS = 0.025
-"""While spares keep up with demand, the next one lets the first command of the last go first."""
+"""Unless claims come in quick succession, the next spare lets the first command of the last one go first."""
 
 
 class _Waiting(NamedTuple):
@@ -38,73 +38,81 @@ def _kind(spec: Spec) -> object:
     return origins, spec.plan.limits
 
 
-def _await_mounts(started: Started) -> bool:
+def _note(folder: Path) -> Path:
+    """Holds a spare's identity until it is claimed, so that the next host can clear up after a crash."""
+    return folder.with_suffix(".json")
+
+
+def _await_mounts(started: Started) -> None:
     """Wait until bubblewrap has become the guest. Until then it finds the folder by its path."""
     name, deadline = started.identity["process"], time.monotonic() + 30
-    with contextlib.suppress(OSError), open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
+    with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
         while os.pread(comm.fileno(), 16, 0) != b"hutch-guest\n":
             if time.monotonic() > deadline or not processes.is_alive(name):
-                return False
+                raise ProcessLookupError
             time.sleep(0.002)
-        return True
-    return False
 
 
 class Spare:
     def __init__(
-        self, store: Store, launch: Callable[[Spec], Started], end: Callable[[Started], Awaitable[None]]
+        self, store: Store, launch: Callable[[Spec], Started], stop: Callable[[Identity], Coroutine[Any, Any, str]]
     ) -> None:
-        self._store, self._launch, self._end = store, launch, end
+        self._store, self._launch, self._stop = store, launch, stop
         self._folder = store.path / "spares"
         self._waiting: _Waiting | None = None
-        self._keeping_up = True
         self._claimed_at = 0.0
-        self._endings: set[asyncio.Task[None]] = set()
+        self._hurried = False
+        self._endings: set[asyncio.Task[object]] = set()
+        for note in self._folder.glob("*.json"):
+            with contextlib.suppress(msgspec.DecodeError):  # The crash came while it was written.
+                self._in_background(self._stop(msgspec.json.decode(note.read_bytes())))
         store.discard(self._folder)
 
     def prepare(self, like: Spec) -> None:
         """Begin to start a spare, unless there is one of this kind."""
-        if self._waiting and self._waiting.kind == _kind(like):
+        kind = _kind(like)
+        if self._waiting and self._waiting.kind == kind:
             return
         self._drop()
         spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex())
         loop, due = asyncio.get_running_loop(), asyncio.Event()
-        loop.call_later(_YIELD_SECONDS if self._keeping_up else 0, due.set)
+        loop.call_later(0 if self._hurried else _YIELD_SECONDS, due.set)
         expiry = loop.call_later(_KEPT_SECONDS, self._drop)
-        self._waiting = _Waiting(_kind(like), spec.folder, asyncio.create_task(self._boot(spec, due)), due, expiry)
+        self._waiting = _Waiting(kind, spec.folder, asyncio.create_task(self._boot(spec, due)), due, expiry)
 
     async def _boot(self, spec: Spec, due: asyncio.Event) -> Started | None:
-        def launch() -> tuple[Started, bool]:
-            started = self._launch(spec)
-            return started, _await_mounts(started)
-
+        """None if it fails. The start that then finds no spare will meet the fault itself, and report it."""
         await due.wait()
-        with contextlib.suppress(HutchError, OSError):  # The start that finds no spare will meet the fault itself.
-            started, mounted = await asyncio.to_thread(launch)
-            if mounted:
-                return started
-            await self._end(started)
-        return None
+        started = None
+        try:
+            started = await asyncio.to_thread(self._launch, spec)
+            _note(spec.folder).write_bytes(msgspec.json.encode(started.identity))
+            await asyncio.to_thread(_await_mounts, started)
+        except (HutchError, OSError):
+            await self._end(started, spec.folder)
+            return None
+        return started
 
     async def claim(self, spec: Spec) -> Started | None:
         """The spare, with its files at `spec.folder`, if it is of that kind."""
         if not (waiting := self._waiting) or waiting.kind != _kind(spec):
+            self._hurried = False
             return None
-        self._waiting = None
-        self._keeping_up = time.monotonic() - self._claimed_at > 3 * _YIELD_SECONDS
-        self._claimed_at = time.monotonic()
+        self._waiting, now = None, time.monotonic()
+        self._hurried, self._claimed_at = now - self._claimed_at < 3 * _YIELD_SECONDS, now
         waiting.expiry.cancel()
         waiting.due.set()
         claimed = None
         try:
             started = await asyncio.shield(waiting.boot)
             if started and processes.is_alive(started.identity["process"]):
+                _note(waiting.folder).unlink()
                 self._store.make_folder(spec.folder.parent)
                 waiting.folder.rename(spec.folder)
                 claimed = started
         finally:
             if not claimed:
-                self._discard(waiting)
+                self._in_background(self._discard(waiting))
         return claimed
 
     def _drop(self) -> None:
@@ -112,19 +120,24 @@ class Spare:
         if waiting:
             waiting.expiry.cancel()
             if waiting.due.is_set():
-                self._discard(waiting)
+                self._in_background(self._discard(waiting))
             else:
                 waiting.boot.cancel()
 
-    def _discard(self, waiting: _Waiting) -> None:
-        async def discard() -> None:
-            if started := await waiting.boot:
-                await self._end(started)
-            self._store.discard(waiting.folder)
+    async def _discard(self, waiting: _Waiting) -> None:
+        await self._end(await waiting.boot, waiting.folder)
 
-        self._endings.add(ending := asyncio.create_task(discard()))
+    async def _end(self, started: Started | None, folder: Path) -> None:
+        if started:
+            started.stream.close()
+            await self._stop(started.identity)
+        _note(folder).unlink(missing_ok=True)
+        self._store.discard(folder)
+
+    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        self._endings.add(ending := asyncio.create_task(work))
         ending.add_done_callback(self._endings.discard)
 
     async def close(self) -> None:
         self._drop()
-        await asyncio.gather(*self._endings)
+        await asyncio.gather(*self._endings, return_exceptions=True)

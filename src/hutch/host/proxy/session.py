@@ -25,6 +25,9 @@ _Headers = list[tuple[bytes, bytes]]
 class Gate(Protocol):
     policy: Policy
 
+    def is_crowded(self) -> bool:
+        """Whether a connection that is kept open for another request might keep a new one waiting."""
+
     def refuse(self, refusal: Refused) -> str:
         """Note a refusal, and give the advice that goes with it."""
 
@@ -174,9 +177,8 @@ class Session:
         async def answer() -> None:
             while isinstance(head := await server.next(), h11.InformationalResponse):
                 await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=_onward(head)))
-            await self._client.send(
-                h11.Response(status_code=head.status_code, reason=head.reason, headers=_onward(head))
-            )
+            passed = _onward(head) + ([(b"Connection", b"close")] if self._gate.is_crowded() else [])
+            await self._client.send(h11.Response(status_code=head.status_code, reason=head.reason, headers=passed))
             await server.pass_body(self._client)
 
         await _alongside(answer(), ask())

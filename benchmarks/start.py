@@ -1,0 +1,88 @@
+"""From creating a Computer to its first output, and what Computers cost while they wait."""
+
+import statistics
+import time
+from pathlib import Path
+
+from measure import BARE_BWRAP, QUICK, medians, memory_mib, ratio, report, running_host, seconds, spawn
+
+ROUNDS, CROWD, IDLE_SECONDS = (3, 4, 0.3) if QUICK else (100, 1000, 10)
+PAUSE = 0.2
+bare = spawn(*BARE_BWRAP)
+
+
+def starts(client, rounds, pause):
+    """The median seconds. Nothing is deleted meanwhile, since that would give the host time to get a spare ready."""
+    made = []
+
+    def first_output():
+        made.append(client.computer())
+        assert made[-1].bash("echo up").output.stdout == "up\n"
+
+    times = []
+    for _ in range(rounds + 1):
+        time.sleep(pause)
+        times.append(seconds(first_output))
+    for computer in made:
+        computer.delete()
+    return statistics.median(times[1:])
+
+
+def after_pause(work, rounds):
+    """A baseline pauses too: an idle machine is slower to start anything."""
+    return statistics.median(time.sleep(PAUSE) or seconds(work) for _ in range(rounds))
+
+
+def children(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
+
+
+def cpu_seconds(pids):
+    threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def crowd(client):
+    one, host = client.computer("one"), client.info().pid
+    direct = spawn("bash", "-c", "true")
+    alone, direct_alone = medians(3 * ROUNDS, lambda: one.bash("true"), direct)
+    host_before = memory_mib(host)
+    for n in range(CROWD - 1):
+        client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
+    time.sleep(1)
+
+    sandboxes = children(host)  # bubblewrap's outer processes, the spare's among them
+    pids = sandboxes + [guest for pid in sandboxes for guest in children(pid)]
+    each = sum(map(memory_mib, pids)) / len(sandboxes) + (memory_mib(host) - host_before) / CROWD
+    report("an idle Computer's PSS, with its share of the host's", f"{each:.2f} MiB", "within 5 MiB", each <= 5)
+    before = cpu_seconds(pids), cpu_seconds([host])
+    time.sleep(IDLE_SECONDS)
+    guests_ms, host_ms = (cpu_seconds(pids) - before[0]) * 1000, (cpu_seconds([host]) - before[1]) * 1000
+    figure = f"{guests_ms:.1f} ms in the guests, {host_ms:.1f} ms in the host"
+    report(f"CPU of {CROWD:,} idle Computers in {IDLE_SECONDS} s", figure, "none in the guests", guests_ms < 0.05)
+
+    crowded, direct_crowded = medians(3 * ROUNDS, lambda: one.bash("true"), direct)
+    drift = direct_crowded / direct_alone
+    ratio(f"a warm command among {CROWD:,} awake Computers", crowded, "its time alone", alone, 1.5)
+    report("a direct `bash -c true` meanwhile, as a control", f"{drift:.2f} x its time before")
+
+
+def main():
+    with running_host() as client:
+        starts(client, 1, 0)  # The first start in a home builds the guest's runtime.
+        (baseline,) = medians(ROUNDS, bare)
+        ratio("create to first output, sustained", starts(client, ROUNDS, 0), "bare bwrap", baseline, 6)
+        rounds = max(ROUNDS // 3, 1)
+        paused = starts(client, rounds, PAUSE)
+        ratio("create to first output, after a pause", paused, "bare bwrap after one", after_pause(bare, rounds), 2)
+        ratio("the same, beside bubblewrap with no pause", paused, "bare bwrap", baseline)
+
+        sleeper = client.computer()
+        waking = [sleeper.sleep() and seconds(lambda: sleeper.bash("echo up")) for _ in range(rounds + 1)]
+        ratio("wake to first output, which takes no spare", statistics.median(waking[1:]), "bare bwrap", baseline)
+        sleeper.delete()
+        crowd(client)
+
+
+if __name__ == "__main__":
+    main()
