@@ -149,7 +149,7 @@ def test_the_proxy_and_a_changed_list_come_back_after_the_host_is_killed(own_hos
     computer.network.allow(site.authority)
     run(computer, f"(until [ -e go ]; do sleep 0.02; done; touch asked; {get(site.url)}) > answer 2>&1 &")
     own_host.kill()
-    (workspace,) = own_host.home.glob("store/disks/*/container/workspace")
+    (workspace,) = own_host.home.glob("store/disks/*/container/files/workspace")
     (workspace / "go").touch()
     eventually((workspace / "asked").exists)
     own_host.start()
