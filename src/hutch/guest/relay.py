@@ -5,7 +5,7 @@ from __future__ import annotations
 import _socket
 import errno
 
-from hutch.channel.payloads import PIECE_BYTES
+from hutch.channel.envelope import MAX_CHUNK_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ, WRITE
 
@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hutch.guest.calls import Call, Handler
 
+_READ_BYTES = MAX_CHUNK_BYTES - 1  # One frame. With more, malloc would map fresh pages for each.
 # A server on 0.0.0.0 answers at the first, and one on :: at either.
 _LOOPBACKS = ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1"))
 
@@ -51,7 +52,7 @@ class Pump:
     def _ready(self) -> None:
         if self._reading and self._call.credit > 0:
             try:
-                data = self._socket.recv(PIECE_BYTES)
+                data = self._socket.recv(_READ_BYTES)
             except BlockingIOError:
                 pass
             except OSError as error:
