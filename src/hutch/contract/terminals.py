@@ -7,8 +7,7 @@ message is one JSON object:
 |--------|--------------------------------------------------|----------------------------------------------------------|
 | viewer | `{"type": "resize", "columns": 80, "rows": 24}`  | the last one from any viewer holds                       |
 | viewer | `{"type": "signal", "signal": "SIGINT"}`         | for the foreground job                                   |
-| host   | `{"type": "offset", "offset": 0}`                | where the next byte of output stands in all that there   |
-|        |                                                  | ever was; each byte after it adds one                    |
+| host   | `{"type": "offset", "offset": 0}`                | sets the count of output; each byte after it adds one    |
 | host   | `{"type": "error", "code": "", "message": ""}`   | a viewer's message was refused; the socket stays open    |
 | host   | `{"type": "exit", "exitCode": 0}`                | the last message; null if nobody saw the exit            |
 
@@ -50,7 +49,7 @@ class OpenTerminal(Input, frozen=True):
 
 class Terminal(Reply, frozen=True):
     id: str
-    command: str | None
+    command: Annotated[str, Meta(description="Its first 1,024 characters.")] | None
     backend: str
     columns: int
     rows: int

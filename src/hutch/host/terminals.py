@@ -192,6 +192,7 @@ class Viewer:
                     offset = start + len(data)
             code, remarks = await _ended(self._guest, self.key)
             if last := held + "".join(f"\r\n[hutch: {remark}]\r\n" for remark in remarks).encode():
+                await self._count(max(0, offset - len(last)))
                 await self._messages.put(last)
         await self._messages.put(encode(Exit(code)).decode())
 
@@ -208,12 +209,11 @@ class Viewer:
                     break
                 part = whole or data[:_MESSAGE_BYTES]
                 shown = without_queries(part)
-            await self._count(offset)
-            if shown:
-                await self._messages.put(shown)
-            self._counted = offset + len(shown)
             offset, data = offset + len(part), data[len(part) :]
-            await self._count(offset)
+            if shown:
+                await self._count(offset - len(shown))
+                await self._messages.put(shown)
+                self._counted = offset
         return data
 
     async def _count(self, offset: int) -> None:
