@@ -16,24 +16,24 @@ from hutch.contract.errors import ConflictError, HostUnavailableError, HutchErro
 from hutch.contract.operation import Socket
 from hutch.contract.shape import Empty, convert, encode
 from hutch.contract.terminals import (
-    AtOffset,
     AttachTerminal,
-    Exit,
     OpenTerminal,
-    Refusal,
-    Resize,
-    Signal,
+    SignalName,
     Terminal,
+    TerminalExit,
     TerminalList,
+    TerminalOffset,
     TerminalReference,
+    TerminalRefusal,
+    TerminalResize,
     TerminalSignal,
 )
 
 _MESSAGE_BYTES = 65_536
 _UNREAD_MESSAGES = 64
-_NOTICES = msgspec.json.Decoder(AtOffset | Refusal | Exit)
+_NOTICES = msgspec.json.Decoder(TerminalOffset | TerminalRefusal | TerminalExit)
 
-_Event = tuple[bytes, int] | Exit | Exception | None
+_Event = tuple[bytes, int] | TerminalExit | Exception | None
 """Output and the offset after it, the exit, something to raise, or the end."""
 
 
@@ -51,10 +51,9 @@ class _Events:
             await self._queue.put(event)
 
     async def get(self, seconds: float | None) -> _Event:
-        event: _Event
         try:
             if self._blocks:
-                event = self._queue.get(timeout=seconds)
+                event: _Event = self._queue.get(timeout=seconds)
             else:
                 async with asyncio.timeout(seconds):
                     event = await self._queue.get()
@@ -76,7 +75,9 @@ class AsyncViewer:
     Iterating it yields output until the exit. As a context manager it detaches at the end.
     """
 
-    def __init__(self, waiting: Waiting, socket: Socket, attach: Callable[[int], Awaitable[Socket]], offset: int) -> None:
+    def __init__(
+        self, waiting: Waiting, socket: Socket, attach: Callable[[int], Awaitable[Socket]], offset: int
+    ) -> None:
         self.offset = offset
         """After the output that has been read. Attach with it later to see each byte once."""
         self.exit_code: int | None = None
@@ -112,9 +113,9 @@ class AsyncViewer:
                     continue
                 with contextlib.suppress(msgspec.ValidationError):  # A newer host may have more to say.
                     notice = _NOTICES.decode(message)
-                    if isinstance(notice, AtOffset):
+                    if isinstance(notice, TerminalOffset):
                         counted = notice.offset
-                    elif isinstance(notice, Refusal):
+                    elif isinstance(notice, TerminalRefusal):
                         await self._events.put(HutchError.from_json(msgspec.structs.asdict(notice)))
                     else:
                         await self._events.put(notice)
@@ -140,11 +141,11 @@ class AsyncViewer:
             await self._send(data[start : start + _MESSAGE_BYTES])
 
     async def resize(self, columns: int, rows: int) -> None:
-        await self._send(encode(convert({"columns": columns, "rows": rows}, Resize)).decode())
+        await self._send(encode(convert({"columns": columns, "rows": rows}, TerminalResize)).decode())
 
-    async def signal(self, signal: TerminalSignal) -> None:
+    async def signal(self, signal: SignalName) -> None:
         """Signal the foreground job."""
-        await self._send(encode(convert({"signal": signal}, Signal)).decode())
+        await self._send(encode(convert({"signal": signal}, TerminalSignal)).decode())
 
     async def _send(self, message: bytes | str) -> None:
         if self._ended:

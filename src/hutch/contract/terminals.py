@@ -29,10 +29,10 @@ from hutch.contract.shape import BackendId, CommandText, Empty, Input, Offset, P
 
 MAX_TERMINALS = 16
 """Running terminals of one Computer on one backend. As many that have exited are remembered."""
-MAX_VIEWERS = 16
+MAX_TERMINAL_VIEWERS = 16
 """Per terminal."""
 
-TerminalSignal = Literal[
+SignalName = Literal[
     "SIGINT", "SIGQUIT", "SIGTSTP", "SIGCONT", "SIGHUP", "SIGTERM", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGWINCH"
 ]
 _Cells = Annotated[int, Meta(ge=1, le=10_000)]
@@ -72,25 +72,25 @@ class AttachTerminal(Input, frozen=True):
     offset: Annotated[Offset, Meta(description="Where to go on from. Default: the oldest output that is kept.")] = 0
 
 
-class Resize(Input, frozen=True, tag="resize"):
+class TerminalResize(Input, frozen=True, tag="resize"):
     columns: _Cells
     rows: _Cells
 
 
-class Signal(Input, frozen=True, tag="signal"):
-    signal: TerminalSignal
+class TerminalSignal(Input, frozen=True, tag="signal"):
+    signal: SignalName
 
 
-class AtOffset(Reply, frozen=True, tag="offset"):
+class TerminalOffset(Reply, frozen=True, tag="offset"):
     offset: int
 
 
-class Refusal(Reply, frozen=True, tag="error"):
+class TerminalRefusal(Reply, frozen=True, tag="error"):
     code: str
     message: str
 
 
-class Exit(Reply, frozen=True, tag="exit"):
+class TerminalExit(Reply, frozen=True, tag="exit"):
     exit_code: int | None
 
 

@@ -1,7 +1,7 @@
 """Which ports are admitted for preview, the previews themselves, and who is visiting them.
 
 A preview outlives its port's admission: when a server is started again, the page that a person has open works again.
-Only its expiry, `ports.remove` and the Computer's deletion end it.
+Only its expiry, `ports.remove`, the Computer's deletion and the end of the token that made it end it.
 """
 
 import asyncio
@@ -28,10 +28,11 @@ from hutch.contract.ports import (
     PreviewPort,
 )
 from hutch.contract.shape import Empty
+from hutch.host import tokens
 from hutch.host.computer import Computer
 from hutch.host.core import Core
 from hutch.host.registry import handles, on_close, on_delete, on_tidy
-from hutch.host.request import Request
+from hutch.host.request import Principal, Request
 
 
 class Target(NamedTuple):
@@ -40,6 +41,7 @@ class Target(NamedTuple):
     computer: Computer
     port: int
     expires_at: int
+    token: str | None
 
 
 class _Ports:
@@ -143,8 +145,12 @@ async def preview(request: Request, asked: PreviewPort) -> Preview:
         await request.accept()
         label = base64.b32encode(os.urandom(20)).decode().lower()
         expires_at = now_ms() + (asked.ttl_ms or DEFAULT_PREVIEW_TTL_MS)
-        insert = "INSERT INTO previews SELECT ?, id, ?, ? FROM computers WHERE id = ?"
-        await core.ledger.write((insert, (_hash(label), asked.port, expires_at, computer.id)))
+        expires_at = min(expires_at, request.principal.expires_at or expires_at)
+        insert = (  # The Computer or the token may have gone meanwhile.
+            "INSERT INTO previews SELECT ?1, id, ?2, ?3, ?4 FROM computers "
+            "WHERE id = ?5 AND (?4 IS NULL OR ?4 IN (SELECT name FROM tokens))"
+        )
+        await core.ledger.write((insert, (_hash(label), asked.port, expires_at, request.principal.token, computer.id)))
     return Preview(f"http://{label}.{core.settings.preview_domain}:{core.address[1]}/", expires_at)
 
 
@@ -154,10 +160,10 @@ def _hash(label: str) -> bytes:
 
 def find(core: Core, label: str) -> Target | None:
     """Where the preview with this label leads, if it has not ended."""
-    columns = "name, port, expires_at FROM previews JOIN computers ON id = computer"
+    columns = "name, port, expires_at, token FROM previews JOIN computers ON id = computer"
     row = core.ledger.one(f"SELECT {columns} WHERE hash = ? AND expires_at > ?", _hash(label), now_ms())
     computer = core.computers.get(row[0]) if row else None
-    return Target(computer, row[1], row[2]) if row and computer else None
+    return Target(computer, *row[1:]) if row and computer else None
 
 
 @contextlib.contextmanager
@@ -172,7 +178,8 @@ def visit(target: Target, cut: Callable[[], object]) -> Iterator[None]:
     core.requests += 1
     computer.requests += 1
     try:
-        yield
+        with tokens.cut_off_when_revoked(core, Principal(token=target.token)):
+            yield
     finally:
         expiry.cancel()
         del visits[cut]

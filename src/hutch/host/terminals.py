@@ -18,18 +18,18 @@ from hutch.contract.errors import (
 from hutch.contract.ids import now_ms
 from hutch.contract.shape import Empty, Offset, Reply, decode, encode
 from hutch.contract.terminals import (
+    MAX_TERMINAL_VIEWERS,
     MAX_TERMINALS,
-    MAX_VIEWERS,
-    AtOffset,
     AttachTerminal,
-    Exit,
     OpenTerminal,
-    Refusal,
-    Resize,
-    Signal,
     Terminal,
+    TerminalExit,
     TerminalList,
+    TerminalOffset,
     TerminalReference,
+    TerminalRefusal,
+    TerminalResize,
+    TerminalSignal,
 )
 from hutch.host import jobs, workspace
 from hutch.host.computer import Computer
@@ -42,7 +42,7 @@ from hutch.host.terminal_queries import split_unfinished, without_queries
 _MESSAGE_BYTES = 65_536
 _FIRST_VIEWER_MS = 5000
 """A program's questions are still open for a first viewer who comes this soon after its start."""
-_CONTROL: Any = Resize | Signal
+_CONTROL: Any = TerminalResize | TerminalSignal
 
 
 class _Described(jobs.Report, frozen=True, kw_only=True):
@@ -145,8 +145,10 @@ async def attach(request: Request, asked: AttachTerminal) -> "Viewer":
     audience, total = request.computer.part(_Audience), described.totals[0]
     if asked.offset > total:
         raise InvalidRequestError(f"`offset` is {asked.offset}, but the terminal has printed only {total} bytes.")
-    if len(audience.of(asked.id)) >= MAX_VIEWERS:
-        raise ComputerProcessLimitError(f"The terminal has {MAX_VIEWERS} viewers, which is the limit. Detach one.")
+    if len(audience.of(asked.id)) >= MAX_TERMINAL_VIEWERS:
+        raise ComputerProcessLimitError(
+            f"The terminal has {MAX_TERMINAL_VIEWERS} viewers, which is the limit. Detach one."
+        )
     fresh = audience.unseen.pop(asked.id, 0) > now_ms() - _FIRST_VIEWER_MS and not described.ended
     return Viewer(guest, asked.id, asked.offset, 0 if fresh else total)
 
@@ -194,7 +196,7 @@ class Viewer:
             if last := held + "".join(f"\r\n[hutch: {remark}]\r\n" for remark in remarks).encode():
                 await self._count(max(0, offset - len(last)))
                 await self._messages.put(last)
-        await self._messages.put(encode(Exit(code)).decode())
+        await self._messages.put(encode(TerminalExit(code)).decode())
 
     async def _pass_on(self, offset: int, data: bytes) -> bytes:
         """Send output that starts at `offset`. Returns its end, if that must wait for what follows."""
@@ -219,7 +221,7 @@ class Viewer:
     async def _count(self, offset: int) -> None:
         if offset != self._counted:
             self._counted = offset
-            await self._messages.put(encode(AtOffset(offset)).decode())
+            await self._messages.put(encode(TerminalOffset(offset)).decode())
 
     async def send(self, message: bytes | str) -> None:
         try:
@@ -232,10 +234,10 @@ class Viewer:
         except (LinkLost, HutchError) as error:
             if not isinstance(error, HutchError):  # Sending it again might type it twice.
                 error = OutcomeUnknownError("The guest was out of reach for a moment. Look whether your input arrived.")
-            await self._messages.put(encode(Refusal(error.code, error.message)).decode())
+            await self._messages.put(encode(TerminalRefusal(error.code, error.message)).decode())
 
-    async def _control(self, asked: Resize | Signal) -> None:
-        name = "resize" if isinstance(asked, Resize) else "signal"
+    async def _control(self, asked: TerminalResize | TerminalSignal) -> None:
+        name = "resize" if isinstance(asked, TerminalResize) else "signal"
         header = {"key": self.key, **msgspec.structs.asdict(asked)}
         await (await self._guest.link()).call(f"terminal-{name}", f"terminals.{name}", header, Done)
 

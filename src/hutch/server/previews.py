@@ -161,6 +161,9 @@ class _Visit:
                 await response.write_eof()
         except (*_BROKEN, OSError):
             self.cut()
+        except asyncio.CancelledError:
+            self.cut()
+            raise
         return response
 
     def _reuse(self, upstream: Upstream, head: Head) -> None:

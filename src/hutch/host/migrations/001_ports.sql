@@ -8,7 +8,8 @@ CREATE TABLE previews (
     hash BLOB PRIMARY KEY,  -- the SHA-256 of its label, which is all that a visitor needs
     computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,
     port INTEGER NOT NULL,
-    expires_at INTEGER NOT NULL
+    expires_at INTEGER NOT NULL,
+    token TEXT REFERENCES tokens ON DELETE CASCADE  -- the one that made it, if that can be revoked
 ) WITHOUT ROWID;
 CREATE INDEX previews_by_port ON previews (computer, port);
 
