@@ -66,6 +66,7 @@ def test_what_is_not_a_file_gets_a_prompt_and_clear_error(computer):
         assert "/workspace/nothing" in refused("file_not_found", call, "nothing").message
     refused("file_not_found", files.read, "file/inside")
     refused("invalid_request", files.list, "file")
+    assert refused("invalid_request", files.read_all, "folder").details == {"errno": "EISDIR"}
     refused("invalid_request", files.write, "slash/", "")
     assert "/workspace/file is not a folder" in refused("file_conflict", files.write, "file/a/b", "").message
     assert "too long" in refused("invalid_request", files.write, "new/" + "n" * 256, "").message

@@ -77,6 +77,13 @@ def test_grep_of_files_as_people_save_them(computer):
     ]  # fmt: skip
 
 
+def test_a_regex_may_match_no_characters(computer):
+    computer.files.write("f", "a:1:\n\n\r\n2:b")
+    for pattern, lines in {"^": [1, 2, 3, 4], "$": [1, 2, 3, 4], "x*": [1, 2, 3, 4], "^$": [2, 3]}.items():
+        found = computer.files.grep(".", pattern, regex=True).matches
+        assert [(match.line, match.text) for match in found] == [(n, ["a:1:", "", "", "2:b"][n - 1]) for n in lines]
+
+
 def test_a_word_in_a_huge_line_comes_with_a_short_window(computer):
     run(computer, "half() { yes é | head -n 500000 | tr -d '\\n'; }; (half; printf word; half; echo; echo word) > f")
     long, short = computer.files.grep(".", "word").matches

@@ -91,6 +91,17 @@ def test_a_commit_that_fails_anywhere_is_undone(tmp_path):
     assert count > 8
 
 
+def test_a_file_system_without_unnamed_files_works_too(tmp_path, monkeypatch):
+    def open_named(path, flags, *rest, real=os.open):
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            raise OSError(errno.EOPNOTSUPP, "")
+        return real(path, flags, *rest)
+
+    monkeypatch.setattr(os, "open", open_named)
+    files_commit.apply(call(steps=staged(tmp_path / "root"), again=False))
+    assert contents(tmp_path / "root") == AFTER
+
+
 @pytest.mark.parametrize("again", [False, True])
 def test_a_file_that_changed_after_it_was_seen_stops_the_commit(tmp_path, again):
     steps = staged(root := tmp_path / "root")

@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from files.refusals import refused
 from hosts import eventually, run
+from needs import needs
 
-from hutch import HutchError
+from hutch import Host, HutchError
 from hutch.contract import mint_request_id
+from hutch.host import edits
 
 COUNT = 200
 APPEND = "*** Begin Patch\n{}*** End Patch".format("".join(f"*** Update File: {n}\n@@\n+more\n" for n in range(COUNT)))
@@ -80,11 +82,50 @@ def test_a_sleep_waits_for_a_patch(own_host):
     assert run(computer, CENSUS).split() == [str(COUNT)] * 2
 
 
-def test_an_edit_keeps_what_a_command_wrote_while_it_was_worked_out(computer):
-    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
-    run(computer, "(until ls -A | grep -q hutch || grep -q more 0; do :; done; echo own >> 0) > /dev/null 2>&1 &")
-    assert computer.files.patch(APPEND).exit_code == 0
-    eventually(lambda: sorted(computer.files.read("0").content.split()) == ["line", "more", "own"])
+@pytest.fixture
+def embedded(folder):
+    """A Computer whose host is in this process, where a test can reach into it."""
+    needs("bwrap")
+    with Host(folder / "home") as host, host.computer() as made:
+        yield made
+
+
+def test_an_edit_keeps_what_was_written_while_it_was_worked_out(embedded, folder, monkeypatch):
+    embedded.files.write("f", "old\n")
+    (on_disk,) = folder.glob("home/**/workspace/f")
+    edit, writes = edits.edit, []
+
+    def edit_while_another_writes(*arguments):
+        if writes:
+            on_disk.write_text(on_disk.read_text() + writes.pop())
+        return edit(*arguments)
+
+    monkeypatch.setattr(edits, "edit", edit_while_another_writes)
+    writes += ["own\n"]
+    embedded.files.edit("f", "old", "new")
+    assert embedded.files.read("f").content == "new\nown\n"
+    writes += ["!"] * 100
+    assert "keeps changing" in refused("file_conflict", embedded.files.edit, "f", "new", "newer").message
+    assert run(embedded, "ls -A; head -n 1 f") == "f\nnew\n"
+
+
+def test_a_search_that_runs_out_of_time_says_so(embedded, monkeypatch):
+    run(embedded, "echo word | tee a b")
+    monkeypatch.setattr("hutch.contract.files.MAX_SEARCH_MS", 0)
+    assert embedded.files.glob(".", "nothing").truncated
+    assert embedded.files.grep(".", "nothing").truncated
+
+
+def test_a_transfer_past_its_limit_is_refused(embedded, folder, monkeypatch):
+    run(embedded, "head -c 1001 /dev/zero > big; mkdir many; touch many/{a,b,c}")
+    embedded.files.download("many", folder / "many")
+    monkeypatch.setattr("hutch.contract.files.MAX_TRANSFER_BYTES", 1000)
+    monkeypatch.setattr("hutch.contract.files.MAX_TRANSFER_ENTRIES", 2)
+    refused("file_too_large", embedded.files.write_bytes, "new", bytes(1001))
+    refused("file_too_large", embedded.files.upload, folder / "many", "new")
+    refused("file_too_large", embedded.files.read_all, "big")
+    refused("file_too_large", embedded.files.download, "many", folder / "new")
+    assert run(embedded, "ls -A") == "big\nmany\n"
 
 
 def test_an_upload_whose_guest_is_killed_leaves_nothing(own_host, folder):

@@ -37,6 +37,9 @@ def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
             own_name = os.path.basename(source.rstrip("/"))
             inside = into and own_name not in ("", ".", "..")
             place = os.path.join(target, own_name) if inside else target
+            if (remote := place if name else source) != click.format_filename(remote):
+                shown = click.format_filename(remote)
+                raise click.ClickException(f"{shown} is not UTF-8. Give it another name, or copy the folder it is in.")
             files = client.get(name or source_name).files
             if inside and not name and os.path.islink(place) and os.path.isdir(place):  # A download may have made it.
                 raise click.ClickException(f"{place} is a symlink, which a download does not follow. Move it first.")

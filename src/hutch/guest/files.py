@@ -37,7 +37,7 @@ def read(call: Call, path: str) -> tuple[Header, bytes]:
 def export(call: Call, path: str) -> Header:
     """Stream a file. What is appended meanwhile is left out, so that a growing log has an end."""
     if os.path.isdir(path):
-        raise Refused("invalid_request", f"{shown(path)} is a folder. Download it as an archive.")
+        raise Refused("invalid_request", f"{shown(path)} is a folder. Download it as an archive.", errno="EISDIR")
     fd, status = open_regular(path)
     try:
         if status.st_size:

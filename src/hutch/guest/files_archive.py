@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.files import send_content
-from hutch.guest.files_commit import Incoming, Step, fill, new_token, rename_all, renaming
-from hutch.guest.files_paths import check_folder, clear_footing, erase, on_path, open_regular, refusal, shown
+from hutch.guest.files_commit import Incoming, Scratch, Step, fill, rename_all, renaming
+from hutch.guest.files_paths import check_folder, clear_footing, on_path, open_regular, refusal, shown, sync_folder
 from hutch.guest.main import libc
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _HEADER_BYTES = 64 * 1024
 """Of one entry, with its long names and attributes."""
+_FEW_ENTRIES = 128
+"""Up to here each is flushed by itself: flushing a whole file system waits for everyone else's writes too."""
 
 
 def _sync_all(folder: str) -> None:
@@ -181,7 +183,9 @@ def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]
         try:
             if (folder := path if entry.isdir() else os.path.dirname(path)) not in made:
                 os.makedirs(folder, exist_ok=True)
-                made.add(folder)
+                while folder not in made:
+                    made.add(folder)
+                    folder = os.path.dirname(folder)
             if entry.isdir():
                 folders[path] = entry
             elif entry.issym():
@@ -189,7 +193,7 @@ def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]
             elif entry.islnk():
                 os.link(_inside(tree, entry.linkname), path)
             else:
-                size += _extract_file(entry, path, incoming)
+                size += _extract_file(entry, path, incoming, entries <= _FEW_ENTRIES)
         except (FileExistsError, NotADirectoryError, FileNotFoundError):
             raise _bad_archive(f"holds {shown(entry.name[:200])!r} twice, or in a wrong place") from None
     while incoming.some(PIECE_BYTES):  # Only a stream that has ended is known to be whole.
@@ -199,24 +203,31 @@ def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]
             os.symlink(target, path)
         except (FileExistsError, FileNotFoundError, ValueError):
             raise _bad_archive(f"holds a symlink {shown(path[len(tree) + 1 :])!r} that cannot be made") from None
+    if entries > _FEW_ENTRIES:
+        _sync_all(tree)
+    else:
+        for folder in made:
+            sync_folder(folder)
     return folders, {"path": call.header["path"], "entries": entries, "bytes": size}
 
 
-def _extract_file(entry: tarfile.TarInfo, path: str, incoming: Incoming) -> int:
+def _extract_file(entry: tarfile.TarInfo, path: str, incoming: Incoming, flush: bool) -> int:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         size = fill(fd, incoming.exactly(entry.size))
-        _dress(fd, entry)
+        _dress(fd, entry, flush)
     finally:
         os.close(fd)
     list(incoming.exactly(-size % tarfile.BLOCKSIZE))
     return size
 
 
-def _dress(file: int | str, entry: tarfile.TarInfo) -> None:
-    os.chmod(file, entry.mode & 0o777)
+def _dress(fd: int, entry: tarfile.TarInfo, flush: bool) -> None:
+    os.fchmod(fd, entry.mode & 0o777)
     if 0 <= entry.mtime < 2**40:
-        os.utime(file, (entry.mtime, entry.mtime))
+        os.utime(fd, (entry.mtime, entry.mtime))
+    if flush:
+        os.fsync(fd)
 
 
 def _merge(staging: str, root: str) -> tuple[list[Step], set[str]]:
@@ -245,21 +256,23 @@ def unpack(call: Call, root: str) -> Header:
     if os.path.lexists(root) and not os.path.isdir(root):
         raise Refused("file_conflict", f"{shown(root)} is not a folder. Remove it first, or choose another path.")
     folder = clear_footing(os.path.join(root, "."))
-    staging = new_token(call, folder)
-    os.mkdir(staging, 0o700)
-    try:
+    with Scratch(call, folder) as staging:
+        os.mkdir(staging, 0o700)
         os.mkdir(tree := f"{staging}/tree")
         folders, counts = _extract(call, tree)
-        _sync_all(staging)
         with renaming:
             steps, shared = _merge(staging, root)
-            rename_all(steps)
-    finally:
-        erase(staging)
+            changed = rename_all(steps)
+    few = counts["entries"] <= _FEW_ENTRIES
     try:
         for path in sorted(folders.keys() - shared, reverse=True):
-            _dress(root + path.removeprefix(tree), folders[path])
-        _sync_all(folder)
+            fd = os.open(root + path.removeprefix(tree), os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                _dress(fd, folders[path], few)
+            finally:
+                os.close(fd)
+        for path in changed if few else [folder]:
+            (sync_folder if few else _sync_all)(path)
     except OSError as error:
         raise RuntimeError(f"the files are in place, but not all modes are: {error.strerror}") from None
     return counts

@@ -40,6 +40,7 @@ renaming = _thread.allocate_lock()
 """Held from the check of a precondition to the last rename."""
 _applying = _thread.allocate_lock()
 """A new host may send a commit again while the thread of its first sending still runs."""
+_in_use: dict[str, _thread.LockType] = {}
 
 
 class Step:
@@ -169,30 +170,45 @@ def rename_all(steps: list[Step]) -> set[str]:
     return folders
 
 
-def new_token(call: Call, folder: str) -> str:
-    """A name to stage under. A host that streams is told it, to remove what a killed guest leaves there."""
-    token = os.path.join(folder, f".hutch-{os.urandom(8).hex()}")
-    if call.header.get("streamed"):
-        call.write(os.fsencode(token))
-    return token
+class Scratch:
+    """A name to stage under for the length of a `with` block.
+
+    A host that streams is told it, so that it can have removed what a killed guest leaves there.
+    """
+
+    def __init__(self, call: Call, folder: str) -> None:
+        self._call = call
+        self._token = os.path.join(folder, f".hutch-{os.urandom(8).hex()}")
+
+    def __enter__(self) -> str:
+        _in_use[self._token] = lock = _thread.allocate_lock()
+        lock.acquire()
+        if self._call.header.get("streamed"):
+            self._call.send(os.fsencode(self._token))
+        return self._token
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            erase(self._token)
+        except OSError:
+            pass  # It must not hide how the operation itself ended.
+        finally:
+            _in_use.pop(self._token).release()
 
 
 def write(call: Call, path: str) -> Header:
     if os.path.basename(path) in ("", ".", ".."):
-        raise Refused("invalid_request", f"{shown(path)} names a folder. End the path with a file's name.")
+        raise OSError(errno.EISDIR, "")
     path = os.path.realpath(path)
     try:
         check_regular(path, os.stat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         pass
-    step = Step(path, new_token(call, clear_footing(path)))
-    try:
+    with Scratch(call, clear_footing(path)) as token:
+        step = Step(path, token)
         _stage(step, iter(call.read, b"") if call.header.get("streamed") else [call.body], call.header.get("mode"))
         with renaming:
             folders = rename_all([step])
-    except Exception:
-        erase(step.token)
-        raise
     for folder in folders:
         sync_folder(folder)
     return {}
@@ -304,8 +320,13 @@ def apply(call: Call) -> Header:
 
 
 def discard(call: Call) -> Header:
+    steps = _steps(call)
+    for step in steps:
+        if lock := _in_use.get(step.token):  # An upload that has all of its data goes on to its end.
+            with lock:
+                pass
     with _applying:
-        _discard(_steps(call))
+        _discard(steps)
     return {}
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _LINE_BYTES = 400
 _LEAD_BYTES = 150
 """Of a line that is cut: how much is kept before the match."""
+_NUMBER_BYTES = 21
 _BINARY_PROBE_BYTES = 64 * 1024
 _LINES_SECONDS = 5
 """The least time that the second run gets, so that a search that ran out of time still shows what it found."""
@@ -71,15 +72,22 @@ class _Ripgrep:
         os.close(self._out)
         os.close(self._errors)
 
-    def more(self) -> bool:
-        """Whether there is output left, waiting for it if need be."""
-        while self._at == len(self._buffer):
+    def more(self, least: int = 1) -> bool:
+        """Whether there are `least` bytes of output left, waiting for them if need be."""
+        while len(self._buffer) - self._at < least:
             if self._call.closed or (left := self._deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             if self._ready.poll(min(left, 0.25) * 1000):
-                self._buffer, self._at = os.read(self._out, 64 * 1024), 0
-                return bool(self._buffer)
+                if not (data := os.read(self._out, 64 * 1024)):
+                    return False
+                self._buffer, self._at = self._buffer[self._at :] + data, 0
         return True
+
+    def number(self) -> int | None:
+        """Consume a field of digits, if one comes next."""
+        self.more(_NUMBER_BYTES)
+        digits, end, _ = self._buffer[self._at : self._at + _NUMBER_BYTES].partition(b"\0")
+        return int(self.until(b"\0")) if end and digits.isdigit() else None
 
     def until(self, mark: bytes, skip: int = 0, keep: int = 8192) -> bytes:
         """Consume the output up to and with `mark`. Returns `keep` bytes of it, after the first `skip`."""
@@ -159,7 +167,8 @@ def _window(run: _Ripgrep, column: int) -> str:
 
 def _lines(run: _Ripgrep) -> Iterator[tuple[bytes, int, str]]:
     while run.more():
-        name, line, column = run.until(b"\0"), int(run.until(b":")), int(run.until(b":"))
+        name, line = run.until(b"\0"), int(run.until(b"\0"))
+        column = run.number() or 1  # ripgrep 13 gives none for an empty match at the very end of a file.
         yield name, line, _window(run, column - 1)
     run.check()
 
@@ -178,7 +187,7 @@ def find(call: Call, root: str) -> Header:
     if not names:
         return {"matches": matches, "truncated": truncated}
     arguments = [*search, "--threads=1", "--text", "--with-filename", "--line-number", "--column", "--no-heading"]
-    arguments += [f"--max-count={asked['limit'] + 1}", "--", *map(os.fsdecode, names)]
+    arguments += [r"--field-match-separator=\x00", f"--max-count={asked['limit'] + 1}", "--", *map(os.fsdecode, names)]
     room = asked["room"]
     deadline = max(deadline, time.monotonic() + _LINES_SECONDS)
     with _Ripgrep(call, root if in_folder else "/", arguments, deadline) as run:

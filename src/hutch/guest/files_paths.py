@@ -46,7 +46,7 @@ def refusal(error: OSError, path: str) -> Refused:
         reason += (
             r" A listing shows a byte that is not UTF-8 as \xNN: rename such a file in bash, quoting it as $'...'."
         )
-    return Refused(code, f"{shown(path)} {reason}")
+    return Refused(code, f"{shown(path)} {reason}", errno=errno.errorcode.get(error.errno or 0))
 
 
 def on_path(work: Callable[[Call, str], Header | tuple[Header, bytes]]) -> Handler:

@@ -7,7 +7,7 @@ import os
 import stat
 
 from hutch.guest.calls import Refused
-from hutch.guest.files_commit import Step, make_parents, new_token, rename_all, renaming
+from hutch.guest.files_commit import Scratch, Step, make_parents, rename_all, renaming
 from hutch.guest.files_paths import clear_footing, entry_path, erase, on_path, refusal, shown, sync_folder
 
 TYPE_CHECKING = False
@@ -35,7 +35,7 @@ def mkdir(call: Call, path: str) -> Header:
 
 def _check_loose(call: Call, path: str) -> None:
     """Refuse, before anything in it is touched, what could not be removed in the end."""
-    if path == os.path.realpath(call.agent.workspace) or os.path.ismount(path):
+    if path == os.path.realpath(call.agent.workspace) or (os.path.isdir(path) and os.path.ismount(path)):
         raise Refused("invalid_request", f"{shown(path)} is a fixed part of the Computer. Name what is in it instead.")
     folder = os.path.dirname(path)
     if not os.access(folder, os.W_OK):
@@ -87,7 +87,7 @@ def move(call: Call, path: str) -> Header:
     except Refused as error:
         if getattr(error.__context__, "errno", None) != errno.EXDEV:
             raise
-        _move_by_copy(call, path, to, new_token(call, folder))
+        _move_by_copy(call, path, to, folder)
     # Renaming a file onto another of its own hard links does nothing.
     if os.path.lexists(path) and os.path.samestat(os.lstat(path), os.lstat(to)):
         os.unlink(path)
@@ -103,15 +103,13 @@ def _place(call: Call, step: Step, source: str) -> None:
         sync_folder(folder)
 
 
-def _move_by_copy(call: Call, path: str, to: str, token: str) -> None:
-    """Between two file systems. The source goes only once the whole copy is in place and on disk."""
+def _move_by_copy(call: Call, path: str, to: str, folder: str) -> None:
+    """Between file systems, or out of an overlay's lower layer. The source goes once the whole copy is on disk."""
     from hutch.guest.files_archive import copy
 
-    try:
+    with Scratch(call, folder) as token:
         copy(path, token)
         _place(call, Step(to, token), path)
-    finally:
-        erase(token)
     _erase_for_good(path)
 
 

@@ -164,20 +164,23 @@ async def change(
             link = await computer.link()  # First, because a new link may void the receipt.
             if (replayed := receipt.replay(shape)) is not None:
                 return replayed
-            commit_id = mint_request_id()
+            commit_id, begun = mint_request_id(), False
             try:
                 reply, changes = await decide(link)
                 if not changes:
                     return reply
                 await request.accept()
                 async with computer.lock, commits.rows:
+                    if link.closed:  # It was put to sleep while this waited.
+                        raise LinkLost("the connection to the guest closed")
+                    begun = True
                     changed = await _commit(request, link, commit_id, changes, receipt.keep(reply))
             except LinkLost:
                 link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
                 try:
                     await computer.link()
                 except HutchError as error:
-                    raise LinkLost(error.message) from None
+                    raise LinkLost(error.message) if begun else error from None
                 if commits.recovered == (commit_id, "made"):
                     return reply
                 if commits.recovered == (commit_id, "unknown") or attempt == _ATTEMPTS:
@@ -189,8 +192,8 @@ async def change(
 
 
 def _begin(computer: Computer, commit_id: str, steps: list[_Step]) -> Statement:
-    row = commit_id, computer.id, msgspec.json.encode(steps)
-    return "INSERT INTO commits (id, computer, steps) VALUES (?, ?, ?)", row
+    row = commit_id, msgspec.json.encode(steps), computer.id  # The Computer may just have been deleted.
+    return "INSERT INTO commits (id, steps, computer) SELECT ?, ?, id FROM computers WHERE id = ?", row
 
 
 def _end(commit_id: str) -> Statement:
@@ -254,16 +257,16 @@ async def _discard(computer: Computer, link: Link, commit_id: str, steps: list[_
 
 @contextlib.asynccontextmanager
 async def staging(computer: Computer, link: Link, token: bytes) -> AsyncIterator[None]:
-    """While a guest fills `token` from a stream. It is gone when this ends, or when the Computer is next reached."""
+    """While a guest fills `token` from a stream. If that fails, the token goes soon, or with the next link."""
     commit_id, steps = mint_request_id(), [_Step(token[:8192].decode("latin-1"))]
     await computer.core.ledger.write(_begin(computer, commit_id, steps))
     try:
         yield
-    finally:
-        # A guest that lives removes its own token. If the link has closed, it may not have lived.
-        if not link.closed:
-            with contextlib.suppress(HutchError):
-                await computer.core.ledger.write(_end(commit_id))
+    except BaseException:
+        computer.core.spawn(_discard(computer, link, commit_id, steps))
+        raise
+    with contextlib.suppress(HutchError):
+        await computer.core.ledger.write(_end(commit_id))
 
 
 @on_link

@@ -28,7 +28,8 @@ async def patch(request: Request, asked: files.PatchFiles) -> files.PatchOutput:
 
     async def decide(link: Link) -> tuple[files.PatchOutput, commits.Changes]:
         # Deleting a symlink deletes the link. Everything else goes through it.
-        removed = {change.path for change in changes if change.kind in ("delete", "move")}
+        going = [change for change in changes if change.kind in ("delete", "move")]
+        removed = {path for change in going for path in (change.path, *change.fallbacks)}
         seen = await commits.look(link, {path: path not in removed for path in paths})
         size = len(text) + sum(found.size for found, _ in seen.values())
         return await compute(size, lambda: _fit(changes, seen))

@@ -59,8 +59,8 @@ async def read(request: Request, asked: files.ReadFile) -> files.FileContent:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise NotTextError(
-            f"{asked.path} is not UTF-8 text: see byte {error.start}, in line {line}. Read it with files.readBytes, "
-            "or print it with `iconv`. Edit and patch still work on its ASCII parts."
+            f"{asked.path} is not UTF-8 text: see byte {error.start}, in line {line}. Print it with `iconv` or `od`, "
+            "or use files.readBytes. Edit and patch still work on its ASCII parts."
         ) from None
 
 
@@ -114,6 +114,8 @@ async def grep(request: Request, asked: files.GrepFiles) -> files.GrepMatches:
     if "\n" in asked.pattern:
         raise InvalidRequestError("`pattern` has a line break, and grep matches one line at a time. Send one line.")
     header = _search(asked) | {"regex": asked.regex, "ignoreCase": asked.ignore_case, "include": asked.include}
+    if asked.include and asked.include.startswith(header["prefix"]):
+        header["include"] = "./" + asked.include.removeprefix(header["prefix"])
     link = await request.computer.link()
     try:
         found, _ = await link.call("file-snapshot", "files_grep.find", header | {"rg": runtime.command("rg")}, _Lines)

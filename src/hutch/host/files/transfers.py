@@ -13,8 +13,8 @@ from hutch.host.request import Request
 
 T = TypeVar("T")
 
-_FLUSH_SECONDS = 600
-"""After the last byte the guest says nothing until all of it is on disk."""
+_PATIENCE = 600
+"""Seconds. The guest says nothing while it surveys a folder, or flushes what it has received."""
 
 
 def _check(size: int) -> None:
@@ -49,7 +49,7 @@ async def _stream(
     request: Request, action: str, header: dict[str, Any], shape: type[T], body: _Body, piece: bytes
 ) -> T:
     link = await request.computer.link()
-    with link.open("patch-stage", action, header | {"streamed": True}, patience=_FLUSH_SECONDS) as exchange:
+    with link.open("patch-stage", action, header | {"streamed": True}, patience=_PATIENCE) as exchange:
         async with commits.staging(request.computer, link, await exchange.receive()):
             while piece:
                 await exchange.send(piece)
@@ -82,7 +82,7 @@ async def download(request: Request, asked: files.Download) -> AsyncIterator[byt
     action = "files_archive.pack" if asked.archive else "files.export"
     header = {"path": asked.path, "limit": files.MAX_TRANSFER_BYTES, "entries": files.MAX_TRANSFER_ENTRIES}
     size = 0
-    with link.open("artifact-export", action, header) as exchange:
+    with link.open("artifact-export", action, header, patience=_PATIENCE) as exchange:
         async for piece in exchange:
             _check(size := size + len(piece))
             yield piece
