@@ -16,7 +16,7 @@ from hutch.contract import (
     mint_request_id,
 )
 
-SLEEPERS = "grep -ls '^sleep.31[0-9][0-9]' /proc/[0-9]*/cmdline | wc -l"
+SLEEPERS = "grep -als '^sleep.31[0-9][0-9]' /proc/[0-9]*/cmdline | wc -l"
 
 
 def outcome(result):
@@ -102,7 +102,7 @@ def test_twenty_retries_at_once_run_once(computer):
 
 
 def test_env_and_stdin_are_for_one_command(computer):
-    assert run(computer, 'echo "$A"; cat', env={"A": "é $b\nc"}, stdin="text") == "é $b\nctext"
+    assert run(computer, 'echo "$A"; cat', env={"A": "é $b\nc"}, stdin="text") == "é $b\nc\ntext"
     assert run(computer, 'echo "[$A]"') == "[]\n"
     assert run(computer, "wc -c", stdin=bytes(700_000)) == "700000\n"
     assert run(computer, "wc -c", stdin=io.BytesIO(bytes(1_200_000))) == "1200000\n"
@@ -121,6 +121,7 @@ def test_a_clean_up_by_name_spares_the_guest_and_the_shell(computer):
     names = "cat /proc/[0-9]*/comm /proc/[0-9]*/cmdline | grep -ac -e 'pytho[n]' -e 'zebr[a]' || : zebra python"
     assert run(computer, names) == "0\n"
     run(computer, "sleep 3100 &")
+    eventually(lambda: run(computer, SLEEPERS) == "1\n")
     computer.bash("for signal in TERM INT HUP QUIT USR1 STOP KILL; do kill -$signal 1; done")
     assert run(computer, SLEEPERS) == "1\n"
 

@@ -17,6 +17,7 @@ from hutch.contract.commands import (
     CommandReference,
     CommandRequest,
     CommandResult,
+    FollowCommand,
     InputTaken,
     ListCommands,
     OutputChunk,
@@ -96,12 +97,8 @@ class AsyncCommands(Face):
         """
         request, carriage, stdin = _prepare(command, options)
         asked = StreamRequest(**msgspec.structs.asdict(request), shell=shell, whole_budget=whole_budget)
-        offsets = {"stdout_offset": 0, "stderr_offset": 0}
         failures: list[Exception] = []
-        events = self._transport.stream(
-            self._operation("commands.stream"), self._name, asked,
-            carriage=carriage, resume=lambda: msgspec.structs.replace(asked, **offsets),
-        )  # fmt: skip
+        events = self._events("commands.stream", asked, carriage)
         async with contextlib.AsyncExitStack() as stack:
             async for event in await stack.enter_async_context(contextlib.aclosing(events)):
                 if stdin and not event.result:
@@ -111,9 +108,7 @@ class AsyncCommands(Face):
                     stdin = None
                 if failures:
                     raise failures[0]
-                if chunk := event.chunk:
-                    offsets[f"{chunk.stream}_offset"] = chunk.offset + len(chunk.data)
-                if chunk or event.result:
+                if event.chunk or event.result:
                     yield event
 
     async def _feed(self, request_id: str, stdin: BinaryIO, failures: list[Exception]) -> None:
@@ -131,6 +126,27 @@ class AsyncCommands(Face):
             with contextlib.suppress(HutchError):
                 await self.cancel(request_id)
 
+    async def follow(self, request_id: str) -> AsyncGenerator[CommandEvent, None]:
+        """Like `stream`, for a command that has been started. It runs nothing, and skips ahead if it falls behind."""
+        async with contextlib.aclosing(self._events("commands.follow", FollowCommand(request_id), None)) as events:
+            async for event in events:
+                if event.chunk or event.result:
+                    yield event
+
+    async def _events(
+        self, operation: str, asked: StreamRequest | FollowCommand, carriage: Carriage | None
+    ) -> AsyncGenerator[CommandEvent, None]:
+        offsets: dict[str, int] = {}
+        events = self._transport.stream(
+            self._operation(operation), self._name, asked,
+            carriage=carriage, resume=lambda: msgspec.structs.replace(asked, **offsets),
+        )  # fmt: skip
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if chunk := event.chunk:
+                    offsets[f"{chunk.stream}_offset"] = chunk.offset + len(chunk.data)
+                yield event
+
     async def status(self, request_id: str) -> CommandResult:
         """A command's result so far. It runs nothing and does not wait."""
         return await self._call("commands.status", CommandReference(request_id), CommandResult)
@@ -146,6 +162,7 @@ class AsyncCommands(Face):
 
 class Commands(Blocking[AsyncCommands]):
     stream = blocking_iterator(AsyncCommands.stream)
+    follow = blocking_iterator(AsyncCommands.follow)
     status = blocking(AsyncCommands.status)
     cancel = blocking(AsyncCommands.cancel)
     list = blocking(AsyncCommands.list)

@@ -76,6 +76,11 @@ class CommandReference(Input, frozen=True):
     request_id: RequestId
 
 
+class FollowCommand(CommandReference, frozen=True):
+    stdout_offset: Offset = 0
+    stderr_offset: Offset = 0
+
+
 class CommandInput(Input, frozen=True):
     request_id: RequestId
     offset: Annotated[Offset, Meta(description="Bytes sent before these. Bytes sent twice are delivered once.")]
@@ -137,6 +142,10 @@ OPERATIONS = (
     Operation(
         "commands.stream", StreamRequest, CommandEvent, "Run a command and stream all of its output, then its result.",
         effect="repeatable", mode="events", destructive=True, carries=True,
+    ),
+    Operation(
+        "commands.follow", FollowCommand, CommandEvent, "Watch a command's output, then get its result. Runs nothing.",
+        mode="events",
     ),
     Operation(
         "commands.input", CommandInput, InputTaken, "Write to a command whose carriage left stdin open.",

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
 
@@ -13,6 +13,7 @@ from hutch.contract.commands import (
     CommandReference,
     CommandRequest,
     CommandResult,
+    FollowCommand,
     InputTaken,
     ListCommands,
     OutputChunk,
@@ -93,20 +94,41 @@ async def stream(request: Request, asked: StreamRequest) -> AsyncIterator[Comman
     offsets = [asked.stdout_offset, asked.stderr_offset]
     while isinstance(found := _admit(request, asked, asked.shell, request_id), Command):
         _resume_stdin(request, found)
-        with found:
-            await found.dispatched.wait()
-            if found.guest and found.running:
-                yield CommandEvent()
-                with contextlib.suppress(GuestLost, NotFoundError):
-                    async with contextlib.aclosing(jobs.follow(found.guest, found.id, offsets, paces=True)) as output:
-                        async for index, offset, data in output:
-                            yield CommandEvent(OutputChunk(STREAMS[index], offset, data))
+        async with contextlib.aclosing(_live(found, offsets, paces=True)) as events:
+            async for event in events:
+                yield event
         if result := await found.result():
             found = result
             break
     for chunk in _recorded_chunks(found, offsets):
         yield CommandEvent(chunk)
     yield CommandEvent(result=found)
+
+
+@handles("commands.follow")
+async def follow(request: Request, asked: FollowCommand) -> AsyncIterator[CommandEvent]:
+    request_id, offsets = asked.request_id.lower(), [asked.stdout_offset, asked.stderr_offset]
+    if command := request.computer.part(InFlight).get(request_id):
+        async with contextlib.aclosing(_live(command, offsets, paces=False)) as events:
+            async for event in events:
+                yield event
+        with contextlib.suppress(Exception):  # Its own caller gets the error.
+            await command.result()
+    result = _status(request.computer, request_id)
+    for chunk in _recorded_chunks(result, offsets):
+        yield CommandEvent(chunk)
+    yield CommandEvent(result=result)
+
+
+async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGenerator[CommandEvent, None]:
+    with command:
+        await command.dispatched.wait()
+        if command.guest and command.running:
+            yield CommandEvent()
+            with contextlib.suppress(GuestLost, NotFoundError):
+                async with contextlib.aclosing(jobs.follow(command.guest, command.id, offsets, paces)) as output:
+                    async for index, offset, data in output:
+                        yield CommandEvent(OutputChunk(STREAMS[index], offset, data))
 
 
 def _recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:

@@ -29,7 +29,9 @@ from hutch.host.request import Request
 for _module in pkgutil.iter_modules(host.__path__):
     importlib.import_module(f"hutch.host.{_module.name}")
 
-_WATCHING = frozenset({"computers.get", "commands.list", "limits.usage", "network.get", "backends.list"})
+_WATCHING = frozenset(
+    "computers.get commands.list commands.status processes.list limits.usage network.get backends.list".split()  # noqa: SIM905
+)
 """Operations that do not keep a Computer awake."""
 
 
@@ -93,6 +95,7 @@ def _admitted(operation: Operation, request: Request) -> Iterator[None]:
     core.check_open()
     _authorize(operation, request)
     floor.admit(core, operation)
+    request.body = request.body and floor.guarded(core, request.body)
     computer = request.computer if operation.subject == "computer" else None
     core.requests += 1
     if computer:

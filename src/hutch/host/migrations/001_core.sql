@@ -85,6 +85,14 @@ CREATE TABLE processes (
     UNIQUE (computer, scope, request)
 );
 
+-- A new guest has never heard of what the one before it ran. A later host must not take that for "never started".
+CREATE TRIGGER lose_what_an_earlier_guest_ran AFTER INSERT ON guests BEGIN
+    UPDATE commands SET status = 'unknown', reason = 'lost', ended_at = strftime('%s') * 1000
+        WHERE computer = new.computer AND backend = new.backend AND status = 'running';
+    UPDATE processes SET ended_at = strftime('%s') * 1000, sync = 'unknown'
+        WHERE computer = new.computer AND backend = new.backend AND ended_at IS NULL;
+END;
+
 -- Requests whose process record has been dropped, until they leave the admission window.
 CREATE TABLE spent_processes (
     computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,

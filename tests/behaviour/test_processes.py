@@ -1,0 +1,54 @@
+"""What a process does, wherever it runs."""
+
+import pytest
+from hosts import eventually, run
+
+WAIT = {"timeout_ms": 60_000}
+
+
+def test_an_exit_and_its_log_are_kept_while_nobody_asks(computer):
+    process = computer.processes.start(
+        "echo é; echo err >&2; read line; echo $line $A; exit 42", env={"A": "b"}, stdin="a\n"
+    )
+    assert process.id.startswith("computer_process_")
+    waited = computer.processes.wait(process.id, **WAIT)
+    assert (waited.reason, waited.process.state, waited.process.exit_code) == ("exit", "exited", 42)
+    eventually(lambda: computer.processes.get(process.id).sync == "synced")
+    computer.sleep()
+    assert computer.processes.logs(process.id).text == "é\nerr\na b\n"
+    assert "".join(window.text for window in computer.processes.follow(process.id, offset=3)) == "err\na b\n"
+    assert computer.processes.wait(process.id, log="err").reason == "log"
+    assert not computer.processes.kill(process.id).signalled
+    assert computer.info().state == "asleep"
+
+
+def test_kill_ends_a_tree_that_ignores_term(computer):
+    script = "setsid sh -c 'trap \"\" TERM; echo ready; exec sleep 3200' & wait"
+    process = computer.processes.start(script, port=3000)
+    assert computer.processes.wait(process.id, log="ready", **WAIT).reason == "log"
+    assert computer.processes.wait(process.id, timeout_ms=50).reason == "timeout"
+    killed = computer.processes.kill(process.id)
+    assert (killed.signalled, killed.process.state, killed.process.exit_code) == (True, "exited", 143)
+    assert run(computer, "grep -als '^sleep.3200' /proc/[0-9]*/cmdline | wc -l") == "0\n"
+    assert computer.processes.start("sleep 3200", port=3000).state == "running"
+
+
+def test_sync_is_pending_while_a_child_holds_the_output(computer):
+    process = computer.processes.start("mkfifo /tmp/go; (cat /tmp/go; mkdir -p a/b; echo late > a/b/c) & echo early")
+    exited = computer.processes.wait(process.id, **WAIT).process
+    assert (exited.exit_code, exited.sync) == (0, "pending")
+    run(computer, "echo last > /tmp/go")
+    assert "".join(window.text for window in computer.processes.follow(process.id)) == "early\nlast\n"
+    eventually(lambda: computer.processes.get(process.id).sync == "synced")
+    assert computer.files.read("a/b/c").content == "late\n"
+    assert computer.processes.get(process.id).ended_at == exited.ended_at
+
+
+@pytest.mark.places("container", "vm")
+def test_sleep_ends_a_process_and_keeps_its_log(computer):
+    process = computer.processes.start("echo up; exec sleep 3200")
+    computer.processes.wait(process.id, log="up", **WAIT)
+    computer.sleep()
+    (listed,) = computer.processes.list().processes
+    assert (listed.state, listed.exit_code, listed.sync) == ("exited", 143, "synced")
+    assert computer.processes.logs(process.id).text == "up\n"
