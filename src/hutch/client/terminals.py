@@ -30,7 +30,8 @@ from hutch.contract.terminals import (
 )
 
 _MESSAGE_BYTES = 65_536
-_UNREAD_MESSAGES = 64
+_UNREAD_MESSAGES = 16
+"""Few, since all that is queued must still be shown after a Ctrl-C."""
 _NOTICES = msgspec.json.Decoder(TerminalOffset | TerminalRefusal | TerminalExit)
 
 _Event = tuple[bytes, int] | TerminalExit | Exception | None
@@ -85,7 +86,7 @@ class AsyncViewer:
         self._socket, self._attach, self._waiting = socket, attach, waiting
         self._events = _Events(waiting)
         self._detached = self._ended = False
-        # Received in the background, so that a read can time out and the host's pings are answered between reads.
+        # Received in the background, so that a read can time out and a cut connection is mended between reads.
         self._stop = waiting.alongside(self._receive(offset))
 
     async def _receive(self, offset: int) -> None:

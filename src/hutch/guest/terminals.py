@@ -100,6 +100,7 @@ def _spawn(terminal: Terminal, call: Call) -> None:
         os.close(slave)
     terminal.master = master
     terminal.stdin = Stdin(agent, owned[1])
+    terminal.hold([0])  # For whoever has opened it, and is about to attach.
     terminal.read_from(owned[2], terminal.logs[0])
 
 

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from hutch.contract.errors import (
+    BackendUnavailableError,
     ComputerProcessLimitError,
     HutchError,
     InvalidRequestError,
@@ -126,17 +127,21 @@ async def _ended(guest: Guest, key: str) -> tuple[int | None, list[str]]:
 
 @handles("terminals.list")
 async def list_terminals(request: Request, _: Empty) -> TerminalList:
-    guests = list(request.computer.guests.values())
-    terminals = [_public(guest, described) for guest in guests for described in await _survey(guest)]
+    terminals = []
+    for guest in list(request.computer.guests.values()):
+        # An attached machine that is away must not hide the terminals of the others.
+        with contextlib.suppress(*(BackendUnavailableError,) if guest.attached else ()):
+            terminals += [_public(guest, described) for described in await _survey(guest)]
     return TerminalList(sorted(terminals, key=lambda terminal: terminal.started_at))
 
 
 @handles("terminals.close")
 async def close_terminal(request: Request, asked: TerminalReference) -> Terminal:
     guest, described = await _find(request.computer, asked.id)
-    await jobs.insist(guest, "terminal-signal", "terminals.hang_up", {"key": asked.id}, jobs.Report, b"", PATIENCE)
-    code, _ = await _ended(guest, asked.id)
-    return _public(guest, msgspec.structs.replace(described, ended=True, exit_code=code))
+    link = await guest.link()
+    report, _ = await link.call("terminal-signal", "terminals.hang_up", {"key": asked.id}, jobs.Report)
+    await jobs.bring_back(guest)
+    return _public(guest, msgspec.structs.replace(described, ended=report.ended, exit_code=report.exit_code))
 
 
 @handles("terminals.attach")
@@ -189,6 +194,9 @@ class Viewer:
                     if start == offset:
                         held = await self._pass_on(start - len(held), held + data)
                     else:  # Some is no longer kept, and what is may start inside a sequence.
+                        if start < self._live_from:  # A full-screen program has to draw what has been dropped.
+                            with contextlib.suppress(LinkLost, HutchError):
+                                await self._control(TerminalSignal("SIGWINCH"))
                         line = data.find(b"\n", 0, 4096) + 1
                         held = await self._pass_on(start + line, data[line:])
                     offset = start + len(data)

@@ -1,0 +1,61 @@
+"""A Vite app with no configuration, in a Computer, seen in Chromium."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from needs import lacking, needs
+from playwright.sync_api import expect, sync_playwright
+
+_PROJECT = {
+    "package.json": json.dumps({"type": "module", "scripts": {"dev": "vite"}, "devDependencies": {"vite": "8.4.6"}}),
+    "index.html": '<!doctype html><h1></h1><script type="module" src="/src/main.js"></script>',
+    "src/main.js": """
+        import "./style.css";
+        document.querySelector("h1").textContent = "Before";
+        import.meta.hot.accept();
+    """,
+    "src/style.css": "h1 { color: rgb(255, 0, 0) }",
+}
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def project(folder):
+    """Installed outside, since a Computer has no network."""
+    needs("npm", "chromium")
+    for name, text in _PROJECT.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    install = ["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"]
+    if (done := subprocess.run(install, cwd=folder, capture_output=True, text=True)).returncode:
+        lacking(f"npm cannot install Vite: {done.stderr[-500:]}")
+    return folder
+
+
+def test_vite_loads_through_its_preview_and_an_edit_hot_reloads_the_page(project, computer):
+    if computer.bash("command -v npm").status != "succeeded":
+        lacking("npm is not under /usr, so the host image lacks it")
+    computer.files.upload(project, "/workspace")
+    computer.ports.expose(5173)
+    url = computer.ports.preview(5173).preview_url
+    computer.wake()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        page = browser.new_page()
+        page.set_default_timeout(90_000)
+        page.goto(url)
+        expect(page.locator("h1")).to_have_text("Nothing is listening on port 5173 yet")
+
+        with page.expect_console_message(lambda message: message.text == "[vite] connected."):
+            computer.processes.start("npm run dev", port=5173)  # The waiting page finds it by itself.
+        expect(page.locator("h1")).to_have_text("Before", timeout=60_000)
+        page.evaluate("window.sameLoad = true")
+
+        computer.files.edit("src/main.js", "Before", "After")
+        expect(page.locator("h1")).to_have_text("After", timeout=60_000)
+        computer.files.edit("src/style.css", "255, 0, 0", "0, 0, 255")
+        expect(page.locator("h1")).to_have_css("color", "rgb(0, 0, 255)", timeout=60_000)
+        assert page.evaluate("window.sameLoad") is True
+        browser.close()
