@@ -38,7 +38,8 @@ ECHO = "stty raw -echo; echo ready; exec cat"
 
 def fetch(stream, host, method, size):
     """A work that asks for `size` bytes on a connection that is kept alive."""
-    request, room = f"{method} /{size} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode(), bytearray(1 << 20)
+    rest = "Content-Length: 100\r\n\r\n" + "x" * 100 if method == "POST" else "\r\n"
+    request, room = f"{method} /{size} HTTP/1.1\r\nHost: {host}\r\n{rest}".encode(), bytearray(1 << 20)
 
     def work():
         stream.sendall(request)
@@ -46,7 +47,8 @@ def fetch(stream, host, method, size):
         assert head.startswith(b"HTTP/1.1 200"), (head, body)
         left = size - len(body)
         while left:
-            assert (count := stream.recv_into(room))
+            count = stream.recv_into(room)
+            assert count
             left -= count
 
     return work
@@ -84,7 +86,12 @@ def previews(computer):
         for method in ("GET", "POST"):
             ours, theirs = both(3000, method, 1024)
             figure = f"{(ours - theirs) * 1000:.2f} ms added ({ours * 1000:.2f} ms; direct {theirs * 1000:.2f} ms)"
-            report(f"a {method} of 1 KiB through a preview", figure, "under 1 ms added", ours - theirs < 0.001)
+            report(
+                f"a {method} with a reply of 1 KiB, through a preview",
+                figure,
+                "under 1 ms added",
+                ours - theirs < 0.001,
+            )
         ours, theirs = both(5, "GET", BODY_MIB << 20)
         figure = f"{BODY_MIB / ours:.0f} MiB/s, {theirs / ours:.2f} x direct ({BODY_MIB / theirs:.0f} MiB/s)"
         report("a download through a preview", figure)

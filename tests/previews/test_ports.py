@@ -16,8 +16,7 @@ from hutch import contract
 
 def assert_cut(websocket):
     with pytest.raises(ConnectionClosed):
-        while websocket.recv(60):
-            pass
+        list(iter(lambda: websocket.recv(60), None))
 
 
 def test_the_operations_have_the_contract_s_shapes_and_do_not_wake_the_computer(host, computer):

@@ -83,7 +83,7 @@ def test_cookies_stay_with_their_preview_and_links_do_not_give_it_away(visitor):
         ("HTTP/1.1 200\nContent-Length: 2\n\nhi", 200, b"hi"),
         ("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 418 Tea\r\nContent-Length: 1\r\n\r\nxy", 418, b"x"),
         (
-            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;a=b\r\nx\r\n2\r\nyz\r\n0\r\nT: 1\r\n\r\n",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;a\r\nx\r\n2\r\nyz\r\n0\r\nT: 1\r\n\r\n",
             200,
             b"xyz",
         ),
@@ -120,9 +120,8 @@ def test_a_response_that_breaks_off_is_not_passed_on_as_whole(visitor, rest):
 
 def test_head_keeps_the_length_and_an_old_client_gets_its_end(visitor):
     assert visitor.get("/home", "HEAD").headers["Content-Length"] == "4"
-    with visitor.send(
-        f"GET {raw('HTTP/1.0 200 OK' + chr(10) * 2 + 'x')} HTTP/1.0", "Connection: keep-alive\r\n\r\n"
-    ) as old:
+    unframed = raw("HTTP/1.0 200 OK\r\n\r\nx")
+    with visitor.send(f"GET {unframed} HTTP/1.0", "Connection: keep-alive\r\n\r\n") as old:
         assert old.makefile("rb").read().endswith(b"\r\n\r\nx")
 
 
@@ -131,6 +130,8 @@ def test_request_bodies_arrive_byte_for_byte(visitor):
     digest = hashlib.sha256(body).hexdigest()
     assert visitor.json("/echo", "PUT", body, {"Content-Encoding": "gzip"})["sha256"] == digest
     assert visitor.json("/echo", "PUT", iter([body[:5], body[5:]]))["sha256"] == digest
+    for size in (0, 1, 65_536):
+        assert visitor.json("/echo", "PUT", body[:size])["sha256"] == hashlib.sha256(body[:size]).hexdigest()
     with visitor.send("PUT /echo HTTP/1.1", "Expect: 100-continue\r\nContent-Length: 1\r\n\r\n") as stream:
         assert stream.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         stream.sendall(b"x")

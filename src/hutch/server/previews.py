@@ -16,6 +16,8 @@ from hutch.server.previews_tunnel import tunnel
 from hutch.server.previews_upstream import BadResponse, Head, Pool, Upstream
 
 _BROKEN = (BadResponse, LinkLost, GuestLost, HutchError)
+_SMALL_BODY_BYTES = 65_536
+"""One that has already arrived goes to the app in one piece with the head."""
 
 
 async def intercept(core: Core, request: web.BaseRequest) -> web.StreamResponse | None:
@@ -100,19 +102,20 @@ class _Visit:
     async def _ask(self, link: Link) -> tuple[Upstream, Head]:
         request, head = self._request, request_head(self._request, self._port)
         has_body = request.body_exists and not wants_websocket(request)
-        # The server may have just closed an idle connection, so only a request that can be sent again risks one. Any
-        # other closes it: a server that takes one connection at a time would otherwise not get to the new one.
-        if upstream := self._pool.take(link, self._port):
-            self._upstream = upstream
-            if request.method in ("GET", "HEAD", "OPTIONS") and not has_body:
-                with contextlib.suppress(*_BROKEN):
-                    await upstream.exchange.send(head)
-                    if (answer := await upstream.head(request.method)).status != 408:
-                        return upstream, answer
-            upstream.exchange.close()
+        # The server may have just closed an idle connection, so only a request that can be sent again risks one.
+        idle = self._upstream = self._pool.take(link, self._port)
+        if idle and request.method in ("GET", "HEAD", "OPTIONS") and not has_body:
+            with contextlib.suppress(*_BROKEN):
+                await idle.exchange.send(head)
+                if (answer := await idle.head(request.method)).status != 408:
+                    return idle, answer
         if self._is_cut:
             raise LinkLost("the preview has ended")
+        if has_body and request.content.is_eof() and 0 < (request.content_length or 0) <= _SMALL_BODY_BYTES:
+            head, has_body = head + request.content.read_nowait(), False
         upstream = self._upstream = Upstream(link, self._port, head)
+        if idle:  # A server that takes one connection at a time would otherwise not get to the new one.
+            idle.exchange.close()
         if has_body:
             self._upload = asyncio.create_task(self._send_body(upstream))
         return upstream, await upstream.head(request.method)
