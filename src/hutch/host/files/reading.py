@@ -113,7 +113,8 @@ async def glob(request: Request, asked: files.GlobFiles) -> files.GlobMatches:
 async def grep(request: Request, asked: files.GrepFiles) -> files.GrepMatches:
     if "\n" in asked.pattern:
         raise InvalidRequestError("`pattern` has a line break, and grep matches one line at a time. Send one line.")
-    header = _search(asked) | {"regex": asked.regex, "ignoreCase": asked.ignore_case, "include": asked.include}
+    header = _search(asked)
+    header |= {"regex": asked.regex, "ignoreCase": asked.ignore_case, "include": asked.include}
     if asked.include and asked.include.startswith(header["prefix"]):
         header["include"] = "./" + asked.include.removeprefix(header["prefix"])
     link = await request.computer.link()
