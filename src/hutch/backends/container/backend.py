@@ -44,9 +44,11 @@ class ContainerBackend:
         allowance.require(spec.plan.limits, self.limits(spec, None))
         if spec.folder.exists():
             return await asyncio.to_thread(self._launch, spec)
-        started = await self._spare.claim(spec) or await asyncio.to_thread(self._launch, spec)
+        if started := await self._spare.claim(spec):
+            return started
+        started = await asyncio.to_thread(self._launch, spec)
         try:
-            await asyncio.to_thread(root.make_durable, spec.folder)
+            await asyncio.to_thread(root.make_durable, spec.folder)  # While the guest boots.
         except OSError:
             started.stream.close()
             await self._stop(started.identity)

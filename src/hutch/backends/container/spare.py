@@ -16,7 +16,8 @@ import msgspec
 
 from hutch.backends import processes
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.store import Store
+from hutch.backends.container import root
+from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import HutchError
 
 _KEPT_SECONDS = 600
@@ -43,8 +44,10 @@ def _note(folder: Path) -> Path:
     return folder.with_suffix(".json")
 
 
-def _await_mounts(started: Started) -> None:
-    """Wait until bubblewrap has become the guest. Until then it finds the folder by its path."""
+def _settle(started: Started, spec: Spec) -> None:
+    """Make it ready to be renamed. Until bubblewrap has become the guest, it finds the folder by its path."""
+    _note(spec.folder.parent).write_bytes(msgspec.json.encode(started.identity))
+    root.make_durable(spec.folder)
     name, deadline = started.identity["process"], time.monotonic() + 30
     with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
         while os.pread(comm.fileno(), 16, 0) != b"hutch-guest\n":
@@ -74,28 +77,28 @@ class Spare:
         if self._waiting and self._waiting.kind == kind:
             return
         self._drop()
-        spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex())
+        spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex() / like.folder.name)
         loop, due = asyncio.get_running_loop(), asyncio.Event()
         loop.call_later(0 if self._hurried else _YIELD_SECONDS, due.set)
-        expiry = loop.call_later(_KEPT_SECONDS, self._drop)
-        self._waiting = _Waiting(kind, spec.folder, asyncio.create_task(self._boot(spec, due)), due, expiry)
+        boot, expiry = loop.create_task(self._boot(spec, due)), loop.call_later(_KEPT_SECONDS, self._drop)
+        self._waiting = _Waiting(kind, spec.folder.parent, boot, due, expiry)
 
     async def _boot(self, spec: Spec, due: asyncio.Event) -> Started | None:
         """None if it fails. The start that then finds no spare will meet the fault itself, and report it."""
         await due.wait()
         started = None
         try:
+            self._store.make_folder(self._folder)
             started = await asyncio.to_thread(self._launch, spec)
-            _note(spec.folder).write_bytes(msgspec.json.encode(started.identity))
-            await asyncio.to_thread(_await_mounts, started)
+            await asyncio.to_thread(_settle, started, spec)
         except (HutchError, OSError):
-            await self._end(started, spec.folder)
+            await self._end(started, spec.folder.parent)
             return None
         return started
 
     async def claim(self, spec: Spec) -> Started | None:
-        """The spare, with its files at `spec.folder`, if it is of that kind."""
-        if not (waiting := self._waiting) or waiting.kind != _kind(spec):
+        """The spare, with its files at `spec.folder`, if it is of that kind. The next one is begun."""
+        if not (waiting := self._waiting) or waiting.kind != _kind(spec) or spec.folder.parent.exists():
             self._hurried = False
             return None
         self._waiting, now = None, time.monotonic()
@@ -104,11 +107,12 @@ class Spare:
         waiting.due.set()
         claimed = None
         try:
+            self.prepare(spec)
             started = await asyncio.shield(waiting.boot)
             if started and processes.is_alive(started.identity["process"]):
                 _note(waiting.folder).unlink()
-                self._store.make_folder(spec.folder.parent)
-                waiting.folder.rename(spec.folder)
+                waiting.folder.rename(spec.folder.parent)
+                await asyncio.to_thread(sync_folder, spec.folder.parent.parent)
                 claimed = started
         finally:
             if not claimed:
