@@ -21,6 +21,7 @@ from hutch.contract.errors import BackendUnavailableError, DiskFullError
 Folders = Mapping[str, Path]
 """Folders of the store, by where the workshop sees them."""
 
+PATH = "/usr/local/bin:/usr/bin:/bin"
 _NONE: Folders = {}
 
 
@@ -75,7 +76,7 @@ def _start(store: Store, arguments: list[str], command: Sequence[str], said: IO[
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
         "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/run",
-        "--setenv", "PATH", "/usr/local/bin:/usr/bin:/bin", "--setenv", "HOME", "/tmp",
+        "--setenv", "PATH", PATH, "--setenv", "HOME", "/tmp",
         "--die-with-parent",
     ]  # fmt: skip
     return bubblewrap.start(store, [*tree, *arguments], command, stdout=subprocess.PIPE, stderr=said, users=True)

@@ -1,0 +1,175 @@
+"""From an archive to an OCI layout, and from that to an image's folder.
+
+Every image becomes the same kind of layout: one manifest, and layers in gzip. Such a layout passes through unchanged,
+so an image keeps its digest from one home to the next.
+"""
+
+import asyncio
+import contextlib
+import gzip
+import lzma
+import os
+import platform
+import posixpath
+import re
+import shutil
+import tarfile
+import zlib
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from hutch.backends import ids, runtime
+from hutch.backends.container import workshop
+from hutch.backends.container.image_folder import Description
+from hutch.backends.store import Store
+from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
+from hutch.contract.images import Digest
+from hutch.contract.shape import check_env
+
+T = TypeVar("T")
+
+COPY = ("copy", "--quiet", "--format=oci", "--remove-signatures", "--dest-compress-format=gzip")
+DESTINATION = "oci:oci:image"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MAX_JSON_BYTES = 4 * 1024 * 1024
+_KINDS = "an OCI archive, a `docker save` archive or a tarball of a root with /bin or /usr: plain, gzip, bzip2 or xz"
+
+
+class _Blob(msgspec.Struct):
+    digest: Digest
+    size: int
+
+
+class _Index(msgspec.Struct):
+    manifests: Annotated[list[_Blob], msgspec.Meta(min_length=1)]
+
+
+class _Manifest(msgspec.Struct):
+    config: _Blob
+    layers: list[_Blob]
+
+
+class _Runtime(msgspec.Struct, rename="pascal"):
+    env: list[str] | None = None
+    working_dir: str | None = None
+
+
+class _Configuration(msgspec.Struct):
+    architecture: str = ""
+    os: str = ""
+    config: _Runtime | None = None
+
+
+def require_tools() -> None:
+    if missing := [tool for tool in ("skopeo", "umoci") if not shutil.which(tool, path=workshop.PATH)]:
+        raise BackendUnavailableError(f"Images need skopeo and umoci. Run: sudo apt-get install {' '.join(missing)}")
+
+
+def last_message(said: str) -> str:
+    """Without the time and level of a log line."""
+    return re.sub(r'^.*level=\w+ msg="(.*)"$', r"\1", said.strip().rpartition("\n")[2])[:1000].strip(" \u2a2f")
+
+
+@contextlib.contextmanager
+def _as_bad_image() -> Iterator[None]:
+    try:
+        yield
+    except (workshop.Failed, ValueError) as error:
+        raise InvalidRequestError(
+            f"The image cannot be used, so it was not stored: {last_message(str(error))}"
+        ) from None
+
+
+async def convert_archive(store: Store, source: Path, folder: Path) -> None:
+    """Write the layout of the archive `source`/upload as `folder`/oci."""
+    try:
+        await _decompress(source / "upload", source / "archive.tar")
+        transport = await asyncio.to_thread(_transport, source / "archive.tar")
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+        raise InvalidRequestError(
+            f"The file is cut short, or is not {_KINDS}. ({str(error).splitlines()[0]})"
+        ) from None
+    os.utime(source / "archive.tar", (0, 0))  # A root tarball's time would go into its digest.
+    await convert(store, transport, source, "archive.tar", folder)
+
+
+async def _decompress(upload: Path, plain: Path) -> None:
+    with tarfile.open(upload) as archive, open(plain, "wb") as output:
+        stream = archive.fileobj
+        assert stream
+        stream.seek(0)
+        os.fchmod(output.fileno(), 0o644)
+        while await asyncio.to_thread(lambda: output.write(stream.read(8 * 1024 * 1024))):
+            pass
+    upload.unlink()
+
+
+def _transport(path: Path) -> str:
+    """skopeo's name for the kind of archive."""
+    seen = set()
+    with tarfile.open(path, "r:") as archive:
+        for member in archive:
+            if (top := posixpath.normpath(f"/{member.name}").lstrip("/").partition("/")[0]) in ("bin", "usr"):
+                return "tarball"
+            seen.add(top)
+    if "manifest.json" in seen:
+        return "docker-archive"
+    if "index.json" in seen:
+        return "oci-archive"
+    raise InvalidRequestError(f"The file is a tar archive, but not {_KINDS}.")
+
+
+async def convert(store: Store, transport: str, source: Path, name: str, folder: Path) -> None:
+    """Write the layout of what skopeo finds at `source`/`name` as `folder`/oci."""
+    with store.scratch_folder() as temporary, _as_bad_image():
+        command = ["skopeo", "--insecure-policy", *COPY, f"{transport}:/source/{name}", "oci:/image/oci:image"]
+        await workshop.run(store, command, reads={"/source": source}, writes={"/image": folder, "/var/tmp": temporary})
+
+
+def _read(path: Path, shape: type[T]) -> T:
+    with open(path, "rb") as file:
+        return msgspec.json.decode(file.read(_MAX_JSON_BYTES), type=shape)
+
+
+def inspect(folder: Path) -> Description:
+    """Describe the layout that skopeo wrote, or refuse one that cannot run here."""
+    blobs = folder / "oci/blobs"
+    with _as_bad_image():
+        digest = _read(folder / "oci/index.json", _Index).manifests[0].digest
+        manifest = _read(blobs / digest.replace(":", "/"), _Manifest)
+        found = _read(blobs / manifest.config.digest.replace(":", "/"), _Configuration)
+        wanted = _ARCHITECTURES.get(platform.machine(), platform.machine())
+        if (found.os or "linux", found.architecture or wanted) != ("linux", wanted):
+            raise ValueError(f"it is for {found.os}/{found.architecture}, and this machine is linux/{wanted}")
+        settings = found.config or _Runtime()
+        env = {name: value for name, _, value in (entry.partition("=") for entry in settings.env or ())}
+        check_env(env)
+        # Builders write "/" for an image that chose none.
+        cwd = posixpath.normpath(f"/{(settings.working_dir or '').lstrip('/')}")
+        if "\0" in cwd or len(cwd) > 1024:
+            raise ValueError("its WorkingDir is not a path")
+    return Description(digest, sum(layer.size for layer in manifest.layers), env, None if cwd == "/" else cwd)
+
+
+async def unpack(store: Store, folder: Path, description: Description) -> None:
+    """Make an image's folder of one that holds its layout."""
+    for path in (folder / "oci", *(folder / "oci").rglob("*")):  # Alike in every home, and so is an export.
+        if ids.is_root():
+            os.lchown(path, ids.SANDBOX_ID, ids.SANDBOX_ID)
+        path.chmod(0o755 if path.is_dir() else 0o644)
+        os.utime(path, (0, 0))
+    store.make_folder(folder / "rootfs")
+    furnish = [*runtime.guest_command("furnish"), "/rootfs", description.working_dir or "/workspace"]
+    with _as_bad_image():
+        for command in (["umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
+            await workshop.run(store, command, reads={"/oci": folder / "oci"}, writes={"/rootfs": folder / "rootfs"})
+    (folder / "image.json").write_bytes(msgspec.json.encode(description))
+
+
+def archive(store: Store, folder: Path) -> AsyncGenerator[bytes, None]:
+    """An image as an OCI archive."""
+    command = ["tar", "-c", "--sort=name", "--numeric-owner", "-C", "/oci", "oci-layout", "index.json", "blobs"]
+    return workshop.stream(store, command, reads={"/oci": folder / "oci"})

@@ -1,0 +1,98 @@
+"""A snapshot as one file: a gzipped POSIX tar archive.
+
+| member                   | what it is                                              |
+|--------------------------|---------------------------------------------------------|
+| `snapshot/snapshot.json` | the `Label`, whose `version` is that of the whole file  |
+| `snapshot/disk/`         | as its backend wrote it                                 |
+| `image/`                 | the OCI layout of its image, unless that is `host`      |
+
+One snapshot always gives the same bytes, so the file's digest names it. gzip's checksum tells a file that is damaged.
+"""
+
+import os
+import stat
+from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
+
+import msgspec
+
+from hutch.backends.container import layers, root, workshop
+from hutch.backends.store import Store
+from hutch.contract.errors import InvalidRequestError
+from hutch.contract.images import Digest
+from hutch.contract.shape import BackendId, Offset
+from hutch.contract.snapshots import Snapshot
+
+_VERSION = 1
+_TAR = (
+    "tar", "--numeric-owner", "--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability",
+    "--xattrs-include=system.posix_acl_*", "--anchored", f"--exclude=snapshot/disk/{layers.STAMPS}",
+)  # fmt: skip
+_CREATE = (
+    "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix", "--use-compress-program=gzip -1 -n",
+    "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
+    "--warning=no-file-changed",  # A new snapshot links to these files, which changes their ctime and nothing else.
+)  # fmt: skip
+
+
+class _Versioned(msgspec.Struct, rename="camel", frozen=True):
+    version: int
+
+
+class Label(_Versioned, frozen=True):
+    backend: BackendId
+    image: Digest | None
+    created_at: Offset
+    id: str
+    """In the home that took it. It makes the files of two snapshots differ."""
+
+
+def label(folder: Path, snapshot: Snapshot) -> None:
+    made = Label(_VERSION, snapshot.backend, snapshot.image, snapshot.created_at, snapshot.id)
+    (path := folder / "snapshot.json").write_bytes(msgspec.json.encode(made))
+    path.chmod(0o644)
+    os.chown(path, folder.stat().st_uid, folder.stat().st_gid)
+
+
+def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
+    members = {"snapshot": folder} | ({"image": image / "oci"} if image else {})
+    # tar exits with 1 for no worse than a changed ctime.
+    command = ["sh", "-c", '"$@" || [ $? = 1 ]', "sh", *_TAR, *_CREATE, "-C", "/from", *members]
+    return workshop.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
+
+
+async def unpack(store: Store, source: Path, into: Path) -> Label:
+    """Unpack `source`/upload. Every path that the host or bubblewrap will later follow is checked to be no link."""
+    try:
+        command = [*_TAR, "-xzpf", "/source/upload", "--warning=no-timestamp", "-C", "/into"]
+        await workshop.run(store, command, reads={"/source": source}, writes={"/into": into})
+        return _inspect(into / "snapshot")
+    except (workshop.Failed, ValueError, OSError) as error:
+        said = error.strerror if isinstance(error, OSError) else error
+        raise InvalidRequestError(
+            f"The file is damaged, or is not from `hutch snapshot export`, so nothing was stored. ({said})"
+        ) from None
+
+
+def _inspect(folder: Path) -> Label:
+    _require(stat.S_ISDIR, folder, folder / "disk")
+    _require(stat.S_ISREG, folder / "snapshot.json")
+    with open(folder / "snapshot.json", "rb") as file:
+        text = file.read(65_536)
+    if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
+        raise InvalidRequestError(
+            f"The file has format {version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."
+        )
+    found = msgspec.json.decode(text, type=Label)
+    if found.backend == "container":
+        files = folder / "disk/files"
+        _require(stat.S_ISDIR, files, *[files / name for name in root.LASTING if not found.image])
+    else:
+        _require(stat.S_ISREG, *(folder / "disk").iterdir())
+    return found
+
+
+def _require(is_kind: Callable[[int], bool], *paths: Path) -> None:
+    for path in paths:
+        if not is_kind(path.lstat().st_mode):
+            raise ValueError(f"its {path.name} is a link, or of the wrong kind")

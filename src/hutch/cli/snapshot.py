@@ -1,0 +1,102 @@
+"""`hutch snapshot`."""
+
+import sys
+
+import click
+
+import hutch
+from hutch.cli.progress import quiet_option, transfer
+from hutch.cli.show import json_option, moment, print_json, print_table
+
+_name_option = click.option("--name", help="A name to use in place of its id.")
+
+
+@click.group()
+def snapshot() -> None:
+    """Save, restore, compare and move Computers' files. To fork one: hutch create NAME --snapshot SNAPSHOT."""
+
+
+@snapshot.command()
+@click.argument("computer")
+@_name_option
+def create(computer: str, name: str | None) -> None:
+    """Save a Computer's files, and print the snapshot's id. Its processes go on."""
+    with hutch.connect() as client:
+        click.echo(client.get(computer).snapshots.create(name).id)
+
+
+@snapshot.command()
+@click.argument("computer", required=False)
+@json_option
+def ls(computer: str | None, as_json: bool) -> None:
+    """List snapshots, or those of one Computer."""
+    with hutch.connect() as client:
+        snapshots = client.snapshots.list(computer)
+    if as_json:
+        print_json(snapshots)
+        return
+    rows = [(each.id, each.name, each.computer, each.backend, moment(each.created_at)) for each in snapshots]
+    print_table(("ID", "NAME", "COMPUTER", "BACKEND", "TAKEN"), rows)
+
+
+@snapshot.command()
+@click.argument("snapshots", metavar="SNAPSHOT...", nargs=-1, required=True)
+def rm(snapshots: tuple[str, ...]) -> None:
+    """Delete snapshots. Computers that were made from them are not affected."""
+    with hutch.connect() as client:
+        for each in snapshots:
+            client.snapshots.delete(each)
+
+
+@snapshot.command()
+@click.argument("computer")
+@click.argument("reference", metavar="SNAPSHOT")
+def restore(computer: str, reference: str) -> None:
+    """End a Computer's processes and replace its files with a snapshot's."""
+    with hutch.connect() as client:
+        client.get(computer).snapshots.restore(reference)
+
+
+@snapshot.command()
+@click.argument("computer")
+@click.argument("reference", metavar="SNAPSHOT")
+@click.option("--path", default="/workspace", help="The folder to compare. Default: /workspace.")
+@click.option("-p", "--patch", is_flag=True, help="Print the change as a git diff.")
+@json_option
+def diff(computer: str, reference: str, path: str, patch: bool, as_json: bool) -> None:
+    """Show the files of a Computer that differ from a snapshot."""
+    if patch and as_json:
+        raise click.UsageError("Give --patch or --json, not both.")
+    with hutch.connect() as client:
+        snapshots = client.get(computer).snapshots
+        if patch:
+            sys.stdout.buffer.write(snapshots.patch(reference, path))
+            sys.stdout.buffer.flush()
+        elif as_json:
+            print_json(snapshots.changes(reference, path))
+        else:
+            rows = [(each.change, each.type, each.path) for each in snapshots.changes(reference, path)]
+            print_table(("CHANGE", "TYPE", "PATH"), rows)
+
+
+@snapshot.command()
+@click.argument("reference", metavar="SNAPSHOT")
+@click.argument("path", type=click.Path(dir_okay=False))
+@quiet_option
+def export(reference: str, path: str, quiet: bool) -> None:
+    """Write a snapshot, with its image, as one file, and print the file's digest."""
+    with hutch.connect() as client, transfer(path, quiet) as show:
+        digest = client.snapshots.export(reference, path, on_progress=show)
+    click.echo(digest)
+
+
+@snapshot.command("import")
+@click.argument("path", type=click.Path(exists=True, dir_okay=False))
+@_name_option
+@click.option("--digest", help="Refuse the file unless it has this digest.")
+@quiet_option
+def import_(path: str, name: str | None, digest: str | None, quiet: bool) -> None:
+    """Store an exported snapshot, and print its id."""
+    with hutch.connect() as client, transfer(path, quiet) as show:
+        stored = client.snapshots.import_(path, name=name, digest=digest, on_progress=show)
+    click.echo(stored.id)

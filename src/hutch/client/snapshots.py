@@ -1,0 +1,131 @@
+"""`computer.snapshots` and `client.snapshots`."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator
+from typing import Any, Unpack
+
+from hutch.client import archives
+from hutch.client.archives import LocalPath, OnProgress
+from hutch.client.client import AsyncClient, Opening, PlanKeys
+from hutch.client.computer import AsyncComputer, Computer
+from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
+from hutch.contract import snapshots
+from hutch.contract.errors import HutchError, InvalidRequestError
+from hutch.contract.snapshots import (
+    CompareSnapshot,
+    CreateSnapshot,
+    FileChange,
+    ImportSnapshot,
+    ListSnapshots,
+    Snapshot,
+    SnapshotList,
+    SnapshotReference,
+)
+
+_Which = Snapshot | str
+
+
+def _reference(snapshot: _Which) -> str:
+    return snapshot.id if isinstance(snapshot, Snapshot) else snapshot
+
+
+class AsyncSnapshots(Face):
+    """A `snapshot` is a Snapshot, or its id, name or digest. A fault of this machine's files is an OSError.
+
+    `create`, `restore`, `fork`, `changes` and `patch` act on a Computer, and so are for `computer.snapshots` only.
+    """
+
+    _operations = snapshots.OPERATIONS
+
+    def _computer(self) -> str:
+        if not self._name:
+            raise InvalidRequestError("This acts on one Computer. Call it on `computer.snapshots`.")
+        return self._name
+
+    async def create(self, name: str | None = None) -> Snapshot:
+        """Save the Computer's files. Its processes pause while they are copied, and then go on."""
+        self._computer()
+        return await self._call("snapshots.create", CreateSnapshot(name), Snapshot)
+
+    async def restore(self, snapshot: _Which) -> Snapshot:
+        """End the Computer's processes and replace its files with the snapshot's. Its history stays."""
+        self._computer()
+        return await self._call("snapshots.restore", SnapshotReference(_reference(snapshot)), Snapshot)
+
+    def fork(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
+        """A new Computer with this one's plan, but for the keys given, and its files as they are now or in `snapshot`.
+
+        Without a name, the end of its `with` block deletes it.
+        """
+        return Opening(self._fork(name, plan))
+
+    async def _fork(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
+        own = (await AsyncComputer(self._transport, self._computer()).info()).plan
+        plan: Any = {key: getattr(own, key) for key in own.__struct_fields__ if key not in ("image", "snapshot")} | keys
+        if keys.get("snapshot"):
+            return await AsyncClient(self._transport).computer(name, **plan)
+        passing = await self.create()
+        try:
+            return await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": passing.id})
+        finally:
+            with contextlib.suppress(HutchError):
+                await self.delete(passing)
+
+    def _compare(self, operation: str, snapshot: _Which, path: LocalPath) -> AsyncGenerator[Any, None]:
+        asked = CompareSnapshot(_reference(snapshot), resolve(path))
+        return self._transport.stream(self._operation(operation), self._computer(), asked)
+
+    async def changes(self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace") -> list[FileChange]:
+        """What has been added, modified or deleted under `path` since the snapshot, in path order."""
+        return [change async for change in self._compare("snapshots.changes", snapshot, path)]
+
+    async def patch(self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace") -> bytes:
+        """The same as a git diff, with names relative to /workspace."""
+        return b"".join([piece async for piece in self._compare("snapshots.patch", snapshot, path)])
+
+    async def get(self, snapshot: _Which) -> Snapshot:
+        return await self._call("snapshots.get", SnapshotReference(_reference(snapshot)), Snapshot)
+
+    async def delete(self, snapshot: _Which) -> Snapshot:
+        """Computers that were made from it are not affected."""
+        return await self._call("snapshots.delete", SnapshotReference(_reference(snapshot)), Snapshot)
+
+    async def export(self, snapshot: _Which, path: LocalPath, *, on_progress: OnProgress | None = None) -> str:
+        """Write a snapshot, with its image, as one file. Returns the file's digest, which names it once imported."""
+        asked = SnapshotReference(_reference(snapshot))
+        pieces = self._transport.stream(self._operation("snapshots.export"), "", asked)
+        return await archives.save(self._transport, pieces, path, on_progress)
+
+    async def import_(
+        self, path: LocalPath, *, name: str | None = None, digest: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Snapshot:  # fmt: skip
+        """Send a file that `export` wrote. It must have `digest`, if given."""
+        body = await archives.body_of(self._transport, path, on_progress)
+        return await self._call("snapshots.import", ImportSnapshot(name, digest), Snapshot, body=body)
+
+    async def list(self, computer: str | None = None) -> list[Snapshot]:
+        """Oldest first: those of this Computer or of the one named, or else all."""
+        found: list[Snapshot] = []
+        after = None
+        while True:
+            page = await self._call(
+                "snapshots.list", ListSnapshots(computer or self._name or None, after), SnapshotList
+            )
+            found += page.snapshots
+            if (after := page.next_after) is None:
+                return found
+
+
+class Snapshots(Blocking[AsyncSnapshots]):
+    create = blocking(AsyncSnapshots.create)
+    restore = blocking(AsyncSnapshots.restore)
+    fork = blocking_as(Computer, AsyncSnapshots.fork)
+    changes = blocking(AsyncSnapshots.changes)
+    patch = blocking(AsyncSnapshots.patch)
+    get = blocking(AsyncSnapshots.get)
+    delete = blocking(AsyncSnapshots.delete)
+    export = blocking(AsyncSnapshots.export)
+    import_ = blocking(AsyncSnapshots.import_)
+    list = blocking(AsyncSnapshots.list)
