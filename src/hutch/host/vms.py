@@ -1,0 +1,49 @@
+"""Building, listing and removing VM images."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+
+from hutch.backends.store import Store
+from hutch.backends.vm import images
+from hutch.contract.errors import NotFoundError
+from hutch.contract.shape import Empty
+from hutch.contract.vms import BuildVm, VmBuildEvent, VmImage, VmList, VmName
+from hutch.host.registry import handles
+from hutch.host.request import Request
+
+
+def _describe(store: Store, name: str) -> VmImage:
+    if name not in images.names(store):
+        raise NotFoundError(f"There is no VM image named {name!r}. `hutch vm ls` lists those that there are.")
+    folder, manifest, digest = images.read(images.folder_of(store, name))
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    disk_gib = manifest.disk_bytes // 2**30
+    return VmImage(
+        name, digest, manifest.suite, manifest.packages, manifest.kernel, disk_gib, size, manifest.created_at
+    )
+
+
+@handles("vms.build")
+async def build(request: Request, asked: BuildVm) -> AsyncGenerator[VmBuildEvent, None]:
+    from hutch.backends.vm.build import build
+
+    store = request.core.store
+    async with request.core.naming(f"vm:{asked.name}"), contextlib.aclosing(build(store, asked)) as steps:
+        async for step in steps:
+            yield VmBuildEvent(step)
+        yield VmBuildEvent("done", _describe(store, asked.name))
+
+
+@handles("vms.list")
+async def list_images(request: Request, _: Empty) -> VmList:
+    from hutch.backends.vm.backend import VmBackend
+
+    store = request.core.store
+    return VmList([_describe(store, name) for name in images.names(store)], VmBackend(store, "").state()[1])
+
+
+@handles("vms.delete")
+async def delete(request: Request, asked: VmName) -> VmImage:
+    image = _describe(request.core.store, asked.name)
+    request.core.store.discard(images.folder_of(request.core.store, asked.name))
+    return image
