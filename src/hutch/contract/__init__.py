@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hutch.contract.text import *
     from hutch.contract.tokens import *
     from hutch.contract.usage import *
+    from hutch.contract.vms import *
 
 __all__ = [
     "HutchError", "InvalidRequestError", "UnauthorizedError", "ForbiddenError", "ComputerPortReservedError",
@@ -60,12 +61,13 @@ __all__ = [
     "TerminalExit",
     "CreateToken", "TokenInfo", "CreatedToken", "TokenList", "RevokeToken", "TokenRevoked",
     "EnforcedLimit", "EnforcedLimits", "GetUsage", "Usage",
+    "VmImage", "BuildVm", "VmBuildEvent", "VmName", "VmList",
     "Capability", "capabilities",
 ]  # fmt: skip
 
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "files", "images", "network", "ports",
-    "processes", "snapshots", "terminals", "tokens", "usage", "catalog",
+    "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 
