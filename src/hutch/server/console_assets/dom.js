@@ -1,0 +1,66 @@
+// Building the page. A string is only ever a text node or an attribute's value, so no text becomes markup.
+
+const present = (children) => children.flat().filter((child) => child || child === 0);
+
+/** `el("a.button.small", {href, onclick}, "text", child)`. An attribute that is false or null is left out. */
+export function el(kind, attributes = {}, ...children) {
+  const [tag, ...classes] = kind.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+  }
+  node.append(...present(children));
+  return node;
+}
+
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export const fill = (parent, ...children) => parent.replaceChildren(...present(children));
+
+const drawn = new WeakMap();
+
+/** Fill `parent` with `draw()` unless `state` is what it last showed, so that a poll spares focus and selection. */
+export function redraw(parent, state, draw) {
+  const now = JSON.stringify(state);
+  if (drawn.get(parent) === now) return;
+  drawn.set(parent, now);
+  fill(parent, draw());
+}
+
+/**
+ * A function that keeps the children of `parent` in step with a list. `make(item)` gives `{node, update?, remove?}`.
+ * A row lasts as long as its key does, and with it what is focused, selected or unfolded in it.
+ */
+export function rows(parent, keyOf, make) {
+  let known = new Map();
+  return (items) => {
+    const next = new Map(items.map((item) => [keyOf(item), known.get(keyOf(item)) ?? make(item)]));
+    for (const [key, row] of known) {
+      if (next.has(key)) continue;
+      row.node.remove();
+      row.remove?.();
+    }
+    let at = parent.firstChild;
+    for (const item of items) {
+      const row = next.get(keyOf(item));
+      if (row.node === at) at = at.nextSibling;
+      else parent.insertBefore(row.node, at);
+      row.update?.(item);
+    }
+    known = next;
+  };
+}
+
+/** Hand the user a file. Its type keeps a browser from ever showing it as a page of this origin. */
+export function save(blob, name) {
+  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,118 @@
+// xterm.js, attached to one terminal. The socket's messages are those of `hutch.contract.terminals`.
+
+import { toast } from "../controls.js";
+import { el, fill } from "../dom.js";
+import { pause } from "../lifetime.js";
+import { theme } from "../theme.js";
+import { FitAddon } from "../vendor/addon-fit.js";
+import { Terminal } from "../vendor/xterm.js";
+
+const COLOURS = ["Black", "Red", "Green", "Yellow", "Blue", "Magenta", "Cyan", "White"];
+const MESSAGE_BYTES = 65_536;
+/** A browser cannot slow a socket down. With this much still to draw it is closed, and attached again later. */
+const BACKLOG_BYTES = 4 * 2 ** 20;
+
+const variable = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+function palette() {
+  const colours = COLOURS.flatMap((name, at) => [
+    [name.toLowerCase(), variable(`colour-${at}`)],
+    [`bright${name}`, variable(at ? `colour-${at}` : "dim")],
+  ]);
+  const [background, foreground, cursor, selectionBackground] = ["well", "text", "accent", "selection"].map(variable);
+  return { ...Object.fromEntries(colours), background, foreground, cursor, cursorAccent: background, selectionBackground };
+}
+
+function makeTerminal(leave) {
+  const terminal = new Terminal({
+    fontFamily: variable("mono"),
+    fontSize: 13,
+    lineHeight: 1.25,
+    scrollback: 10_000,
+    minimumContrastRatio: 4.5,
+    theme: palette(),
+    linkHandler: { activate() {} }, // A guest's link may say one thing and lead to another.
+  });
+  terminal.attachCustomKeyEventHandler((event) => {
+    if (!event.ctrlKey) return true;
+    if (event.key === "," && event.type === "keydown") leave();
+    const copies = event.key.toLowerCase() === "c" && terminal.hasSelection();
+    if (copies && event.type === "keydown") setTimeout(() => terminal.clearSelection()); // The next one interrupts.
+    return event.key !== "," && !copies;
+  });
+  return terminal;
+}
+
+export function screen(parent, { computer, id, focus, leave, onExit, signal }) {
+  const [glass, status] = [el("div.glass"), el("p.screen-status", { role: "status" })];
+  const [terminal, fit] = [makeTerminal(leave), new FitAddon()];
+  const sizes = new ResizeObserver(() => fit.fit());
+  let [socket, offset, backlog, exited, early] = [null, 0, 0, false, []];
+
+  function send(message) {
+    if (socket.readyState === WebSocket.OPEN) socket.send(message);
+    else early?.push(message); // Only before the first attachment. Keys typed during an outage would arrive blind.
+  }
+
+  function type(bytes) {
+    for (let at = 0; at < bytes.length; at += MESSAGE_BYTES) send(bytes.subarray(at, at + MESSAGE_BYTES));
+  }
+
+  const resize = () => send(JSON.stringify({ type: "resize", columns: terminal.cols, rows: terminal.rows }));
+
+  function hear(message) {
+    if (message.type === "offset") offset = message.offset;
+    else if (message.type === "error") toast(message.message, "alert");
+    else if (message.type === "exit") {
+      exited = true;
+      status.textContent = message.exitCode === null ? "The terminal has ended." : `Exited with ${message.exitCode}.`;
+      onExit();
+    }
+  }
+
+  /** Settles when this attachment has ended. */
+  function attachOnce() {
+    socket = computer.socket("terminals.attach", { id, offset });
+    socket.onopen = () => {
+      status.textContent = "";
+      resize();
+      for (const message of early ?? []) socket.send(message);
+      early = null;
+    };
+    socket.onmessage = ({ data }) => {
+      if (typeof data === "string") return hear(JSON.parse(data));
+      offset += data.byteLength;
+      backlog += data.byteLength;
+      terminal.write(new Uint8Array(data), () => (backlog -= data.byteLength));
+      if (backlog > BACKLOG_BYTES) socket.close();
+    };
+    return new Promise((resolve) => (socket.onclose = resolve));
+  }
+
+  async function stayAttached() {
+    while (!signal.aborted) {
+      await attachOnce();
+      if (exited || signal.aborted) return;
+      status.textContent = "Reconnecting…";
+      await new Promise((drawn) => terminal.write("", drawn));
+      await pause(500, signal);
+    }
+  }
+
+  fill(parent, glass, status);
+  terminal.loadAddon(fit);
+  terminal.open(glass);
+  fit.fit();
+  stayAttached();
+  terminal.onData((text) => type(new TextEncoder().encode(text)));
+  terminal.onBinary((text) => type(Uint8Array.from(text, (letter) => letter.charCodeAt(0))));
+  terminal.onResize(resize);
+  sizes.observe(glass);
+  theme.addEventListener("change", () => (terminal.options.theme = palette()), { signal });
+  signal.addEventListener("abort", () => {
+    sizes.disconnect();
+    socket.close();
+    terminal.dispose();
+  });
+  if (focus) terminal.focus();
+}
