@@ -32,7 +32,7 @@ def test_byte_windows(computer):
         assert (window.byte_offset, window.content) == (offset, data[offset : offset + length])
         assert window.truncated == (offset + length < len(data))
     assert refused("file_range", files.read_bytes, "data", len(data) + 1).size == len(data)
-    assert files.read_all("data") == data
+    assert files.read_all("data") == b"".join(files.stream("data")) == data
     files.write_bytes("empty", b"")
     assert files.read_all("empty") == files.read_bytes("empty").content == b""
     assert refused("file_range", files.read_bytes, "empty", 1).size == 0

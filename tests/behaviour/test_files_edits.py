@@ -9,6 +9,7 @@ BOM = b"\xef\xbb\xbf"
 EDITS = {
     "CRLF": (b"a\r\nb\r\nc\r\n", "a\nb\n", "a\nnew\nb\n", b"a\r\nnew\r\nb\r\nc\r\n"),
     "mixed endings": (b"a\nb\r\nc\n", "b\n", "b\nnew\n", b"a\nb\r\nnew\r\nc\n"),
+    "CR": (b"a\rb\rc\r", "a\nb", "a\nnew\nb", b"a\rnew\rb\rc\r"),
     "Latin-1": (b"caf\xe9 = 1\n\xff", "= 1", "= 2", b"caf\xe9 = 2\n\xff"),
     "Makefile": (b"all:\n\tcc a.c\n\tcc b.c\n", "cc a.c", "cc -O a.c", b"all:\n\tcc -O a.c\n\tcc b.c\n"),
     "replacement syntax": (b"x = HERE", "HERE", r"$$ $& \1 \g<0>", rb"x = $$ $& \1 \g<0>"),
@@ -81,6 +82,10 @@ def test_every_form_of_one_change_gives_the_same_file(computer):
         assert computer.files.read_all("f") == BOM + b"one\n2\nthree\n"
     assert computer.files.patch(envelope("*** Update File: f", "-one", "+1")).exit_code == 0
     assert computer.files.read_all("f") == BOM + b"1\n2\nthree\n"
+    for form in (FORMS[0], envelope("*** Update File: f", "-one\rtwo\rthree\r", "+one\r2\rthree\r")):
+        computer.files.write("f", "one\rtwo\rthree\r")
+        assert computer.files.patch(form).exit_code == 0
+        assert computer.files.read("f").content == "one\r2\rthree\r"
     for empty in ["", "--- a/f\n+++ b/f\n", envelope()]:
         output = computer.files.patch(empty)
         assert (output.status, output.exit_code, output.error) == ("failed", 2, None)

@@ -9,7 +9,7 @@ from itertools import compress
 
 from .changes import Change, Hunk
 from .errors import Mismatch
-from .lines import BOM, ending, join, local_ending, show, split, with_ending
+from .lines import BOM, ending, ends_lines_with_cr, join, local_ending, show, split, with_ending
 from .nearest import nearest
 from .search import LINE_WORK, Budget, Search
 
@@ -17,6 +17,8 @@ from .search import LINE_WORK, Budget, Search
 def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> bytes:
     if not change.hunks:
         return content
+    if ends_lines_with_cr(content) and _typed_with_lf(change):
+        return apply_hunks(content.replace(b"\r", b"\n"), change, path, budget).replace(b"\n", b"\r")
     # A BOM is set aside, unless the patch itself has it on the first line.
     named = any(line.startswith(BOM) for hunk in change.hunks for line in hunk.old[:1])
     bom = BOM if content.startswith(BOM) and not named else b""
@@ -26,6 +28,12 @@ def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> by
         splice.add(hunk, number)
     result = splice.result()
     return bom + (result if content.startswith(bom * 2) else result.removeprefix(bom))
+
+
+def _typed_with_lf(change: Change) -> bool:
+    """To git a file of CRs is one line, so a diff that git made shows a CR or has no old line at all."""
+    lines = [line for hunk in change.hunks for _, line in hunk.lines]
+    return not any(b"\r" in line for line in lines) and (change.envelope or any(hunk.old for hunk in change.hunks))
 
 
 class _Splice:
@@ -125,7 +133,7 @@ class _Splice:
                 lines += run
             done = index
         if self._stays_open and lines:
-            lines[-1] = with_ending(lines[-1], b"")
+            lines[-1] = lines[-1].removesuffix(b"\n") if self.lines[-1].endswith(b"\r") else with_ending(lines[-1], b"")
         return join(lines)
 
     def _mismatch(self, number: int, reason: str, wanted: list[bytes]) -> Mismatch:

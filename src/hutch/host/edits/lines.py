@@ -49,6 +49,11 @@ def local_ending(lines: list[bytes], index: int) -> bytes:
     )
 
 
+def ends_lines_with_cr(content: bytes) -> bool:
+    """As old Mac programs save text. Swapping its CRs for LFs, and back, then loses nothing."""
+    return b"\n" not in content and b"\r" in content
+
+
 def shared(old: Sequence[object], new: Sequence[object]) -> int:
     """How many lines, or bytes, the two start with in common."""
     return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))

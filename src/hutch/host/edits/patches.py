@@ -49,7 +49,9 @@ def paths(changes: Sequence[Change]) -> list[str]:
 def apply(changes: Sequence[Change], files: Mapping[str, File | None]) -> Patched:
     """Make the changes in order. `files` has each of their `paths`, with None for one that does not exist."""
     state = dict(files)
-    budget = Budget(sum(file.content.count(b"\n") + 1 for file in files.values() if file))
+    budget = Budget(
+        sum((file.content.count(b"\n") or file.content.count(b"\r")) + 1 for file in files.values() if file)
+    )
     summary = []
     commit = work = 0
     before_commit: dict[str, File | None] = {}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .align import align
 from .diffs import preview
 from .errors import Ambiguous, BadInput, NoMatch
-from .lines import BOM, encode, ending, local_ending, shared, split, with_ending
+from .lines import BOM, encode, ending, ends_lines_with_cr, local_ending, shared, split, with_ending
 from .nearest import nearest
 
 _LISTED = 20
@@ -18,10 +18,13 @@ class Edited(NamedTuple):
 
 
 def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
-    """Old text that spells out a CR, and is found so, is replaced literally. Otherwise LF stands for either ending."""
+    """Old text that spells out a CR, and is found so, is replaced literally. Otherwise LF stands for any ending."""
     old, new = encode(old_text), encode(new_text)
     if not old:
         raise BadInput("oldText is empty. Give the text to replace, or write the whole file instead.", path=path)
+    if ends_lines_with_cr(content) and b"\r" not in old + new:
+        edited = edit(content.replace(b"\r", b"\n"), old_text, new_text, path)
+        return edited._replace(content=edited.content.replace(b"\n", b"\r"))
     if b"\r" in old and old in content:
         start = _only(content, old, path)
         end = start + len(old)

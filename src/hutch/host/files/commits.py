@@ -49,7 +49,9 @@ _Spelled = Annotated[str, Meta(pattern=r"^[\x01-\xff]*$")]
 """A path's bytes as Latin-1 text, in which a name that is not UTF-8 survives JSON."""
 
 _ATTEMPTS = 5
-_HEADER_BYTES = 768 * 1024
+_STEPS_BYTES = 768 * 1024
+_PATHS_BYTES = 128 * 1024
+"""The guest's answer repeats each path, escaped, and must fit in one message too."""
 
 
 class Found(Reply, frozen=True):
@@ -108,15 +110,15 @@ def shown(spelled: str) -> str:
     return spelled.encode("latin-1").decode(errors="backslashreplace")
 
 
-def _bounded(header: dict[str, Any]) -> dict[str, Any]:
-    if len(msgspec.json.encode(header)) > _HEADER_BYTES:
+def _bounded(header: dict[str, Any], most: int = _STEPS_BYTES) -> dict[str, Any]:
+    if len(msgspec.json.encode(header)) > most:
         raise InvalidRequestError("The patch's paths are too long in all. Send it in parts.")
     return header | {"limit": MAX_EDIT_FILE_BYTES}
 
 
 async def look(link: Link, paths: Mapping[str, bool]) -> dict[str, Seen]:
     """Read the files at `paths`, each of which says whether to follow a symlink at its end."""
-    header = _bounded({"paths": [(_spelled(path), follow) for path, follow in paths.items()]})
+    header = _bounded({"paths": [(_spelled(path), follow) for path, follow in paths.items()]}, _PATHS_BYTES)
     content = bytearray()
     with link.open("file-read", "files_commit.look", header) as exchange:
         async for piece in exchange:
@@ -208,7 +210,7 @@ async def _commit(request: Request, link: Link, commit_id: str, changes: Changes
         token = os.path.join(found.folder, f".hutch-{commit_id}-{number}")
         size, mode = (len(file.content), file.mode) if file else (None, None)
         steps.append(_Step(token, found.path, found.version, size, mode))
-    header = _bounded({"steps": steps})
+    header = _bounded({"steps": steps, "again": False})
     await ledger.write(_begin(computer, commit_id, steps))
     try:
         with link.open("patch-stage", "files_commit.stage", header) as exchange:
@@ -292,10 +294,10 @@ async def _recover(guest: Guest, link: Link) -> None:
 @contextlib.asynccontextmanager
 async def settled(computer: Computer) -> AsyncIterator[None]:
     """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
-    unfinished = "SELECT 1 FROM commits WHERE computer = ? AND decided"
+    unfinished = "SELECT 1 FROM commits WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
     for _ in range(_ATTEMPTS):
         async with computer.lock:
-            if not computer.core.ledger.one(unfinished, computer.id):
+            if not computer.core.ledger.one(unfinished, computer.id, not computer.guests):
                 yield
                 return
         await computer.link()
