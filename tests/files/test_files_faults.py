@@ -82,6 +82,35 @@ def test_a_sleep_waits_for_a_patch(own_host):
     assert run(computer, CENSUS).split() == [str(COUNT)] * 2
 
 
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_snapshot_never_holds_half_of_a_patch(own_host, killed):
+    computer = own_host.client.computer("a")
+    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
+    with ThreadPoolExecutor(1) as pool:
+        patching = pool.submit(computer.files.patch, APPEND)
+        reach(own_host, 1, patching)
+        if killed:
+            own_host.kill_guest("a")
+        snapshot = computer.snapshots.create()
+    fork = own_host.client.computer("b", snapshot=snapshot.id)
+    assert run(fork, CENSUS).split() in ([str(COUNT)] * 2, [str(COUNT), "0"])
+
+
+def test_files_that_come_from_a_snapshot_change_like_any_other(client, computer, folder):
+    run(computer, "mkdir -p moved/in removed/in merged; echo old | tee moved/in/f merged/f edited deleted gone")
+    (folder / "f").write_text("uploaded\n")
+    with client.computer(snapshot=computer.snapshots.create().id) as fork:
+        patch = "*** Begin Patch\n*** Update File: edited\n-old\n+new\n*** Delete File: deleted\n*** End Patch"
+        assert fork.files.patch(patch).exit_code == 0
+        fork.files.move("moved", "there")
+        fork.files.remove("removed", recursive=True)
+        fork.files.remove("gone")
+        fork.files.upload(folder, "merged")
+        said = run(fork, "ls -A; cat edited merged/f there/in/f")
+        assert said.split() == ["edited", "merged", "there", "new", "uploaded", "old"]
+    assert run(computer, "cat moved/in/f merged/f edited deleted gone") == "old\n" * 5
+
+
 @pytest.fixture
 def embedded(folder):
     """A Computer whose host is in this process, where a test can reach into it."""
