@@ -1,0 +1,73 @@
+"""The operations of a sync: tell what has changed in the workspace, send content, and apply changes."""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from hutch.channel import versions
+from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest import workspace_changes
+from hutch.guest.calls import Refused, threaded
+from hutch.guest.workspace_tree import Tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from hutch.guest.calls import Call, Handler, Header
+
+_tree = Tree()
+_turn = _thread.allocate_lock()
+"""An operation whose connection was cut may still be at work when the one that resumes it arrives."""
+
+
+def _in_workspace(work: Callable[[Call, int], Header]) -> Handler:
+    def run(call: Call) -> Header:
+        with _turn:
+            root = os.open(call.agent.workspace, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if not os.fstat(root).st_nlink:  # It would look as if a command had deleted every file.
+                    raise Refused("backend_unavailable", "The folder that was /workspace is gone. Attach it again.")
+                return work(call, root)
+            finally:
+                os.close(root)
+
+    return threaded(run)
+
+
+def scan(call: Call, root: int) -> Header:
+    whole = not _tree.token or call.header["token"] != _tree.token
+    listing = b"".join(_tree.look(root, call.header["token"]))
+    if len(listing) > versions.MAX_LISTING_BYTES:
+        raise Refused("backend_unavailable", "The paths in /workspace are too long to sync. Move some out of it.")
+    call.write(listing)
+    staged = list(workspace_changes.staged(root).items())[:64]
+    sizes = {name.removeprefix(versions.STAGED).decode(errors="replace"): size for name, size in staged}
+    return {"token": _tree.token, "whole": whole, "staged": sizes}
+
+
+def send(call: Call, root: int) -> Header:
+    unsent = bytearray()
+    for path, offset, size in versions.unpack(call.body, 3):
+        for data in workspace_changes.content(root, path, int(offset), int(size)):
+            unsent += data
+            if len(unsent) >= PIECE_BYTES:
+                call.write(bytes(unsent[:PIECE_BYTES]))
+                del unsent[:PIECE_BYTES]
+    call.write(bytes(unsent))
+    return {}
+
+
+def apply(call: Call, root: int) -> Header:
+    return {"skipped": list(workspace_changes.Batch(call, root, _tree).apply().items())}
+
+
+def sweep(call: Call, root: int) -> Header:
+    """Remove the parts of files that no sync will resume."""
+    for name in workspace_changes.staged(root):
+        os.unlink(name, dir_fd=root)
+    return {}
+
+
+HANDLERS: dict[str, Handler] = {work.__name__: _in_workspace(work) for work in (scan, send, apply, sweep)}
