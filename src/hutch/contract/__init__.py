@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from hutch._lazy import exporter
 
 if TYPE_CHECKING:
+    from hutch.contract.backends import *
     from hutch.contract.catalog import *
     from hutch.contract.commands import *
     from hutch.contract.computers import *
@@ -43,6 +44,7 @@ __all__ = [
     "InputTaken", "ListCommands", "CommandRecord", "CommandList", "model_result", "command_request_shape",
     "Limits", "Network", "Plan", "ComputerInfo", "ListComputers", "ComputerList", "Deleted", "HostInfo", "Stopped",
     "TRUNCATION_MARKER_PATTERN", "utf8_prefix", "bounded_text", "truncation_marker",
+    "MAX_BACKENDS", "BackendInfo", "BackendList", "AttachBackend", "DetachBackend", "BackendDetached",
     "MAX_PATCH_BYTES", "MAX_PATCH_FILES", "MAX_PATCH_CONTENT_BYTES", "MAX_TRANSFER_BYTES", "MAX_TRANSFER_ENTRIES",
     "MAX_SEARCH_MS", "ReadFile", "FileContent", "ReadBytes", "FileBytes", "WriteFile", "WriteBytes", "ReplaceFile",
     "FileWritten", "ListFiles", "FileEntry", "FileList", "GlobFiles", "GlobMatches", "GrepFiles", "GrepMatch",
@@ -66,8 +68,8 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = (
-    "errors", "limits", "ids", "seam", "commands", "computers", "text", "files", "images", "network", "ports",
-    "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
+    "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "network",
+    "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

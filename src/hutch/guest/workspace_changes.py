@@ -16,6 +16,7 @@ from hutch.channel import versions
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.channel.versions import STAGED, TIME_BYTES
 from hutch.guest.calls import Refused
+from hutch.guest.files_commit import renaming
 from hutch.guest.main import libc
 from hutch.guest.workspace_tree import FILE_FLAGS, FOLDER_FLAGS
 
@@ -55,7 +56,7 @@ def _open_file(root: int, path: bytes) -> int:
 
 
 def content(root: int, path: bytes, offset: int, size: int) -> Iterator[bytes]:
-    """A file's time, then exactly its bytes from `offset` to `size`. What is missing is made up, and fails the digest."""
+    """A file's time, then its bytes from `offset` to `size`. Any that are missing are made up, and fail the digest."""
     fd, modified = -1, 0
     try:
         fd = _open_file(root, path)
@@ -105,8 +106,9 @@ class Batch:
         self._flush()
         for index, step in enumerate(self._steps):
             try:
-                if index not in self._skipped and not self._take(step, names.get(index)):
-                    self._skipped[index] = _CHANGED
+                with renaming:  # So that a write through the API cannot come between the check and the change.
+                    if index not in self._skipped and not self._take(step, names.get(index)):
+                        self._skipped[index] = _CHANGED
             except OSError as error:
                 self._skipped[index] = error.strerror or str(error)
             if index in self._skipped and index in names:

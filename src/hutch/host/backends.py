@@ -4,17 +4,23 @@ from typing import TYPE_CHECKING
 
 from hutch.backends.backend import Backend
 from hutch.backends.container.backend import ContainerBackend
-from hutch.contract.errors import BackendUnavailableError
+from hutch.backends.local.backend import LocalBackend
 
 if TYPE_CHECKING:
     from hutch.host.computer import Computer
     from hutch.host.core import Core
 
+_KNOWN = "SELECT 1 FROM local_backends WHERE id = ?"
+
 
 def make(core: "Core", backend_id: str) -> Backend:
     if backend_id == "container":
         return ContainerBackend(core.store)
-    raise BackendUnavailableError(f"There is no backend {backend_id}.")
+    if backend_id.startswith("vm-"):
+        from hutch.backends.vm.backend import VmBackend  # Slow to import, and most hosts never need it.
+
+        return VmBackend(core.store, backend_id.removeprefix("vm-"))
+    return LocalBackend(backend_id, lambda: bool(core.ledger.one(_KNOWN, backend_id)))
 
 
 def ids(computer: "Computer") -> list[str]:

@@ -45,7 +45,9 @@ class Listing:
         if scanned.whole:
             changes = dict.fromkeys(self.versions, versions.ABSENT) | changes
         if changes:
-            self.versions, self._bytes = await asyncio.to_thread(self._changed, changes) or _refuse(link)
+            if not (changed := await asyncio.to_thread(self._changed, changes)):
+                raise link.drop("a listing that is too long, or has a path under something that is no folder")
+            self.versions, self._bytes = changed
         self._token, self.staged = scanned.token, scanned.staged
         return set(changes)
 
@@ -61,10 +63,6 @@ class Listing:
         is_a_tree = all(versions.is_folder(after.get(parent, b"")) for parent in parents)
         fits = len(after) <= versions.MAX_PATHS and size <= 2 * versions.MAX_LISTING_BYTES
         return (after, size) if is_a_tree and fits else None
-
-
-def _refuse(link: Link) -> tuple[dict[bytes, bytes], int]:
-    raise link.drop("a listing that is too long, or has a path under something that is no folder")
 
 
 async def _read(link: Link, scan: Exchange) -> dict[bytes, bytes]:

@@ -1,0 +1,18 @@
+"""The guest's start on an attached machine whose user has let it out of the sandbox."""
+
+from __future__ import annotations
+
+import _signal
+import sys
+
+from hutch.guest.agent import Agent
+from hutch.guest.main import harden
+
+
+def main() -> None:
+    harden()
+    agent = Agent(workspace=sys.argv[2])
+    # It is not pid 1, so killing it would leave its commands running.
+    _signal.signal(_signal.SIGTERM, lambda *_: agent.exit())
+    agent.listen(int(sys.argv[1]))
+    agent.loop.run()
