@@ -1,5 +1,8 @@
 """Chaining to the host's own proxy. The resolver is a stand-in that knows no name, so only the mock can be dialled."""
 
+import ssl
+import subprocess
+
 import pytest
 from needs import needs
 from network.website import raw, serving
@@ -8,15 +11,26 @@ import hutch
 from hutch.host.proxy import route
 
 
-@pytest.fixture
-def upstream(monkeypatch):
+def trusted_certificate(folder, monkeypatch):
+    needs("openssl")
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split()], cwd=folder, check=True, capture_output=True)
+    monkeypatch.setattr(route, "_tls_context", lambda: ssl.create_default_context(cafile=folder / "cert"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert", folder / "key")
+    return context
+
+
+@pytest.fixture(params=["http", "https"])
+def upstream(request, folder, monkeypatch):
     async def resolve(_):
         return []
 
     monkeypatch.setattr(route, "resolve", resolve)
-    with serving({"http://example.com/a": b"plain ", "example.com:80": b"", "/": b"tunnelled"}) as proxy:
+    tls = trusted_certificate(folder, monkeypatch) if request.param == "https" else None
+    with serving({"http://example.com/a": b"plain ", "example.com:80": b"", "/": b"tunnelled"}, tls) as proxy:
         for name in ("http_proxy", "https_proxy"):
-            monkeypatch.setenv(name, f"http://me:p%40ss@{proxy.authority}")
+            monkeypatch.setenv(name, f"{request.param}://me:p%40ss@{proxy.authority}")
         yield proxy
 
 

@@ -38,12 +38,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(pages):
+def serving(pages, tls=None):
     """`pages` gives bytes, or a function of the handler, for each path."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.pages, server.requests = pages, []
         server.authority = f"127.0.0.1:{server.server_port}"
-        server.url = f"http://{server.authority}"
+        server.url = f"{'https' if tls else 'http'}://{server.authority}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

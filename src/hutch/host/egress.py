@@ -40,7 +40,7 @@ class _Network:
         row = computer.core.ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
         self.changed = row is not None
         self.refused: dict[Destination, NetworkRefusal] = {}
-        self.sessions: dict[Session, Exchange] = {}
+        self.sessions: dict[Session, asyncio.Task[None]] = {}
         self.links: set[Link] = set()
         """Those that are served."""
         self.apply(Policy(msgspec.json.decode(row[0]) if row else computer.plan.network.allow))
@@ -54,9 +54,9 @@ class _Network:
             inside = ",".join(host for host in _INSIDE if not policy.lists(host))
             lower = {"http_proxy": url, "https_proxy": url, "no_proxy": inside}
             self.env = lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
-        for session, exchange in self.sessions.items():
+        for session, task in self.sessions.items():
             if session.route and not session.route.allowed_by(policy):
-                exchange.close()
+                task.cancel()
 
     def is_crowded(self) -> bool:
         return len(self.sessions) > MAX_CONNECTIONS // 2
@@ -82,35 +82,33 @@ class _Network:
                 self.computer.core.spawn(self._accept(link))
 
     async def _accept(self, link: Link) -> None:
-        slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        """Keep one `accept` open for as long as the link lasts. Its connections end with it."""
+        carried: set[asyncio.Task[None]] = set()
         try:
-            while True:
-                await slots.acquire()
+            while not link.closed:
+                if len(carried) >= MAX_CONNECTIONS:
+                    await asyncio.wait(carried, timeout=5, return_when=asyncio.FIRST_COMPLETED)
+                    continue
                 exchange = link.open("spawn-process", "egress.accept", {"port": PORT}, patience=None)
                 with contextlib.suppress(HutchError):
                     if await exchange.receive():
-                        self.computer.core.spawn(self._carry(exchange)).add_done_callback(lambda _: slots.release())
+                        carried.add(task := self._carry(exchange))
+                        task.add_done_callback(carried.discard)
                         continue
                 exchange.close()
-                slots.release()
                 await asyncio.sleep(0.2)  # The guest is out of descriptors.
         finally:
             self.links.discard(link)
+            for task in carried:
+                task.cancel()
 
-    async def _carry(self, exchange: Exchange) -> None:
+    def _carry(self, exchange: Exchange) -> "asyncio.Task[None]":
         from hutch.host.proxy.session import Session  # Most hosts never need it, and it is slow to import.
 
         session = Session(self, exchange)
-        self.sessions[session] = exchange
-        try:
-            with exchange:
-                if await session.serve():
-                    exchange.end()
-                    while await exchange.receive():  # Hanging up first would drop what the guest has yet to deliver.
-                        pass
-                    await exchange.result(Done)
-        finally:
-            del self.sessions[session]
+        task = self.sessions[session] = self.computer.core.spawn(session.serve())
+        task.add_done_callback(lambda _: self.sessions.pop(session))
+        return task
 
 
 def check(allow: Iterable[str]) -> None:

@@ -67,7 +67,7 @@ async def guarded(core: Core, body: AsyncIterator[bytes]) -> AsyncIterator[bytes
 @on_tidy
 async def reserve(core: Core) -> None:
     """Allocate blocks past the end of the ledger's log, if the file system can. SQLite holds no lock on that file."""
-    allocate = ctypes.CDLL(None).fallocate64
+    allocate = ctypes.CDLL(None).fallocate
     allocate.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
     with contextlib.suppress(OSError), open(core.home / "ledger.db-wal", "r+b", buffering=0) as log:
         allocate(log.fileno(), _FALLOC_FL_KEEP_SIZE, 0, min(_RESERVE_BYTES, _measure(core)[1] // 2))
@@ -88,18 +88,24 @@ class _Watch:
         self._guests.setdefault(guest, False)
 
     async def _run(self) -> None:
-        before = room(self._core)
-        while self._guests:
-            await asyncio.sleep(min(max(before / _FASTEST_BYTES_PER_SECOND, 0.02 if before < 0 else 0.05), 10))
-            now = room(self._core)
-            self._guests = {guest: counting and now < 0 for guest, counting in self._guests.items() if not guest.gone}
-            if now < 0 and not before - WRITE_ALLOWANCE_BYTES < now <= before:
-                for guest in self._guests.keys() - self._asking:
-                    self._asking.add(guest)
-                    self._core.spawn(self._curb(guest))
-            elif now < 0:
-                continue
-            before = now
+        with contextlib.suppress(FileNotFoundError):  # The home has been removed.
+            mark = room(self._core)
+            while self._guests:
+                await asyncio.sleep(min(max(mark / _FASTEST_BYTES_PER_SECOND, 0.05), 10))
+                mark = self._look(mark)
+
+    def _look(self, mark: int) -> int:
+        """Below the floor, guests are asked each time that the room has shrunk by an allowance since the `mark`."""
+        now = room(self._core)
+        self._guests = {guest: counting and now < 0 for guest, counting in self._guests.items() if not guest.gone}
+        if now >= 0:
+            return now
+        if mark < 0 and mark - now < WRITE_ALLOWANCE_BYTES:
+            return max(now, mark)
+        for guest in self._guests.keys() - self._asking:
+            self._asking.add(guest)
+            self._core.spawn(self._curb(guest))
+        return now
 
     async def _curb(self, guest: Guest) -> None:
         try:

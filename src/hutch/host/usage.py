@@ -7,12 +7,19 @@ from hutch.backends.limiting import Limiting, Metering, Reading
 from hutch.contract.errors import HutchError
 from hutch.contract.usage import EnforcedLimits, GetUsage, Usage
 from hutch.host import floor
+from hutch.host.core import Core
 from hutch.host.guest import Guest, GuestLost
 from hutch.host.link import LinkLost
-from hutch.host.registry import handles
+from hutch.host.registry import handles, on_start
 from hutch.host.request import Request
 
 _PATIENCE = 5
+
+
+@on_start
+async def settle_cgroup(core: Core) -> None:
+    """Under cgroup v2 a host can divide its cgroup only while it is alone there, so before it has started anything."""
+    core.backend("container")
 
 
 @handles("limits.usage")

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
-from hutch.contract.usage import EnforcedLimits, EnforcedLimit
+from hutch.contract.usage import EnforcedLimit, EnforcedLimits
 
 MIB = 1024 * 1024
 DEFAULT_MEMORY_MIB = 4096

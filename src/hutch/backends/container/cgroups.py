@@ -24,7 +24,20 @@ def find() -> Folders:
         membership = os.fsdecode(Path("/proc/self/cgroup").read_bytes())
     except FileNotFoundError:
         return {}
-    return usable(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()), membership)
+    found = usable(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()), membership)
+    return {controller: parent for controller, parent in found.items() if _works({controller: parent})}
+
+
+def _works(parents: Folders) -> bool:
+    """A tree can look writable and yet take no cgroup or no limit, as under gVisor or at a limit on depth."""
+    with contextlib.suppress(OSError):
+        trial = create(parents)
+        try:
+            limit(trial, 2**30, 1, 8)
+        finally:
+            remove(trial)
+        return True
+    return False
 
 
 def usable(mountinfo: str, membership: str) -> Folders:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import functools
 import socket
 import ssl
 import urllib.parse
@@ -13,6 +14,7 @@ from hutch.host.proxy.policy import Address, Destination, Policy, address_of
 
 _DIAL_SECONDS = 10
 _MAX_ADDRESSES = 4
+_tls_context = functools.cache(ssl.create_default_context)
 
 
 class Declined(Exception):
@@ -100,7 +102,7 @@ async def dial(route: Route) -> tuple[asyncio.StreamReader, asyncio.StreamWriter
         firsts = {address.version: address for address in reversed(route.addresses)}.values()
         ordered = sorted(route.addresses, key=lambda address: address not in firsts)
         choices = [(str(address), route.to.port) for address in ordered[:_MAX_ADDRESSES]]
-    tls = ssl.create_default_context() if upstream and upstream.tls else None
+    tls = _tls_context() if upstream and upstream.tls else None
     cause = ""
     for host, port in choices:
         try:

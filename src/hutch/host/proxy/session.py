@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import h11
 
-from hutch.host.link import Exchange
+from hutch.host.link import Done, Exchange
 from hutch.host.proxy import route
 from hutch.host.proxy.policy import Policy, destination
 from hutch.host.proxy.route import Declined, Refused, Route
@@ -99,8 +99,16 @@ class Session:
         self._gate, self._exchange = gate, exchange
         self._client = _Peer(h11.SERVER, exchange.receive, exchange.send)
 
-    async def serve(self) -> bool:
-        """False if a stream was cut short, which the client must not take for its end."""
+    async def serve(self) -> None:
+        with self._exchange as exchange:
+            if await self._serve_all():
+                exchange.end()
+                while await exchange.receive():  # Hanging up first would drop what the guest has yet to deliver.
+                    pass
+                await exchange.result(Done)
+
+    async def _serve_all(self) -> bool:
+        """False if a stream was cut short, so that the client is to be dropped at once."""
         client = self._client
         try:
             while await self._serve_one() and client.http.our_state is client.http.their_state is h11.DONE:
@@ -147,7 +155,8 @@ class Session:
                 writer.write_eof()
 
         server = _Peer(h11.CLIENT, lambda: reader.read(_READ_BYTES), write)
-        writer.transport.set_write_buffer_limits(0)  # So that nothing is left unsent when the connection is dropped.
+        # So that nothing is left unsent when the connection is dropped. A TLS transport would stall at a limit of 0.
+        writer.transport.set_write_buffer_limits(0 if writer.can_write_eof() else 1)
         try:
             if url and not tunnel:
                 await self._forward(request, url[2], chosen, server)
