@@ -9,6 +9,11 @@ import msgspec
 
 import hutch
 
+_NO_CGROUP = (
+    "Memory is limited for each process only, and CPU not at all. For limits on a whole Computer, start the host with: "
+    "systemd-run --user --scope -p Delegate=yes hutch serve"
+)
+
 
 class Finding(msgspec.Struct, frozen=True):
     name: str
@@ -30,6 +35,9 @@ def _try_sandbox(home: str) -> Iterator[Finding]:
             began = time.monotonic()
             computer.exec("true")
             yield Finding("sandbox", True, True, f"ran a command in {(time.monotonic() - began) * 1000:.0f} ms")
+            held = computer.limits.usage().limits
+            works = held.memory_mib.enforced_by == held.processes.enforced_by == "cgroup"
+            yield Finding("cgroups", works, False, "limits hold for a whole Computer" if works else _NO_CGROUP)
     except hutch.HutchError as error:
         yield Finding("sandbox", False, True, error.message)
 

@@ -33,6 +33,7 @@ def test_a_scope_and_a_request_id_name_one_process(computer):
     other = start(request_scope="other")
     assert [process.id for process in computer.processes.list().processes] == [process_id]
     assert [process.id for process in computer.processes.list(request_scope="other").processes] == [other.id]
+    assert computer.call("processes.scopes").scopes == ["default", "other"]
 
 
 def test_limits_per_scope_and_per_computer(computer):

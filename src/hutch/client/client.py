@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hutch.client.images import AsyncImages, Images
     from hutch.client.snapshots import AsyncSnapshots, Snapshots
     from hutch.client.tokens import AsyncTokens, Tokens
+    from hutch.client.vms import AsyncVms, Vms
 
 
 class PlanKeys(TypedDict, total=False):
@@ -81,6 +82,7 @@ class AsyncClient(Face):
     images: "Group[AsyncImages]" = Group()
     snapshots: "Group[AsyncSnapshots]" = Group()
     tokens: "Group[AsyncTokens]" = Group()
+    vms: "Group[AsyncVms]" = Group()
 
     def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
         """Open or create a Computer. Without plan keys, one that exists is opened whatever its plan.
@@ -137,6 +139,7 @@ class Client(Blocking[AsyncClient]):
     images: "Group[Images]" = Group()
     snapshots: "Group[Snapshots]" = Group()
     tokens: "Group[Tokens]" = Group()
+    vms: "Group[Vms]" = Group()
 
     computer = blocking_as(Computer, AsyncClient.computer)
     get = blocking_as(Computer, AsyncClient.get)

@@ -92,7 +92,8 @@ class AsyncComputer(Face):
         if "request_id" in row.input.__struct_fields__ and row.carries:
             values = {"requestId": key, **values}
         asked = decode(encode(values), row.input)
-        return await self._transport.call(row, self._name, asked, key=key if row.effect == "once" else None)
+        once = row.effect == "once" or (request_id and row.effect == "repeatable" and not row.carries)
+        return await self._transport.call(row, self._name, asked, key=key if once else None)
 
     async def info(self) -> ComputerInfo:
         """Its state and plan. This does not wake it."""

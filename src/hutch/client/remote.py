@@ -134,7 +134,11 @@ class Remote:
             try:
                 return Connection(await (BlockingWire if self.waiting.blocks else AsyncWire).open(self._address))
             except OSError as error:
-                if self._home and self._start and isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                if (
+                    self._home
+                    and self._start
+                    and isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionRefusedError)
+                ):
                     from hutch.client.background import start_host
 
                     await self.waiting.offload(start_host, self._home)

@@ -7,7 +7,7 @@ from msgspec import Meta
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_OUTPUT_BYTES, MAX_PATTERN_LENGTH, OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Liveness
-from hutch.contract.shape import BackendId, CommandText, Input, Offset, Path, Port, Reply
+from hutch.contract.shape import BackendId, CommandText, Empty, Input, Offset, Path, Port, Reply
 
 _Scope = Annotated[str, Meta(min_length=1, max_length=512)]
 _ProcessId = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -40,6 +40,10 @@ class ListProcesses(Input, frozen=True):
 
 class ProcessList(Reply, frozen=True):
     processes: list[Process]
+
+
+class ScopeList(Reply, frozen=True):
+    scopes: list[str]
 
 
 class ProcessReference(Input, frozen=True):
@@ -94,6 +98,7 @@ OPERATIONS = (
         effect="repeatable", tool="start_process", destructive=True, carries=True,
     ),
     Operation("processes.list", ListProcesses, ProcessList, "List processes and their state.", tool="list_processes"),
+    Operation("processes.scopes", Empty, ScopeList, "List the request scopes that have processes."),
     Operation("processes.get", ProcessReference, Process, "A process's state now. Consumes none of its output."),
     Operation(
         "processes.kill", ProcessReference, ProcessKilled, "End a process and its children: TERM, then KILL after 3 s.",

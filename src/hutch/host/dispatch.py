@@ -29,9 +29,10 @@ from hutch.host.request import Request
 for _module in pkgutil.iter_modules(host.__path__):
     importlib.import_module(f"hutch.host.{_module.name}")
 
-_WATCHING = frozenset(
-    "computers.get commands.list commands.status processes.list limits.usage network.get backends.list".split()  # noqa: SIM905
-)
+_WATCHING = frozenset({
+    "computers.get", "commands.list", "commands.status", "commands.follow", "processes.list", "processes.scopes",
+    "processes.logs", "ports.list", "terminals.list", "limits.usage", "network.get", "backends.list",
+})  # fmt: skip
 """Operations that do not keep a Computer awake."""
 
 
@@ -51,7 +52,7 @@ async def call(operation: Operation, request: Request, asked: Any) -> Any:
 async def _call(operation: Operation, request: Request, asked: Any) -> Any:
     handler, careful = HANDLERS[operation.name]
     with _admitted(operation, request):
-        if not careful and operation.effect == "once" and request.key:
+        if not careful and operation.effect != "reads" and operation.mode == "call" and request.key:
             return await receipts.once(
                 request, operation.name, asked, operation.output, lambda: handler(request, asked)
             )

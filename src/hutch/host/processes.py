@@ -25,11 +25,12 @@ from hutch.contract.processes import (
     ProcessReference,
     ProcessWaited,
     ReadLogs,
+    ScopeList,
     StartProcess,
     WaitForProcess,
 )
 from hutch.contract.seam import Liveness
-from hutch.contract.shape import Reply
+from hutch.contract.shape import Empty, Reply
 from hutch.host import logs, ports, process_records
 from hutch.host.computer import Computer
 from hutch.host.core import Core
@@ -126,6 +127,12 @@ async def list_processes(request: Request, asked: ListProcesses) -> ProcessList:
         if isinstance(failure, BaseException) and not isinstance(failure, ComputerProcessNotFoundError):
             raise failure
     return ProcessList([process for process in found if isinstance(process, Process)])
+
+
+@handles("processes.scopes")
+async def list_scopes(request: Request, _: Empty) -> ScopeList:
+    query = "SELECT DISTINCT scope FROM processes WHERE computer = ? ORDER BY scope"
+    return ScopeList([scope for (scope,) in request.core.ledger.read(query, request.computer.id)])
 
 
 @handles("processes.kill")

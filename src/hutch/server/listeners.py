@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import os
 import socket
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from hutch._home import SOCKET, socket_address
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
@@ -14,6 +16,9 @@ from hutch.host.core import Core
 from hutch.server import access, routes
 
 _BACKLOG = 4096
+_log = logging.getLogger("hutch.http")
+# Malformed HTTP is its sender's fault, and the report of it would quote the sender's headers.
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class Listeners:
@@ -50,6 +55,7 @@ class Listeners:
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
+            logger=_log,
             max_line_size=65_536,  # A path of 4,096 characters, percent-encoded.
             max_field_size=65_536,
             read_bufsize=1024 * 1024,

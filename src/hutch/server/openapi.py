@@ -39,7 +39,7 @@ def document() -> dict[str, Any]:
     }
     for operation, path, shape in routes:
         parameters = [_parameter("name", "path", schema_of[Name], True)] if "{name}" in path else []
-        if operation.effect == "once":
+        if operation.effect != "reads" and operation.mode == "call" and not operation.carries:
             parameters.append(_parameter("Idempotency-Key", "header", schema_of[RequestId], False))
         entry = {
             "operationId": operation.name if path == operation.path else f"carriage.{operation.name}",

@@ -1,0 +1,74 @@
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from hosts import eventually, run
+
+
+def test_output_and_exit_code_and_nothing_is_left(each_host):
+    before = each_host.client.computers()
+    done = each_host.cli("run", "echo out; echo err >&2; exit 3")
+    assert (done.returncode, done.stdout, done.stderr) == (3, "out\n", "err\n")
+    assert each_host.client.computers() == before
+
+
+def test_all_bytes_pass_through_in_both_directions(host):
+    data = os.urandom(20_000_000)
+    assert host.cli("run", "cat", input=data).stdout.encode(errors="surrogateescape") == data
+
+
+def test_several_arguments_stay_as_they_are(host):
+    assert host.cli("run", "printf", "%s|", "a b", "$HOME", "--flag", "é").stdout == "a b|$HOME|--flag|é|"
+
+
+def test_a_timeout(host):
+    done = host.cli("run", "--timeout", "0.5", "sleep 100")
+    assert (done.returncode, done.stderr) == (124, "[hutch: timed out after 500 ms]\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGPIPE])
+def test_an_interruption_cancels(host, computer, number):
+    command = host.command("run", "-c", computer.name, "while :; do echo line; sleep 0.05; done")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(["env", "--default-signal=INT", *command], env=host.env, **pipes) as running:
+        assert running.stdout.readline() == b"line\n"
+        running.stdout.close() if number == signal.SIGPIPE else running.send_signal(number)
+        assert (running.wait(60), running.stderr.read()) == (128 + number, b"")
+    eventually(lambda: computer.commands.list().commands[0].reason == "cancelled")
+
+
+def test_with_a_folder(host, folder):
+    (folder / "a é.txt").write_text("copied")
+    assert host.cli("run", "--with", folder, "cat a*; rm a*").stdout == "copied"
+    assert (folder / "a é.txt").exists()
+
+
+def test_a_lasting_computer(host):
+    assert host.cli("create", "by-cli", "-e", "A=b", "--label", "cli=yes").stdout == "by-cli\n"
+    assert host.cli("run", "-c", "by-cli", "echo $A > kept").returncode == 0
+    assert host.cli("sleep", "by-cli").returncode == 0
+    (listed,) = json.loads(host.cli("ls", "--json", "--label", "cli").stdout)
+    assert (listed["state"], listed["plan"]["env"]) == ("asleep", {"A": "b"})
+    assert "echo $A > kept" in host.cli("history", "by-cli").stdout
+    assert run(host.client.get("by-cli"), "cat kept") == "b\n"
+    assert "another plan" in host.cli("create", "by-cli").stderr
+    assert host.cli("rm", "by-cli", "absent").returncode == 1 and "by-cli" in host.cli("ls").stdout
+    assert host.cli("rm", "by-cli").returncode == 0 and "by-cli" not in host.cli("ls").stdout
+
+
+def test_its_own_failure_is_one_line_and_125(host):
+    done = host.cli("run", "-c", "Bad Name", "true")
+    assert done.returncode == 125 and done.stderr.count("\n") == 1 and "lower-case" in done.stderr
+
+
+def test_every_command_has_help(host):
+    listed = host.cli("--help").stdout.partition("Commands:\n")[2].splitlines()
+    assert len(listed) > 20 and all(len(line.split()) > 2 for line in listed)
+
+
+def test_run_imports_nothing_slow(host, computer):
+    imports = host.cli("run", "-c", computer.name, "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "click" in loaded and not loaded & {"asyncio", "aiohttp", "rich", "ssl", "sqlite3", "hutch.contract.files"}
