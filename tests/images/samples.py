@@ -1,0 +1,122 @@
+"""Images to test with, made on the spot, and a registry to pull them from."""
+
+import contextlib
+import fcntl
+import gzip
+import hashlib
+import io
+import json
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import tarfile
+from pathlib import Path
+
+from hosts import eventually, free_port, plain_environment
+from needs import needs
+
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+_DEBIAN = ("mmdebstrap", "--quiet", "--variant=apt")
+
+
+def entry(name, content=b"", **fields):
+    member = tarfile.TarInfo(name)
+    for field, value in {"size": len(content), **fields}.items():
+        setattr(member, field, value)
+    return member, content
+
+
+def folder(name, **fields):
+    return entry(name, **{"type": tarfile.DIRTYPE, "mode": 0o755, **fields})
+
+
+def link(name, target):
+    return entry(name, type=tarfile.SYMTYPE, linkname=str(target))
+
+
+def tar(*entries):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        for member, content in entries:
+            archive.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+def busybox():
+    """The entries of a root with nothing else: no libc, no Python and no bash."""
+    needs("busybox", "skopeo", "umoci")
+    applets = set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}
+    program = entry("bin/busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755)
+    return [folder("bin"), program, *[link(f"bin/{name}", "busybox") for name in sorted(applets)]]
+
+
+def layout(path, *layers, architecture=ARCHITECTURE, **config):
+    """Write an OCI layout of these tar archives, and return its digest."""
+    (path / "blobs/sha256").mkdir(parents=True)
+
+    def blob(kind, data):
+        (path / "blobs/sha256" / hashlib.sha256(data).hexdigest()).write_bytes(data)
+        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest_of(data), "size": len(data)}
+
+    rootfs = {"type": "layers", "diff_ids": [digest_of(layer) for layer in layers]}
+    settings = {"architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs}
+    manifest = {
+        "schemaVersion": 2,
+        "config": blob("config.v1+json", json.dumps(settings).encode()),
+        "layers": [blob("layer.v1.tar+gzip", gzip.compress(layer, 1, mtime=0)) for layer in layers],
+    }
+    listed = blob("manifest.v1+json", json.dumps(manifest).encode())
+    (path / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [listed]}))
+    (path / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
+    return listed["digest"]
+
+
+def digest_of(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def skopeo_copy(*arguments):
+    subprocess.run(["skopeo", "copy", "--quiet", *arguments], check=True, env=plain_environment())
+
+
+@contextlib.contextmanager
+def registry(data):
+    """Debian's docker-registry on loopback. Yields its address."""
+    needs("docker-registry")
+    port = free_port()
+    settings = {"storage": {"filesystem": {"rootdirectory": str(data)}}, "http": {"addr": f"127.0.0.1:{port}"}}
+    (data / "registry.yml").write_text(json.dumps({"version": "0.1", **settings}))
+
+    def listens():
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", port))
+
+    argv = ["docker-registry", "serve", data / "registry.yml"]
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            eventually(listens)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def debian():
+    """A root tarball with apt. Like an installed package, it is fetched once and kept, under the name of its recipe."""
+    needs("mmdebstrap", "skopeo", "umoci")
+    cache = Path(f"/var/tmp/hutch-test-cache-{os.geteuid()}")
+    cache.mkdir(exist_ok=True)
+    tarball = cache / f"debian-{hashlib.sha256(repr((_DEBIAN, 'bookworm')).encode()).hexdigest()[:16]}.tar"
+    with open(cache / "debian.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not tarball.exists():
+            subprocess.run(
+                ["unshare", "--mount"] * (not os.geteuid()) + [*_DEBIAN, "bookworm", cache / "new.tar"], check=True
+            )
+            (cache / "new.tar").rename(tarball)
+    return tarball
+
+
+if __name__ == "__main__":
+    print(debian())
