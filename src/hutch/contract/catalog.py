@@ -7,12 +7,13 @@ import msgspec
 
 from hutch.contract.commands import CommandRequest, CommandResult, ModelResult, command_request_shape
 from hutch.contract.operation import Operation
-from hutch.contract.seam import ORDINARY_BUDGET
+from hutch.contract.seam import ORDINARY_BUDGET, Budget
 from hutch.contract.shape import Reply
 from hutch.contract.table import OPERATIONS
 
 _HOSTS_KEYS = ("requestId", "requestScope")
 """Set by the code around a model, never by the model."""
+_TOOLS = {operation.tool: operation for operation in OPERATIONS.values() if operation.tool}
 
 
 class Capability(Reply, frozen=True):
@@ -23,18 +24,29 @@ class Capability(Reply, frozen=True):
     parameters: dict[str, Any]
     output: dict[str, Any]
 
+    @property
+    def operation(self) -> str:
+        """What to give to `computer.call`."""
+        return _TOOLS[self.id].name
 
-@functools.cache
-def capabilities() -> tuple[Capability, ...]:
-    return tuple(_capability(operation.tool, operation) for operation in OPERATIONS.values() if operation.tool)
+    @property
+    def destructive(self) -> bool:
+        """It can overwrite, remove or end something."""
+        return _TOOLS[self.id].destructive
 
 
-def _capability(name: str, operation: Operation) -> Capability:
-    parameters = _schema(
-        command_request_shape(ORDINARY_BUDGET) if operation.input is CommandRequest else operation.input
-    )
+@functools.lru_cache(16)
+def capabilities(budget: Budget = ORDINARY_BUDGET) -> tuple[Capability, ...]:
+    """`budget` bounds every `timeoutMs`."""
+    return tuple(_capability(name, operation, budget) for name, operation in _TOOLS.items())
+
+
+def _capability(name: str, operation: Operation, budget: Budget) -> Capability:
+    parameters = _schema(command_request_shape(budget) if operation.input is CommandRequest else operation.input)
     for key in _HOSTS_KEYS:
         parameters["properties"].pop(key, None)
+    if timeout := parameters["properties"].get("timeoutMs"):
+        timeout.update(maximum=budget.maximum_time_ms, default=budget.timeout(None))
     output = _schema(ModelResult if operation.output is CommandResult else operation.output)
     return Capability(
         name, name, "read" if operation.effect == "reads" else "write", operation.summary, parameters, output

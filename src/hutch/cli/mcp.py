@@ -1,0 +1,66 @@
+"""`hutch mcp`."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import socket
+from typing import Any
+
+import click
+
+import hutch
+from hutch.cli.options import plan_of, plan_options
+
+
+@click.command()
+@click.argument("name")
+@click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, not stdio. Default HOST: 127.0.0.1.")
+@click.option("--read-only", is_flag=True, help="Offer only the tools that change nothing.")
+@click.option("--budget", metavar="SECONDS", default=120, type=click.IntRange(1, 86_400), help="The longest command.")
+@plan_options
+def mcp(name: str, listen: str | None, read_only: bool, budget: int, **given: Any) -> None:
+    """Give an MCP client the tools of the Computer NAME, which is created if need be.
+
+    HTTP needs a bearer token: HUTCH_MCP_TOKEN, or else a new one, which is printed.
+    """
+    if not importlib.util.find_spec("mcp"):
+        raise click.ClickException("This needs the MCP SDK. Install Hutch with its `mcp` extra.")
+    with _listener(listen) if listen else contextlib.nullcontext() as listener, contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_serve(name, plan_of(given), listener, read_only, hutch.Budget(budget * 1000)))
+
+
+def _listener(listen: str) -> socket.socket:
+    host, _, port = listen.rpartition(":")
+    host = host.strip("[]") or "127.0.0.1"
+    try:
+        return socket.create_server((host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{port!r} is not a port. Write 8765, say.", param_hint="--listen") from None
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on {listen}: {error.strerror}. Choose another address.") from None
+
+
+async def _serve(
+    name: str, plan: dict[str, Any], listener: socket.socket | None, read_only: bool, budget: hutch.Budget
+) -> None:
+    import secrets
+
+    from hutch.contract import capabilities
+    from hutch.integrations.mcp import HutchServer
+    from hutch.tools import AsyncTools
+
+    only = [tool.name for tool in capabilities() if tool.kind == "read" or not read_only]
+    async with hutch.connect_async() as client:
+        server = HutchServer(AsyncTools(await client.computer(name, **plan), only=only, budget=budget))
+        if listener is None:
+            return await server.run_stdio_async()
+        import uvicorn
+
+        host, port = listener.getsockname()[:2]
+        if not (token := os.environ.get("HUTCH_MCP_TOKEN", "").strip()):
+            token = secrets.token_urlsafe(32)
+            click.echo(f"Authorization: Bearer {token}", err=True)
+        click.echo(f"Serving {name} on http://{f'[{host}]' if ':' in host else host}:{port}/mcp", err=True)
+        config = uvicorn.Config(server.http_app(token, host=host), log_level="warning", timeout_graceful_shutdown=2)
+        await uvicorn.Server(config).serve([listener])

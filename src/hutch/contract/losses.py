@@ -1,0 +1,17 @@
+"""Whether a Computer's machine failed under it, so that a harness need not score what ran there."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from hutch.contract.operation import Operation
+from hutch.contract.shape import Empty, Reply
+
+
+class Losses(Reply, frozen=True):
+    guests: Annotated[int, Meta(description="Guests that ended without being put to sleep, since this host started.")]
+
+
+OPERATIONS = (
+    Operation("losses.count", Empty, Losses, "Count a Computer's lost guests, also those lost between two requests."),
+)
