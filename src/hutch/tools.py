@@ -105,7 +105,9 @@ class _Definitions:
         values = {key: value for key, value in given.items() if value is not None}
         for key in _PATHS:
             if isinstance(path := values.get(key), str):
-                values[key] = "/workspace" if path in ("", ".") else posixpath.join("/workspace", path.removeprefix("./"))
+                values[key] = (
+                    "/workspace" if path in ("", ".") else posixpath.join("/workspace", path.removeprefix("./"))
+                )
         if "timeoutMs" in allowed and isinstance(timeout := values.get("timeoutMs"), int | None):
             values["timeoutMs"] = self._budget.timeout(timeout)
         return tool, values

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from hutch.contract.files import *
     from hutch.contract.ids import *
     from hutch.contract.images import *
+    from hutch.contract.keys import *
     from hutch.contract.limits import *
+    from hutch.contract.losses import *
     from hutch.contract.network import *
     from hutch.contract.ports import *
     from hutch.contract.processes import *
@@ -51,6 +53,8 @@ __all__ = [
     "GrepMatches", "EditFile", "FileEdited", "PatchFiles", "PatchError", "PatchOutput", "MakeFolder", "FilePath",
     "StatFile", "FileInfo", "MoveFile", "RemoveFile", "FileRemoved", "UploadFolder", "Download", "Transferred",
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
+    "IdentifyRequest", "RequestIdentity",
+    "Losses",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
     "PortExposed", "PortRemoved", "PortList", "PreviewPort", "Preview", "is_port_reserved",
@@ -68,8 +72,8 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = (
-    "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "network",
-    "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
+    "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
+    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

@@ -38,7 +38,7 @@ _IDLE_SECONDS = 24 * 60 * 60
 """A sleep would empty /tmp, which a sample that waits long for its model does not expect."""
 _ROOT = (None, "root", "0")
 _UNAVAILABLE = ("backend_unavailable", "host_unavailable", "outcome_unknown", "computer_not_found", "ledger_damaged")
-_AS_USER = '/usr/bin/setpriv --reuid={0} --regid="$(/usr/bin/id -g -- {0})" --init-groups'
+_AS_USER = '/usr/bin/setpriv --reuid={0} --regid="$(/usr/bin/id -g -- {0})" --init-groups --'
 
 
 class HutchPlan(BaseModel, frozen=True, extra="allow"):
@@ -93,7 +93,9 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         return HutchPlan(**config)
 
     @classmethod
-    async def sample_init(cls, task_name: str, config: _Config, metadata: dict[str, str]) -> dict[str, SandboxEnvironment]:
+    async def sample_init(
+        cls, task_name: str, config: _Config, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
         plan = _plan(config)
         plan["labels"] = {**plan.get("labels", {}), _LABEL: task_name[:256]}
         if "idleSeconds" not in plan:
@@ -157,7 +159,11 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     async def _run(
         self, cmd: list[str], user: str | None, limit: int, **options: Any
     ) -> tuple[contract.CommandOutput, list[Tail]]:
-        command = f"exec {await self._switch(user)} {shlex.join(cmd)}"
+        command = f"exec {shlex.join(cmd)}"
+        if user not in _ROOT:
+            switch = _AS_USER.format(shlex.quote(str(user)))
+            options["env"] = {"HOME": await self._home(str(user), switch), **(options.get("env") or {})}
+            command = f"exec {switch} {shlex.join(cmd)}"
         text, script = fitted(command)
         streams, request_id, result = {"stdout": Tail(limit), "stderr": Tail(limit)}, contract.mint_request_id(), None
         with _in_inspects_terms(options.get("cwd")):
@@ -182,14 +188,10 @@ class HutchSandboxEnvironment(SandboxEnvironment):
             raise SandboxUnavailableError(f"The Computer was lost while {cmd[0]} ran, so its outcome is unknown.")
         return result.output, list(streams.values())
 
-    async def _switch(self, user: str | None) -> str:
-        """What goes before a command so that it runs as `user`."""
-        if user in _ROOT:
-            return ""
-        name = shlex.quote(str(user))
-        switch = _AS_USER.format(name)
+    async def _home(self, user: str, switch: str) -> str:
+        """A user's home folder, if commands can run as that user."""
         with _in_inspects_terms():
-            probe = f"{switch} /bin/true && /usr/bin/getent passwd -- {name}"
+            probe = f"{switch} /bin/true && /usr/bin/getent passwd -- {shlex.quote(user)}"
             output = (await self.computer.exec(probe, timeout_ms=60_000)).output
         if output is None or output.status == "cancelled":
             raise SandboxUnavailableError(f"The Computer did not say whether it has the user {user}.")
@@ -198,8 +200,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
                 f"Cannot run as {user}: that needs an imported image with this user and setpriv, and subordinate ids. "
                 f"{output.stderr.strip()}"
             )
-        home = shlex.quote(output.stdout.rsplit(":", 2)[-2])
-        return f"{switch} /usr/bin/env HOME={home}"
+        return output.stdout.rsplit(":", 2)[-2]
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         data = contents.encode() if isinstance(contents, str) else contents

@@ -52,7 +52,9 @@ class HutchServer(MCPServer[Any]):
         if "error" in result.data and "status" not in result.data:  # It does not fit the tool's output schema.
             return CallToolResult(content=[TextContent(text=result.text)], is_error=True)
         text = result.text if result.is_error else json.dumps(result.data, ensure_ascii=False)
-        return CallToolResult(content=[TextContent(text=text)], structured_content=result.data, is_error=result.is_error)
+        return CallToolResult(
+            content=[TextContent(text=text)], structured_content=result.data, is_error=result.is_error
+        )
 
     def http_app(self, token: str, *, host: str = "127.0.0.1") -> ASGIApp:
         """Streamable HTTP at /mcp, for bearers of `token`. On a loopback `host`, other Hosts and Origins are refused."""
