@@ -159,7 +159,7 @@ class AsyncTools(_Definitions):
         self._cancelling: set[asyncio.Task[None]] = set()
 
     async def call(self, name: str, arguments: _Arguments = None, *, call_id: str | None = None) -> ToolResult:
-        """Like `Tools.call`. Cancelling it ends a command that has no `call_id`, since nobody could come back for it."""
+        """Like `Tools.call`. Cancelling it ends a command that has no `call_id`: nobody could come back for it."""
         try:
             tool, values = self._read(name, arguments)
             if key := self._key(tool, call_id):

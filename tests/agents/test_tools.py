@@ -184,11 +184,11 @@ async def test_async_tools_replay_and_end_an_abandoned_command(host):
         assert [answer["content"] for answer in answers] == ["1\n[exit code 0]"] * 2
         assert (await tools.call("read", {"path": "missing"})).is_error
 
-        async def newest_is(**wanted):
-            while any(getattr((await computer.commands.list()).commands[0], k) != v for k, v in wanted.items()):
+        async def newest_has(key, value):
+            while getattr((await computer.commands.list()).commands[0], key) != value:
                 await asyncio.sleep(0.02)
 
         call = asyncio.create_task(tools.call("bash", {"command": "sleep 100", "timeoutMs": 100_000}))
-        await newest_is(status="running")
+        await newest_has("status", "running")
         call.cancel()
-        await newest_is(reason="cancelled")
+        await newest_has("reason", "cancelled")

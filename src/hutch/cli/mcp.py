@@ -54,7 +54,8 @@ async def _serve(
     async with hutch.connect_async() as client:
         server = HutchServer(AsyncTools(await client.computer(name, **plan), only=only, budget=budget))
         if listener is None:
-            return await server.run_stdio_async()
+            await server.run_stdio_async()
+            return
         import uvicorn
 
         host, port = listener.getsockname()[:2]

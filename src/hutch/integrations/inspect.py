@@ -206,10 +206,18 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         data = contents.encode() if isinstance(contents, str) else contents
         if user in _ROOT:
             with _in_inspects_terms(file):
+                await self._check_writable(file)
                 await self.computer.files.write_bytes(file, data)
         else:
             script = 'PATH=/usr/bin:/bin; mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
             await self._on_file(["/bin/sh", "-c", script, file], user, 1024, stdin=data)
+
+    async def _check_writable(self, file: str) -> None:
+        """Hutch replaces a file whatever its mode, as an editor does. Inspect expects what `>` does."""
+        with contextlib.suppress(contract.ComputerFileNotFoundError):
+            info = await self.computer.files.stat(file, follow_symlinks=True)
+            if not info.mode & 0o200 and not (await self.exec(["/bin/sh", "-c", 'test -w "$0"', file])).success:
+                raise PermissionError(errno.EACCES, "Permission denied", file)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...

@@ -57,7 +57,7 @@ class HutchServer(MCPServer[Any]):
         )
 
     def http_app(self, token: str, *, host: str = "127.0.0.1") -> ASGIApp:
-        """Streamable HTTP at /mcp, for bearers of `token`. On a loopback `host`, other Hosts and Origins are refused."""
+        """Streamable HTTP at /mcp, for bearers of `token`. A loopback `host` refuses other Hosts and Origins."""
         if not token:
             raise ValueError("`token` is empty. Whoever can call these tools can run commands, so one is needed.")
         app = self.streamable_http_app(host=host, max_request_body_size=MAX_REQUEST_BYTES)

@@ -1,0 +1,113 @@
+"""A fleet on Dask, as its client sees it. Scheduling, placement and retries are Dask's."""
+
+import contextlib
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import cloudpickle
+import distributed
+
+import hutch
+from hutch.client.client import PlanKeys
+from hutch.fleet._depot import PIECE_BYTES, Depot, Kind
+from hutch.fleet._rollouts import Function, MachineLostError, Outcome
+from hutch.fleet._worker import Station, attempt, unpack
+
+_LEAST_AHEAD = 128
+"""Items that Dask is given even with no worker, so that an adaptive cluster has a reason to grow."""
+
+
+class Cluster:
+    def __init__(self, client: distributed.Client, source: hutch.Client, retries: int, at_once: int | None) -> None:
+        if client.asynchronous:
+            raise TypeError("A fleet needs a blocking Dask client. Make one without `asynchronous=True`.")
+        self._client: Any = client
+        self._source, self._retries = source, retries
+        self._name = f"hutch-fleet-{os.urandom(8).hex()}"
+        self._numbers = itertools.count()
+        self._sent: dict[str, str] = {}
+        """The digest that each image's digest, or snapshot's id, travels by."""
+        self._client.register_plugin(Depot(self._name, client.id))
+        try:
+            self._client.register_plugin(Station(self._name, at_once))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._client.status == "running":  # Otherwise the depot has seen the client go, and does this itself.
+            self._ask("close")
+
+    def _ask(self, what: str, **arguments: Any) -> None:
+        self._client.sync(getattr(self._client.scheduler, f"{self._name}-{what}"), **arguments)
+
+    def map(self, function: Function, items: Iterator[Any], plan: PlanKeys) -> Generator[Outcome[Any, Any], None, None]:
+        # Pickled here, so that neither the scheduler nor Dask's search for keys and futures looks inside.
+        work = cloudpickle.dumps((function, self._by_digest(plan)))
+        pending: dict[distributed.Future[bytes], Any] = {}
+        finishing: Any = distributed.as_completed(loop=self._client.loop)
+        ahead, counted_at = 0, -1.0
+        try:
+            while True:
+                if time.monotonic() - counted_at > 5:
+                    ahead, counted_at = max(_LEAST_AHEAD, 4 * sum(self._client.nthreads().values())), time.monotonic()
+                if len(pending) <= ahead * 3 // 4:  # Dask takes many items at once for little more than one.
+                    pending |= (submitted := self._submit(work, list(itertools.islice(items, ahead - len(pending)))))
+                    finishing.update(submitted)
+                    del submitted
+                if not pending:
+                    return
+                batch = finishing.next_batch()
+                for future, result in zip(batch, self._gather(batch), strict=True):
+                    item = pending.pop(future)
+                    future.release()  # So that a worker's death does not make Dask run it again.
+                    yield Outcome(item, *unpack(result)) if isinstance(result, bytes) else Outcome(item, None, result)
+        finally:
+            if pending and self._client.status == "running":
+                self._client.cancel(list(pending))
+
+    def _submit(self, work: bytes, items: list[Any]) -> "dict[distributed.Future[bytes], Any]":
+        if not items:
+            return {}
+        futures = self._client.map(
+            attempt, [cloudpickle.dumps(item) for item in items], fleet=self._name, work=work, retries=self._retries,
+            key=[(self._name, next(self._numbers)) for _ in items], pure=False,
+        )  # fmt: skip
+        return dict(zip(futures, items, strict=True))
+
+    def _gather(self, batch: "list[distributed.Future[bytes]]") -> list[bytes | MachineLostError]:
+        with contextlib.suppress(MachineLostError, distributed.KilledWorker):
+            return list(self._client.gather(batch))
+        return [_result(future) for future in batch]
+
+    def _by_digest(self, plan: PlanKeys) -> PlanKeys:
+        """The plan as a worker can follow it, with what it names put where workers can fetch it."""
+        plan = plan.copy()
+        if snapshot := plan.get("snapshot"):
+            plan["snapshot"] = self._send("snapshots", self._source.snapshots.get(snapshot).id)
+        if (image := plan.get("image", "host")) != "host":
+            plan["image"] = self._send("images", self._source.images.get(image).digest)
+        return plan
+
+    def _send(self, kind: Kind, reference: str) -> str:
+        if reference not in self._sent:
+            with tempfile.TemporaryDirectory(prefix="hutch-fleet-") as folder:
+                digest = getattr(self._source, kind).export(reference, f"{folder}/export")
+                with open(f"{folder}/export", "rb") as file:
+                    while piece := file.read(PIECE_BYTES):
+                        self._ask("write", digest=digest, offset=file.tell() - len(piece), data=piece)
+            self._sent[reference] = digest
+        return self._sent[reference]
+
+
+def _result(future: "distributed.Future[bytes]") -> bytes | MachineLostError:
+    try:
+        return future.result()
+    except MachineLostError as error:
+        return error
+    except distributed.KilledWorker as error:
+        return MachineLostError(f"Every worker that ran this item died, and Dask gave up. {error}")

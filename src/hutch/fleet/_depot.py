@@ -1,0 +1,54 @@
+"""A fleet's part in Dask's scheduler, which holds images and snapshots for workers to fetch.
+
+Dask's own ways would keep them in memory: scattered data is also lost with its workers, and a plugin is one message.
+"""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from typing import IO, Any, Literal
+
+from distributed import SchedulerPlugin
+
+Kind = Literal["images", "snapshots"]
+
+PIECE_BYTES = 8 * 1024 * 1024
+
+
+class Depot(SchedulerPlugin):
+    """Answers `<name>-write`, `<name>-read` and `<name>-close`. Its files have no path, so they cannot be left."""
+
+    def __init__(self, name: str, owner: str) -> None:
+        self.name, self._owner = name, owner
+        self._files: dict[str, IO[bytes]] = {}
+
+    async def start(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._handlers = {f"{self.name}-{it.__name__}": it for it in (self.write, self.read, self.close)}
+        scheduler.handlers.update(self._handlers)
+
+    async def write(self, digest: str, offset: int, data: bytes) -> None:
+        if digest not in self._files:
+            self._files[digest] = tempfile.TemporaryFile()  # noqa: SIM115
+        if await asyncio.to_thread(os.pwrite, self._files[digest].fileno(), data, offset) < len(data):
+            raise OSError(f"The scheduler's {tempfile.gettempdir()} is full. Start it with another TMPDIR.")
+
+    async def read(self, digest: str, offset: int) -> bytes:
+        return await asyncio.to_thread(os.pread, self._files[digest].fileno(), PIECE_BYTES, offset)
+
+    async def close(self) -> None:
+        if not self._scheduler.plugins.pop(self.name, None):
+            return
+        try:
+            with contextlib.suppress(ValueError, OSError):  # It was never registered, or a worker has just died.
+                await self._scheduler.unregister_worker_plugin(None, self.name)
+        finally:
+            for name in self._handlers:
+                del self._scheduler.handlers[name]
+            for file in self._files.values():
+                file.close()
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._owner:  # Its program ended without closing the fleet.
+            scheduler.loop.add_callback(self.close)

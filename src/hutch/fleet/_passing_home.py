@@ -1,0 +1,48 @@
+"""A home that goes when its process does, however that ends.
+
+Guests outlive a killed host, to be adopted by the next. A worker has no next, so a small process waits to be one.
+"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import hutch
+from hutch.contract import HutchError
+
+_WAIT = 'read _ || exec "$0" -c "import sys, hutch.fleet._passing_home as it; it.sweep(sys.argv[1])" "$1"'
+"""Its stdin ends without a line only if the home's process has died."""
+
+
+@contextlib.contextmanager
+def passing_home(parent: Path) -> Iterator[Path]:
+    home = tempfile.mkdtemp(prefix="hutch-", dir=parent)
+    argv = ["sh", "-c", _WAIT, sys.executable, home]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as sweeper:
+        try:
+            yield Path(home)
+        finally:
+            _remove(home)
+            sweeper.communicate(b"\n")
+
+
+def sweep(home: str) -> None:
+    for _ in range(100):
+        try:
+            hutch.Host(home).close()  # It adopts the guests, and puts them to sleep.
+            break
+        except HutchError as error:
+            if not error.details.get("homeInUse"):  # A dying process may give up its pipe before its lock.
+                break
+        time.sleep(0.1)
+    _remove(home)
+
+
+def _remove(home: str) -> None:
+    # A guest may have left folders with no permissions, or nested deeper than Python can follow.
+    script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
+    subprocess.run(["sh", "-c", script, home], stderr=subprocess.DEVNULL)

@@ -1,0 +1,116 @@
+"""One rollout: a fresh Computer, the user's function, and whose fault a failure is."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import hutch
+from hutch import contract
+from hutch.client.client import PlanKeys, _plan_of
+
+I = TypeVar("I")  # noqa: E741
+V = TypeVar("V")
+Function = Callable[[hutch.Computer, Any], Any]
+Result = tuple[Any, BaseException | None]
+"""What a function returned, and what it raised."""
+
+_OUTAGES = (
+    contract.BackendUnavailableError, contract.HostUnavailableError, contract.OutcomeUnknownError,
+    contract.LedgerDamagedError, contract.DiskFullError,
+)  # fmt: skip
+_PAUSE_SECONDS = 1
+"""A machine that cannot start Computers would otherwise be the quickest, and be given most of the items."""
+
+
+class MachineLostError(Exception):
+    """The machine failed, and not the task: leave this item out of any score.
+
+    A function may raise it too, for an outage of its own, and is then run again like any that was lost.
+    """
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[I, V]):
+    item: I
+    value: V | None
+    """What the function returned."""
+    error: BaseException | None
+    """What the function raised, or a MachineLostError if every try was lost."""
+
+
+class Machine:
+    """Runs rollouts on one host, no more at once than their limits fit into `cpus` and `memory_bytes`."""
+
+    def __init__(self, host: hutch.Client, cpus: float, memory_bytes: int, at_once: int) -> None:
+        self._host, self._cpus, self._memory_bytes, self._at_once = host, cpus, memory_bytes, at_once
+        self._shares: list[float] = []
+        self._changed = threading.Condition()
+        self._running: set[hutch.Computer] = set()
+        self._abandoned = False
+
+    def roll_out(self, function: Function, item: Any, plan: PlanKeys) -> Result:
+        """Raises MachineLostError, or a HutchError if the plan is at fault."""
+        with self._room(_plan_of(plan).limits), contextlib.ExitStack() as stack:
+            try:
+                computer = self._host.computer(**plan)
+                stack.callback(self._delete, computer)
+                self._running.add(computer)
+                self._check_wanted()
+                computer.wake()
+            except _OUTAGES as error:
+                time.sleep(_PAUSE_SECONDS)
+                raise MachineLostError(f"A Computer could not be started. {error}") from error
+            try:
+                result: Result = function(computer, item), None
+            except MachineLostError:
+                raise
+            except _OUTAGES as error:
+                raise MachineLostError(error.message) from error
+            except (Exception, SystemExit) as error:
+                result = None, error
+            _check_not_lost(computer)
+            return result
+
+    def abandon(self) -> None:
+        """Start no more, and delete the Computers of those that run, so that their functions soon end."""
+        self._abandoned = True
+        for computer in list(self._running):
+            self._delete(computer)
+
+    def _check_wanted(self) -> None:
+        if self._abandoned:
+            raise contract.ConflictError("The fleet was closed.")
+
+    def _delete(self, computer: hutch.Computer) -> None:
+        with contextlib.suppress(*_OUTAGES):
+            computer.delete()
+        self._running.discard(computer)
+
+    @contextlib.contextmanager
+    def _room(self, limits: contract.Limits) -> Iterator[None]:
+        memory_bytes = (limits.memory_mib or 0) * 2**20
+        share = max(1 / self._at_once, (limits.cpus or 0) / self._cpus, memory_bytes / self._memory_bytes)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._shares or sum(self._shares) + share <= 1 + 1e-9)
+            self._shares.append(share)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._shares.remove(share)
+                self._changed.notify_all()
+
+
+def _check_not_lost(computer: hutch.Computer) -> None:
+    """Ask the host. A function can take `unknown` for a failed test, or never notice that its server has gone."""
+    try:
+        lost = computer.call("losses.count").guests
+    except contract.ComputerNotFoundError:  # The function deleted it.
+        return
+    except _OUTAGES as error:
+        raise MachineLostError(error.message) from error
+    if lost:
+        raise MachineLostError("The Computer's guest was lost during the rollout, so its result was thrown away.")

@@ -1,0 +1,126 @@
+"""A fleet's part in a Dask worker: an embedded host, and the task that runs one rollout on it."""
+
+import asyncio
+import contextlib
+import pickle
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import distributed
+from dask.system import CPU_COUNT
+from distributed.system import MEMORY_LIMIT
+from distributed.utils import sync
+
+import hutch
+from hutch import contract
+from hutch.client.client import PlanKeys
+from hutch.fleet._depot import Kind
+from hutch.fleet._passing_home import passing_home
+from hutch.fleet._rollouts import Machine, MachineLostError, Result
+
+
+class Station(distributed.WorkerPlugin):
+    """The host starts with the first rollout. A fault in `setup` would stop a worker that others may be using."""
+
+    def __init__(self, name: str, at_once: int | None) -> None:
+        self.name, self._at_once = name, at_once
+
+    def setup(self, worker: Any) -> None:
+        self._worker = worker
+        self._lock = threading.Lock()
+        self._opened = contextlib.ExitStack()
+        self._machine: Machine | None = None
+        self._fetched: set[str] = set()
+        self._closed = False
+
+    async def teardown(self, worker: Any) -> None:
+        self._closed = True
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        with self._lock:
+            self._opened.close()
+
+    def ready(self, plan: PlanKeys) -> Machine:
+        """The machine, once it has what the plan names."""
+        origins: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
+        missing = {
+            kind: digest for kind, digest in origins.items() if digest and digest not in ("host", *self._fetched)
+        }
+        if self._machine and not missing:
+            return self._machine
+        with self._lock:
+            self._check_open()
+            self._machine = self._machine or self._start()
+            for kind, digest in missing.items():
+                if digest not in self._fetched:
+                    self._fetch(kind, digest)
+            return self._machine
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise contract.HostUnavailableError("The fleet was closed.")
+
+    def _start(self) -> Machine:
+        worker = self._worker
+        with contextlib.ExitStack() as stack:
+            # Beside the worker's folder. The next worker empties a dead one's, with the record of its guests.
+            self._home = stack.enter_context(passing_home(Path(worker.local_directory).parent))
+            self._host = stack.enter_context(hutch.Host(self._home))
+            self._opened = stack.pop_all()
+        threads, memory_bytes = worker.state.nthreads, worker.memory_manager.memory_limit or MEMORY_LIMIT
+        return Machine(self._host, min(threads, CPU_COUNT), memory_bytes, self._at_once or threads)
+
+    def _fetch(self, kind: Kind, digest: str) -> None:
+        read, path = getattr(self._worker.scheduler, f"{self.name}-read"), self._home / "arriving"
+        try:
+            with path.open("wb") as file:
+                while piece := sync(self._worker.loop, read, digest=digest, offset=file.tell()):
+                    self._check_open()
+                    file.write(piece)
+            getattr(self._host, kind).import_(path, digest=digest)
+        finally:
+            path.unlink(missing_ok=True)
+        self._fetched.add(digest)
+        self._worker.log_event("hutch", {"fetched": digest})
+
+
+def attempt(item: bytes, *, fleet: str, work: bytes) -> bytes:
+    """Only a lost machine or a bad plan is raised, so that Dask never retries a task's own failure."""
+    worker = distributed.get_worker()
+    function, plan = pickle.loads(work)
+    try:
+        station = worker.plugins[fleet]
+        assert isinstance(station, Station)
+        machine = station.ready(plan)
+    except (KeyError, OSError, contract.HutchError) as error:
+        raise MachineLostError(f"The worker {worker.address} could not get ready: {error}") from error
+    value, failure = machine.roll_out(function, pickle.loads(item), plan)
+    if failure is not None:
+        failure.add_note(f"On {worker.address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
+    return _pack((value, failure))
+
+
+def _pack(result: Result) -> bytes:
+    value, error = result
+    what = f"a {type(value).__name__}" if error is None else "".join(traceback.format_exception_only(error))
+    try:
+        return pickle.dumps((what, cloudpickle.dumps(result)))
+    except Exception as fault:
+        return pickle.dumps((what, pickle.dumps(_stranded(what, fault))))
+
+
+def unpack(packed: bytes) -> Result:
+    what, pickled = pickle.loads(packed)
+    try:
+        result: Result = pickle.loads(pickled)
+    except Exception as fault:
+        return _stranded(what, fault)
+    return result
+
+
+def _stranded(what: str, fault: Exception) -> Result:
+    return None, pickle.PickleError(f"The rollout's result cannot travel from its worker ({fault}). It was {what}")

@@ -1,0 +1,116 @@
+import itertools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+from fleet.clusters import Cluster, lives
+from hosts import eventually, run
+
+from hutch.fleet import Fleet, MachineLostError
+
+
+def test_200_rollouts_are_right_though_a_worker_is_killed_among_them(client):
+    def roll_out(computer, n):
+        return os.getpid(), computer.bash(f"ls; echo $(({n} * {n})) | tee square", timeout_ms=60_000).output.stdout
+
+    with Cluster() as cluster:
+        cluster.add_worker("one")
+        cluster.add_worker("two", ordinary_user=True)
+        cluster.wait_for(2)
+        pids = [process.pid for process in (cluster.scheduler, *cluster.workers.values())]
+        assert {it.laddr.ip for pid in pids for it in psutil.Process(pid).net_connections()} == {"127.0.0.1"}
+        outcomes, doomed, started = [], cluster.workers["two"], []
+        for outcome in Fleet(cluster.client, source=client).map(roll_out, range(200)):
+            outcomes.append(outcome)
+            if not started and len(outcomes) >= 40 and doomed.pid in {it.value[0] for it in outcomes}:
+                assert len(cluster.homes()) == 2
+                started = cluster.descendants()
+                doomed.kill()
+        assert started and doomed.wait() == -9
+        assert sorted((it.item, it.value[1], it.error) for it in outcomes) == [
+            (n, f"{n * n}\n", None) for n in range(200)
+        ]
+        eventually(lambda: not cluster.homes() and not any(map(lives, started)))
+        assert psutil.Process(cluster.workers["one"].pid).children() == []
+
+
+def test_a_snapshot_travels_once_to_each_worker_also_one_that_joins_later(client, computer):
+    run(computer, "head -c 9000000 /dev/urandom > data")  # More than one piece.
+    digest, snapshot = run(computer, "sha256sum data"), computer.snapshots.create()
+
+    def roll_out(computer, _):
+        return os.getpid(), computer.bash("sha256sum data; rm data", timeout_ms=60_000).output.stdout
+
+    with Cluster() as cluster, Fleet(cluster.client, source=client) as fleet:
+        seen = set()
+        for name in ("first", "late"):
+            cluster.add_worker(name, ordinary_user=name == "late")
+            cluster.wait_for(len(cluster.workers))
+            while cluster.workers[name].pid not in seen:
+                for outcome in fleet.map(roll_out, range(8), snapshot=snapshot.id):
+                    assert outcome.error is None and outcome.value[1] == digest
+                    seen.add(outcome.value[0])
+        fetches = [event["worker"] for _, event in cluster.client.get_events("hutch")]
+        assert sorted(fetches) == sorted(cluster.client.nthreads())
+    client.snapshots.delete(snapshot.id)
+
+
+def test_a_snapshot_that_is_damaged_on_its_way_is_never_used(cluster, client, computer):
+    snapshot = computer.snapshots.create()
+
+    def damage(dask_scheduler):
+        (depot,) = [plugin for name, plugin in dask_scheduler.plugins.items() if name.startswith("hutch-")]
+        for file in depot._files.values():
+            os.pwrite(file.fileno(), b"damage", os.fstat(file.fileno()).st_size)
+
+    def items():
+        cluster.client.run_on_scheduler(damage)
+        yield 1
+
+    (outcome,) = Fleet(cluster.client, source=client).map(lambda *_: "ran", items(), snapshot=snapshot.id)
+    assert isinstance(outcome.error, MachineLostError) and "sha256:" in str(outcome.error)
+    client.snapshots.delete(snapshot.id)
+
+
+def test_a_plans_limits_must_fit_the_worker(cluster, client):
+    def roll_out(computer, _):
+        began = time.monotonic()
+        computer.bash("sleep 0.05")
+        return os.getpid(), began, time.monotonic()
+
+    outcomes = Fleet(cluster.client, source=client).map(roll_out, range(8), limits={"memory_mib": 1500})
+    spans = sorted(it.value for it in outcomes if not isinstance(it.error, MachineLostError))
+    assert spans and all(a[0] != b[0] or a[2] <= b[1] for a, b in itertools.pairwise(spans))
+
+
+def test_a_result_that_cannot_travel_fails_its_own_item_and_errors_keep_their_traceback(cluster, client):
+    class Fussy(Exception):
+        def __init__(self, one, two):
+            super().__init__(f"{one} and {two}")
+
+    def roll_out(_, item):
+        if item == "fussy":
+            raise Fussy("this", "that")
+        return threading.Lock() if item == "lock" else item.missing
+
+    fleet = Fleet(cluster.client, source=client)
+    errors = {it.item: it.error for it in fleet.map(roll_out, ["fussy", "lock", "plain"])}
+    assert isinstance(errors["fussy"], pickle.PickleError) and "this and that" in str(errors["fussy"])
+    assert isinstance(errors["lock"], pickle.PickleError) and "a lock" in str(errors["lock"])
+    assert "in roll_out" in errors["plain"].__notes__[0]
+
+
+def test_nothing_is_left_when_the_fleets_own_program_is_killed(cluster, host):
+    program = (
+        "import os, distributed, hutch.fleet\n"
+        f"fleet = hutch.fleet.Fleet(distributed.Client({cluster.address!r}))\n"
+        "for _ in fleet.map(lambda it, n: it.bash(f'sleep {n}', timeout_ms=99_000), [99, 0]): os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], env=host.env).returncode == -9
+    eventually(lambda: not cluster.homes() and not cluster.descendants())
+    parts = cluster.client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins, *dask_scheduler.handlers])
+    assert not [name for name in parts if name.startswith("hutch")]
