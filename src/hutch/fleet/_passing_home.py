@@ -4,6 +4,7 @@ Guests outlive a killed host, to be adopted by the next. A worker has no next, s
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import hutch
+from hutch.backends.ids import remove_subordinates_files
 from hutch.contract import HutchError
 
 _WAIT = 'read _ || exec "$0" -c "import sys, hutch.fleet._passing_home as it; it.sweep(sys.argv[1])" "$1"'
@@ -46,3 +48,5 @@ def _remove(home: str) -> None:
     # A guest may have left folders with no permissions, or nested deeper than Python can follow.
     script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
     subprocess.run(["sh", "-c", script, home], stderr=subprocess.DEVNULL)
+    if os.path.lexists(home):
+        remove_subordinates_files([home])
