@@ -8,7 +8,7 @@ from previews.visitors import APP, Visitor
 from websockets.exceptions import ConnectionClosed
 
 
-def test_servers_on_any_loopback_address_preview_with_no_change(computer):
+def test_servers_on_any_loopback_address_preview_with_no_change(place, computer):
     if computer.bash("command -v python3", timeout_ms=60_000).status != "succeeded":
         pytest.skip("this place has no python3 to serve with")
     computer.files.write("app.py", APP)
@@ -17,7 +17,7 @@ def test_servers_on_any_loopback_address_preview_with_no_change(computer):
         if address == "::1" and "lo" not in run(computer, "cat /proc/net/if_inet6 || true"):
             lacking("this place has no IPv6 loopback")
         # A local backend shares this machine's network, where a test may listen on loopback only.
-        if address == "0.0.0.0" and computer.info().plan.backends[-1].startswith("local-"):
+        if address == "0.0.0.0" and place.name == "local":
             continue
         port = free_port()
         server = computer.processes.start(f"python3 app.py {address} {port}", port=port)

@@ -5,7 +5,13 @@ import contextlib
 
 from aiohttp import web
 
-from hutch.contract.errors import ComputerPortLimitError, HostUnavailableError, HutchError, NotFoundError
+from hutch.contract.errors import (
+    BackendUnavailableError,
+    ComputerPortLimitError,
+    HostUnavailableError,
+    HutchError,
+    NotFoundError,
+)
 from hutch.host import ports
 from hutch.host.core import Core
 from hutch.host.guest import GuestLost
@@ -93,6 +99,9 @@ class _Visit:
         except NotFoundError:
             advice = "The server may still be starting. If it has started, check which port its log names."
             return page(request, 502, f"Nothing is listening on port {port} yet", advice, waits=True)
+        except BackendUnavailableError:
+            advice = "The machine that it runs on is not connected to the host."
+            return page(request, 503, f"The server on port {port} cannot be reached", advice, waits=True)
         except _BROKEN as error:
             cause = error if isinstance(error, BadResponse) else "was cut off before it had answered"
             return page(request, 502, f"The server on port {port} {cause}", "Its log may say why.")

@@ -1,0 +1,1 @@
+"""Previews and terminals while an attached machine is away."""
