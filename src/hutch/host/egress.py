@@ -74,8 +74,8 @@ class _Network:
         return NetworkState(self.policy.allow, list(reversed(self.refused.values())))
 
     async def serve(self, guest: Guest, link: Link) -> None:
-        """Open the proxy's port in a guest. A local backend has its machine's own network."""
-        if link not in self.links and not guest.backend_id.startswith("local-"):
+        """Open the proxy's port in a guest. An unconfined local backend has its machine's own network."""
+        if link not in self.links and not guest.identity.get("ownNetwork"):
             await link.call("spawn-process", "egress.listen", {"port": PORT}, Done, patience=guest.backend.patience)
             if link not in self.links:
                 self.links.add(link)
@@ -118,7 +118,7 @@ def check(allow: Iterable[str]) -> None:
 
 def environment(guest: Guest) -> dict[str, str]:
     """Variables for every command, process and terminal, beneath the plan's own."""
-    return {} if guest.backend_id.startswith("local-") else guest.computer.part(_Network).env
+    return {} if guest.identity.get("ownNetwork") else guest.computer.part(_Network).env
 
 
 def remarks(computer: Computer, since_ms: int) -> list[str]:
