@@ -67,7 +67,7 @@ class _Greetable(Channel):
 
 
 class ChannelPort:
-    """Makes a connection of each greeting. A greeting holds the host's time, a seed, and a token to know its echo by."""
+    """Makes a connection of each greeting. A greeting holds the host's time, a seed, and a token to echo."""
 
     def __init__(self, agent: Agent, fd: int, refresh: Callable[[float, bytes], None]) -> None:
         self._agent, self._fd, self._refresh = agent, fd, refresh

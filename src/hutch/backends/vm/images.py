@@ -67,7 +67,7 @@ def verify(image: Image) -> None:
         path = image.folder / name
         if not path.is_file() or digest_of(path) != image.manifest.files.get(name):
             raise BackendUnavailableError(
-                f"The VM image's `{name}` is not the one in its manifest. Build the image again, or use another snapshot."
+                f"The VM image's `{name}` is not the one in its manifest. Build it again, or use another snapshot."
             )
 
 

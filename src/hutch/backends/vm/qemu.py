@@ -88,7 +88,7 @@ def launch(
     store: Store, machine: Machine, folder: Path, kernel: Path, arguments: Sequence[str], fds: Sequence[int] = (),
     lent: Sequence[str] = (),
 ) -> Identity:  # fmt: skip
-    """Start QEMU on the disk in `folder`, with more `arguments` and with `lent` for bubblewrap. Does not wait for it."""
+    """Start QEMU on the disk in `folder`, with more `arguments` and with `lent` for bubblewrap. Does not wait."""
     qemu, boot = program(), os.urandom(12).hex()
     if not (bwrap := shutil.which("bwrap")):
         raise BackendUnavailableError(diagnosis.NOT_INSTALLED)

@@ -61,7 +61,7 @@ def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Pat
         file.write(initramfs.assemble(image, store.runtime()))
         file.seek(0)
         booting = ["-kernel", f"/{images.KERNEL}", "-initrd", "/initramfs", "-append", options, "-serial", "stdio"]
-        lent = ["--ro-bind-data", str(file.fileno()), "/initramfs"]
+        lent = ["--die-with-parent", "--ro-bind-data", str(file.fileno()), "/initramfs"]
         return qemu.launch(store, machine, scratch, image.folder / images.KERNEL, booting, [file.fileno()], lent)
 
 
