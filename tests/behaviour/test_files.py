@@ -2,8 +2,11 @@
 
 import time
 
+import pytest
 from files.refusals import refused
 from hosts import run
+
+pytestmark = pytest.mark.places("container", "vm")
 
 LIMIT = 131_072
 

@@ -2,8 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from files.refusals import refused
 from hosts import run
+
+pytestmark = pytest.mark.places("container", "vm")
 
 BOM = b"\xef\xbb\xbf"
 EDITS = {

@@ -1,7 +1,10 @@
 """Glob and grep."""
 
+import pytest
 from files.refusals import refused
 from hosts import run
+
+pytestmark = pytest.mark.places("container", "vm")
 
 TREE = r"""
 mkdir -p .git a/b a/.git .hidden node_modules empty 'app/[id]'; echo node_modules > .gitignore; ln -s a link

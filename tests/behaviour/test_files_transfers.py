@@ -7,6 +7,8 @@ import pytest
 from files.refusals import refused
 from hosts import eventually, run
 
+pytestmark = pytest.mark.places("container", "vm")
+
 DATA = random.Random(0).randbytes(3_000_001)
 
 
