@@ -43,7 +43,7 @@ def ui(no_open: bool, computers: tuple[str, ...], ttl: int) -> None:
         signal.signal(number, _leave)
     link = f"{url}/#token={made.token}"  # A browser sends no fragment, to the host or in a Referer.
     # This client starts no host, so that `hutch stop` stays in force.
-    with hutch.connect(start=False) as client, contextlib.ExitStack() as stack:
+    with hutch.connect(start=False, retry_seconds=1) as client, contextlib.ExitStack() as stack:
         stack.callback(_revoke, client, made.name)
         if no_open:
             click.echo(link)
@@ -53,7 +53,8 @@ def ui(no_open: bool, computers: tuple[str, ...], ttl: int) -> None:
         click.echo(f"The console is at {url}/. Press Ctrl-C to sign it out.", err=True)
         deadline = time.time() + ttl
         while (left := deadline - time.time()) > 0:
-            client.info()  # A background host exits when nobody has asked it anything for a while.
+            with contextlib.suppress(HostUnavailableError):  # The page goes on once a host is back.
+                client.info()  # A background host exits when nobody has asked it anything for a while.
             time.sleep(min(left, _CHECK_SECONDS))
         click.echo("The console's token has expired. Run `hutch ui` again.", err=True)
 

@@ -37,7 +37,7 @@ export async function request(method, path, input, signal) {
 
 export async function listComputers(signal) {
   const all = [];
-  for (let query = ""; ; ) {
+  for (let query = ""; ;) {
     const { computers, nextAfter } = await request("GET", `computers${query}`, undefined, signal);
     all.push(...computers);
     if (nextAfter === null) return all;
@@ -47,7 +47,7 @@ export async function listComputers(signal) {
 
 export async function listSnapshots(computer, signal) {
   const all = [];
-  for (let after = null; ; ) {
+  for (let after = null; ;) {
     const { snapshots, nextAfter } = await request("POST", "snapshots.list", { computer, after }, signal);
     all.push(...snapshots);
     if (nextAfter === null) return all;
@@ -72,7 +72,7 @@ export class Computer {
     const response = await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     try {
-      for (let held = ""; ; ) {
+      for (let held = ""; ;) {
         const { value, done } = await reader.read().catch(unreachable);
         if (done) return;
         const lines = value.split("\n");

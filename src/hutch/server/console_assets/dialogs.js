@@ -1,6 +1,6 @@
 // Modal dialogs. The browser keeps the focus inside one, closes it on Escape, and gives the focus back.
 
-import { working } from "./controls.js";
+import { complain, working } from "./controls.js";
 import { el } from "./dom.js";
 
 export function dialog(title, ...content) {
@@ -22,7 +22,7 @@ export function ask({ title, text, fields = [], verb, danger = false }, action) 
       await action(Object.fromEntries(new FormData(form)));
       node.close();
     };
-    working(submit, act, (error) => (problem.textContent = error.message));
+    working(submit, act, (error) => (node.open ? (problem.textContent = error.message) : complain(error)));
   };
   const form = el("form", { onsubmit }, el("p", {}, text), fields, problem, el("footer", {}, cancel, submit));
   const node = dialog(title, form);

@@ -42,6 +42,7 @@ function signedIn(signal) {
       fill(main, view.node);
       document.title = where.name ? `${where.name} · Hutch` : "Hutch";
       if (computers) refresh();
+      if (computers && document.activeElement === document.body) main.focus(); // What had the focus is gone.
     }
     view.navigate?.(where);
     if (computers) {

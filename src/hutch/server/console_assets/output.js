@@ -5,7 +5,7 @@ import { el } from "./dom.js";
 const KEPT_CHARACTERS = 200_000;
 const KEPT_PIECES = 4000;
 const SEQUENCE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])/g;
-const UNFINISHED = /(?:\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048})?|\r)$/;
+const UNFINISHED = /\x1b(?:\[[0-?]{0,64}|[ -/]|\][^\x07\x1b\n]{0,2048}\x1b?)?$/;
 const CONTROLS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
 
 function restyle(style, parameters) {
@@ -25,7 +25,10 @@ export class Output {
   #streams = new Map();
   #pieces = [];
   #length = 0;
+  #returned = false;
+  #shortened = new Set();
   #scheduled = false;
+  #restUntil = 0;
   #trimmed = false;
 
   constructor(label) {
@@ -42,7 +45,7 @@ export class Output {
     const state = this.#streams.get(stream);
     const whole = state.held + text;
     state.held = UNFINISHED.exec(whole.slice(-4096))?.[0] ?? "";
-    const ready = whole.slice(0, whole.length - state.held.length).replaceAll("\r\n", "\n");
+    const ready = whole.slice(0, whole.length - state.held.length);
     let from = 0;
     for (const found of ready.matchAll(SEQUENCE)) {
       this.#add(ready.slice(from, found.index), stream, state);
@@ -51,7 +54,7 @@ export class Output {
     }
     this.#add(ready.slice(from), stream, state);
     this.#trim();
-    if (!this.#scheduled) requestAnimationFrame(() => this.#draw());
+    if (!this.#scheduled) setTimeout(() => this.#draw(), this.#restUntil - performance.now());
     this.#scheduled = true;
   }
 
@@ -63,8 +66,10 @@ export class Output {
   #add(text, stream, { colour, bold }) {
     const look = [stream, colour !== null && `colour-${colour}`, bold && "bold"].filter(Boolean).join(" ");
     for (const [index, part] of text.replace(CONTROLS, "").split("\r").entries()) {
-      if (index) this.#eraseLine();
+      this.#returned ||= index > 0;
       if (!part) continue;
+      if (this.#returned && !part.startsWith("\n")) this.#eraseLine();
+      this.#returned = false;
       this.#pieces.push({ text: part, look, node: null });
       this.#length += part.length;
     }
@@ -72,7 +77,7 @@ export class Output {
 
   /** A progress bar redraws itself after a carriage return. */
   #eraseLine() {
-    for (let last; (last = this.#pieces.at(-1)) && !last.text.endsWith("\n"); ) {
+    for (let last; (last = this.#pieces.at(-1)) && !last.text.endsWith("\n");) {
       this.#shorten(last, last.text.slice(0, last.text.lastIndexOf("\n") + 1));
       if (!last.text) this.#pieces.pop();
     }
@@ -93,18 +98,25 @@ export class Output {
   #shorten(piece, text) {
     this.#length -= piece.text.length - text.length;
     piece.text = text;
-    if (!text) piece.node?.remove();
-    else if (piece.node) piece.node.textContent = text;
+    if (piece.node) this.#shortened.add(piece);
   }
 
   #draw() {
-    const { node } = this;
+    const [{ node }, began] = [this, performance.now()];
     const follows = node.scrollHeight - node.scrollTop - node.clientHeight < 24;
     this.#scheduled = false;
     node.classList.toggle("trimmed", this.#trimmed);
+    for (const piece of this.#shortened) {
+      if (piece.text) piece.node.textContent = piece.text;
+      else piece.node.remove();
+    }
+    this.#shortened.clear();
     for (const piece of this.#pieces.filter((it) => !it.node)) {
       node.append((piece.node = el("span", { class: piece.look }, piece.text)));
     }
-    if (follows) node.scrollTop = node.scrollHeight;
+    const height = node.scrollHeight;
+    if (follows) node.scrollTop = height;
+    // Laying out a flood is slow, so it gets no more than a fifth of the page's time.
+    this.#restUntil = began + 5 * (performance.now() - began);
   }
 }

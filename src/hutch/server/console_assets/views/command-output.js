@@ -3,67 +3,82 @@
 import { bytesOf } from "../api.js";
 import { el, fill } from "../dom.js";
 import { size } from "../format.js";
-import { lives, poll } from "../lifetime.js";
+import { poll } from "../lifetime.js";
 import { Output } from "../output.js";
 
-/** A browser opens six connections to a host, over all its tabs. Each followed command holds one. */
-const MOST_FOLLOWED = 3;
-let followed = 0;
+// A browser opens six connections to a host, over all its tabs, and a followed command holds one. So commands take
+// short turns at a few of them, and other requests always get through.
+const TURN_MS = 2000;
+const waiting = [];
+let free = 3;
+
+async function inTurn(work) {
+  if (free) free -= 1;
+  else await new Promise((resolve) => waiting.push(resolve));
+  const turn = new AbortController();
+  const timer = setTimeout(() => turn.abort(), TURN_MS);
+  try {
+    return await work(turn.signal);
+  } catch (error) {
+    if (!turn.signal.aborted) throw error;
+  } finally {
+    clearTimeout(timer);
+    if (waiting.length) waiting.shift()();
+    else free += 1;
+  }
+}
 
 export function commandOutput(computer, requestId, signal) {
   const node = el("div");
-  const nextStream = lives(signal);
-  const say = (text) => fill(node, el("p.no-output", {}, text));
+  const shown = new Output("Output");
+  const streams = { stdout: new TextDecoder(), stderr: new TextDecoder() };
+  const offsets = { stdoutOffset: 0, stderrOffset: 0 };
+  const say = (text) => shown.isEmpty && node.textContent !== text && fill(node, el("p.no-output", {}, text));
+  const reveal = () => shown.isEmpty || shown.node.isConnected || fill(node, shown.node);
+  let isLive = false;
 
-  function showKept({ status, output }) {
-    if (status === "unknown") return say("The guest was lost while this ran, so nobody saw how it ended.");
-    if (!output) return say("Its output is no longer kept.");
-    if (!output.stdout && !output.stderr) return say("It printed nothing.");
-    const shown = new Output("Output");
-    shown.write(output.stdout);
-    shown.write(output.stdout && output.stderr && !output.stdout.endsWith("\n") ? "\n" : "");
-    shown.write(output.stderr, "stderr");
-    fill(node, shown.node);
+  function conclude({ status, output }) {
+    if (output) say("It printed nothing.");
+    else if (status === "unknown") say("The guest was lost while this ran, so nobody saw how it ended.");
+    else say("Its output is no longer kept.");
   }
 
-  async function follow() {
-    const shown = new Output("Output");
-    const [stdout, stderr] = [1, 2].map(() => ({ decoder: new TextDecoder(), offset: 0 }));
-    for await (const { chunk, result } of computer.events("commands.follow", { requestId }, nextStream())) {
-      if (result) {
-        if (shown.isEmpty) showKept(result);
-        return false;
-      }
-      if (!chunk) continue;
-      const [stream, bytes] = [{ stdout, stderr }[chunk.stream], bytesOf(chunk.data)];
-      if (chunk.offset > stream.offset) shown.remark(`[${size(chunk.offset - stream.offset)} no longer kept]`);
-      stream.offset = chunk.offset + bytes.length;
-      shown.write(stream.decoder.decode(bytes, { stream: true }), chunk.stream);
-      if (!shown.node.isConnected) fill(node, shown.node);
+  function add({ stream, offset, data }) {
+    const [bytes, missed] = [bytesOf(data), offset - offsets[`${stream}Offset`]];
+    if (missed > 0) shown.remark(`[${size(missed)} not shown]`);
+    offsets[`${stream}Offset`] = offset + bytes.length;
+    shown.write(streams[stream].decode(bytes, { stream: true }), stream);
+    reveal();
+  }
+
+  /** Gives the result, if it came during this turn. */
+  async function follow(turn) {
+    const events = computer.events("commands.follow", { requestId, ...offsets }, AbortSignal.any([signal, turn]));
+    for await (const { chunk, result } of events) {
+      if (result) return result;
+      if (chunk) add(chunk);
+      else say("Nothing printed yet.");
     }
-    return true;
+  }
+
+  function showKept({ stdout, stderr }) {
+    shown.write(stdout && stderr && !stdout.endsWith("\n") ? `${stdout}\n` : stdout);
+    shown.write(stderr, "stderr");
+    reveal();
   }
 
   async function step() {
-    const result = await computer.call("commands.status", { requestId }, signal);
-    if (result.status !== "running" && result.status !== "accepted") {
-      showKept(result);
-      return false;
-    }
-    if (followed >= MOST_FOLLOWED) return say("Its output appears when it ends, or when you fold another command.");
-    if (!node.querySelector(".output")) say("Nothing printed yet.");
-    followed += 1;
-    try {
-      return await follow();
-    } catch (error) {
-      if (error.name !== "AbortError") throw error;
-    } finally {
-      followed -= 1;
-    }
+    let result = isLive ? null : await computer.call("commands.status", { requestId }, signal);
+    isLive ||= result.status === "running" || result.status === "accepted";
+    if (isLive) {
+      do result = await inTurn(follow);
+      while (!result && !document.hidden);
+    } else if (result.output) showKept(result.output);
+    if (result) conclude(result);
+    return !result;
   }
 
   say("Loading…");
-  document.addEventListener("visibilitychange", () => document.hidden && nextStream(), { signal });
-  poll(signal, 1000, step, (error) => node.querySelector(".output") || say(error.message));
+  poll(signal, 1000, step, (error) => say(error.message));
   return node;
 }

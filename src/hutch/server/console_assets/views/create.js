@@ -34,7 +34,7 @@ export function askForComputer() {
     el("div.pair", {}, field("Memory in MiB", limit("memoryMiB", 32, 1)), field("CPUs", limit("cpus", 0.01, "any"))),
     field("Hosts that it may reach", hosts, "Leave this empty for no network."),
   ];
-  const text = "Its files last. It sleeps when unused, and then costs only disk.";
+  const text = "Its files last, and it sleeps when it is not in use.";
   ask({ title: "New Computer", text, fields, verb: "Create" }, ({ name, image, allow, memoryMiB, cpus }) =>
     create(name, {
       image,
@@ -45,10 +45,8 @@ export function askForComputer() {
 }
 
 export function askForFork(snapshot, { name, plan }) {
-  const text = `A new Computer starts from this snapshot's files. It gets the variables and limits of ${name}, and no network.`;
+  const text = `A new Computer with the plan of ${name} and the files of this snapshot.`;
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
-  const { env, limits, idleSeconds } = plan;
-  ask({ title: "Fork", text, fields, verb: "Fork" }, (given) =>
-    create(given.name, { snapshot: snapshot.id, backends: [snapshot.backend], env, limits, idleSeconds }),
-  );
+  const forked = { ...plan, image: undefined, snapshot: snapshot.id };
+  ask({ title: "Fork", text, fields, verb: "Fork" }, (given) => create(given.name, forked));
 }

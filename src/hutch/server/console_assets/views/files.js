@@ -20,7 +20,12 @@ export function filesTab(context) {
     check();
   };
   const advice = "Its files are kept. Wake it to browse them.";
-  const asleep = notice("moon", `${computer.name} is asleep`, advice, button("Wake and browse", "play", wake, ".primary"));
+  const asleep = notice(
+    "moon",
+    `${computer.name} is asleep`,
+    advice,
+    button("Wake and browse", "play", wake, ".primary"),
+  );
 
   async function step() {
     const isAwake = (await computer.get(signal)).state === "awake";
@@ -39,7 +44,11 @@ function browser({ computer, query, signal, hadFocus }) {
   const folder = pathOf(parts);
   const [nextListing, nextFile] = [lives(signal), lives(signal)];
   const listing = el("div.listing", { "data-list": true }, loading());
-  const shown = el("div.viewer", {}, notice("file", "No file is open", "Pick one to read it, or drop files here to upload them."));
+  const shown = el(
+    "div.viewer",
+    {},
+    notice("file", "No file is open", "Pick one to read it, or drop files here to upload them."),
+  );
 
   async function open(name, type, control) {
     const path = pathOf([...parts, name]);
@@ -53,7 +62,11 @@ function browser({ computer, query, signal, hadFocus }) {
   }
 
   function row({ name, type, size: bytes, modifiedAt }) {
-    const cells = [icon(ICONS[type]), el("span.cut", {}, visible(name)), el("small", {}, type === "file" && size(bytes))];
+    const cells = [
+      icon(ICONS[type]),
+      el("span.cut", {}, visible(name)),
+      el("small", {}, type === "file" && size(bytes)),
+    ];
     const common = { "data-stop": true, title: `${visible(name)}\nChanged ${moment(modifiedAt)}` };
     if (type === "directory") return el("a", { ...common, href: linkTo([...parts, name]) }, cells);
     const control = el("button", { ...common, onclick: () => open(name, type, control).catch(complain) }, cells);

@@ -20,7 +20,11 @@ export function overview(signal) {
 
   function row({ name, plan, createdAt }) {
     const read = meter(new Computer(name));
-    const [state, cpu, memory, processes, created] = [el("td"), ...[1, 2, 3].map(() => el("td", {}, "–")), el("td.dim")];
+    const [state, cpu, memory, processes, created] = [
+      el("td"),
+      ...[1, 2, 3].map(() => el("td", {}, "–")),
+      el("td.dim"),
+    ];
     const link = el("a.row-link", { href: address(name), "data-stop": true }, name);
     const title = el("td", {}, el("div.spread", {}, link, labelsOf(plan).slice(0, 2)));
     const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim", {}, originOf(plan)), created);

@@ -24,7 +24,12 @@ async function showLink(computer, port) {
     `A link to port ${port}`,
     el("p", {}, `It needs no token, and works until ${moment(expiresAt)} or until the port is removed.`),
     link,
-    el("footer", {}, button("Close", null, () => node.close()), isSecureContext && button("Copy", "copy", copy, ".primary")),
+    el(
+      "footer",
+      {},
+      button("Close", null, () => node.close()),
+      isSecureContext && button("Copy", "copy", copy, ".primary"),
+    ),
   );
   link.select();
 }
@@ -42,7 +47,13 @@ export function previewsTab({ computer, signal }) {
   function row(port) {
     const open = button("Open preview", "external", () => openPreview(computer, port), ".small");
     const link = button("Get a link", "copy", () => showLink(computer, port), ".small");
-    const actions = el("div.actions", {}, open, link, iconButton(`Remove port ${port}`, "trash", () => askToRemove(port)));
+    const actions = el(
+      "div.actions",
+      {},
+      open,
+      link,
+      iconButton(`Remove port ${port}`, "trash", () => askToRemove(port)),
+    );
     open.dataset.stop = "";
     const inside = el("td.dim.mono", {}, `localhost:${port}`);
     return { node: el("tr", {}, el("th", { scope: "row" }, port), inside, el("td", {}, actions)) };
@@ -60,7 +71,13 @@ export function previewsTab({ computer, signal }) {
   }
 
   const reload = poll(signal, 2000, step, content.fail);
-  const typed = input("port", "Port", { type: "number", min: 1, max: 65535, required: true, placeholder: "A port, such as 3000" });
+  const typed = input("port", "Port", {
+    type: "number",
+    min: 1,
+    max: 65535,
+    required: true,
+    placeholder: "A port, such as 3000",
+  });
   const expose = ({ port }) => computer.call("ports.expose", { port: Number(port) }).then(reload);
   return [lineForm([typed], "Expose", expose), content.node];
 }

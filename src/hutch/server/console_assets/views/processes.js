@@ -1,11 +1,11 @@
 // Long-running processes and their logs.
 
 import { badge, button, input, lineForm, notice, region, snippet } from "../controls.js";
-import { el, fill, redraw, rows } from "../dom.js";
-import { duration, moment, size, visible } from "../format.js";
-import { icon } from "../icons.js";
-import { lives, poll } from "../lifetime.js";
+import { el, fill, rows } from "../dom.js";
+import { size, visible } from "../format.js";
+import { poll } from "../lifetime.js";
 import { Output } from "../output.js";
+import { entry, exited } from "./entry.js";
 import { openPreview } from "./previews.js";
 
 const WINDOW_BYTES = 65_536;
@@ -14,8 +14,7 @@ const WINDOW_BYTES = 65_536;
 function outcome({ state, exitCode }) {
   if (state === "running") return ["pulse", "busy", "running"];
   if (state === "uncertain") return ["question", "warn", "uncertain"];
-  if (exitCode === null) return ["stop", "plain", "ended"];
-  return exitCode ? ["cross", "bad", `exit ${exitCode}`] : ["check", "good", "exit 0"];
+  return exitCode === null ? ["stop", "plain", "ended"] : exited(exitCode);
 }
 
 /** The log's end, and what follows it. It is polled, because a stream would hold one of a browser's six connections. */
@@ -43,47 +42,27 @@ function log(computer, id, isOver, signal) {
   return node;
 }
 
-function entry(computer, process, unfolded, reload, signal) {
-  const nextReading = lives(signal);
-  const { id, port } = process;
-  const text = visible(process.command);
-  const [mark, result, took, body] = [el("span.mark"), el("span.spread"), el("span.took"), el("div")];
-  const title = el("code.cut", {}, text.slice(0, 400));
-  const started = el("span.started", {}, moment(process.startedAt));
-  const summary = el("summary", { "data-stop": true }, mark, title, result, took, started, icon("chevron"));
+function row(computer, process, unfolded, reload, signal) {
+  const { id, port, requestScope } = process;
   const kill = button("Stop", "stop", () => computer.call("processes.kill", { id }).then(reload), ".small");
   const preview = button("Open preview", "external", () => openPreview(computer, port), ".small");
-  const where = el("span.cut", {}, `${visible(process.cwd ?? "/workspace")} · ${id}`);
-  let latest = process;
-
-  function ontoggle() {
-    const reading = nextReading();
-    if (!details.open) return fill(body);
-    const isCut = text.includes("\n") || title.scrollWidth > title.clientWidth;
-    const output = log(computer, id, () => latest.state === "exited" && latest.sync !== "pending", reading);
-    const footer = el("footer", {}, where, preview, kill);
-    fill(body, isCut && el("pre.whole-command", { tabindex: 0 }, text), output, footer);
-  }
-
-  function update(now) {
-    const [picture, tone, words] = outcome((latest = now));
-    mark.dataset.tone = tone;
-    redraw(mark, picture, () => icon(picture));
-    redraw(result, words, () => [port && badge(`port ${port}`, "label"), badge(words, tone)]);
-    const end = now.state === "running" ? Date.now() : now.endedAt;
-    took.textContent = end === null ? "" : duration(end - now.startedAt);
+  let isOver = false;
+  const output = (reading) => log(computer, id, () => isOver, reading);
+  const describe = (now) => {
+    isOver = now.state === "exited" && now.sync !== "pending";
     kill.hidden = now.state === "exited";
     preview.hidden = !port || now.state !== "running";
-  }
-
-  const details = el("details", { open: unfolded, ontoggle }, summary, body);
-  return { node: el("li", {}, details), update, remove: nextReading };
+    return outcome(now);
+  };
+  const tag = port && badge(`port ${port}`, "label");
+  const facts = requestScope === "default" ? [id] : [id, visible(requestScope)];
+  return entry(process, { unfolded, tag, facts, actions: [preview, kill], output, describe, signal });
 }
 
 export function processesTab({ computer, refresh, signal }) {
   const list = el("ol.entries.card", { "data-list": true, "aria-label": "Processes" });
   let newest;
-  const make = (it) => entry(computer, it, it === newest, reload, signal);
+  const make = (it) => row(computer, it, it === newest, reload, signal);
   const show = rows(list, (it) => it.id, make);
   const empty = notice(
     "pulse",
@@ -94,7 +73,11 @@ export function processesTab({ computer, refresh, signal }) {
   const content = region("the processes", list, empty);
 
   async function step() {
-    const { processes } = await computer.call("processes.list", {}, signal);
+    const processes = [];
+    for (const requestScope of (await computer.call("processes.scopes", {}, signal)).scopes) {
+      const listed = await computer.call("processes.list", { requestScope }, signal);
+      processes.push(...listed.processes.map((process) => ({ ...process, requestScope })));
+    }
     [newest] = processes.sort((one, other) => other.startedAt - one.startedAt);
     content.show(processes.length > 0);
     show(processes);

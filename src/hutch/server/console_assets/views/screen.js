@@ -20,7 +20,14 @@ function palette() {
     [`bright${name}`, variable(at ? `colour-${at}` : "dim")],
   ]);
   const [background, foreground, cursor, selectionBackground] = ["well", "text", "accent", "selection"].map(variable);
-  return { ...Object.fromEntries(colours), background, foreground, cursor, cursorAccent: background, selectionBackground };
+  return {
+    ...Object.fromEntries(colours),
+    background,
+    foreground,
+    cursor,
+    cursorAccent: background,
+    selectionBackground,
+  };
 }
 
 function makeTerminal(leave) {

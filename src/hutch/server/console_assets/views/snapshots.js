@@ -14,7 +14,7 @@ export function snapshotsTab({ computer, info, refresh, signal }) {
   const body = el("tbody", { "data-list": true });
 
   function askToRestore(snapshot) {
-    const text = `The processes of ${computer.name} end and its files are replaced. Changes that no snapshot holds are lost.`;
+    const text = `This ends the processes of ${computer.name} and replaces its files. Later changes are lost.`;
     ask({ title: `Restore ${titleOf(snapshot)}?`, text, verb: "Restore", danger: true }, async () => {
       await computer.call("snapshots.restore", { snapshot: snapshot.id });
       toast(`Restored ${titleOf(snapshot)}.`);
@@ -44,7 +44,8 @@ export function snapshotsTab({ computer, info, refresh, signal }) {
   }
 
   const show = rows(body, (snapshot) => snapshot.id, row);
-  const advice = "A snapshot holds this Computer's files at one moment. Restore it later, or fork it into a new Computer.";
+  const advice =
+    "A snapshot holds this Computer's files at one moment. Restore it later, or fork it into a new Computer.";
   const empty = notice("camera", "No snapshots", advice);
   const content = region("the snapshots", table(["Name", "Id", "Taken", ""], body), empty);
 

@@ -64,7 +64,9 @@ export function terminalTab({ computer, refresh, signal }) {
 
   async function step() {
     const { terminals } = await computer.call("terminals.list", {}, signal);
-    known = terminals.filter(({ id, state }) => !closed.has(id) && (state === "running" || [shownId, justOpened].includes(id)));
+    known = terminals.filter(
+      ({ id, state }) => !closed.has(id) && (state === "running" || [shownId, justOpened].includes(id)),
+    );
     const find = (id) => known.find((it) => it.id === id);
     const wanted = find(justOpened) ?? find(lastShown.get(computer.name)) ?? known.at(-1);
     content.show(Boolean(wanted));

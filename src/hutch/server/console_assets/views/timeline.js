@@ -1,15 +1,14 @@
 // The commands of a Computer, whoever ran them, newest first.
 
-import { badge, button, input, lineForm, notice, region, snippet } from "../controls.js";
-import { el, fill, redraw, rows } from "../dom.js";
-import { duration, moment, visible } from "../format.js";
-import { icon } from "../icons.js";
-import { lives, poll } from "../lifetime.js";
+import { button, input, lineForm, notice, region, snippet } from "../controls.js";
+import { el, rows } from "../dom.js";
+import { poll } from "../lifetime.js";
 import { commandOutput } from "./command-output.js";
+import { entry, exited } from "./entry.js";
 
 const PAGE = 50;
-const UNFOLDED = 3;
 /** How many of the newest commands are unfolded when they are first seen. */
+const UNFOLDED = 3;
 
 const isLive = ({ status }) => status === "running" || status === "accepted";
 
@@ -20,40 +19,18 @@ function outcome(command) {
   if (command.reason === "cancelled") return ["stop", "plain", "cancelled"];
   if (command.reason === "out_of_memory") return ["cross", "bad", "out of memory"];
   if (command.exitCode === null) return ["question", "warn", "unknown"];
-  return command.exitCode ? ["cross", "bad", `exit ${command.exitCode}`] : ["check", "good", "exit 0"];
+  return exited(command.exitCode);
 }
 
-function entry(computer, command, unfolded, signal) {
-  const nextReading = lives(signal);
-  const { requestId } = command;
-  const text = visible(command.command);
-  const [mark, result, took, body] = [el("span.mark"), el("span"), el("span.took"), el("div")];
-  const title = el("code.cut", {}, text.slice(0, 400));
-  const started = el("span.started", {}, moment(command.startedAt));
-  const summary = el("summary", { "data-stop": true }, mark, title, result, took, started, icon("chevron"));
+function row(computer, command, unfolded, signal) {
+  const { requestId, backend } = command;
   const cancel = button("Cancel", "stop", () => computer.call("commands.cancel", { requestId }), ".small");
-  const where = el("span.cut", {}, `${visible(command.cwd ?? "/workspace")} · ${command.backend} · ${requestId}`);
-
-  function ontoggle() {
-    const reading = nextReading();
-    if (!details.open) return fill(body);
-    const isCut = text.includes("\n") || title.scrollWidth > title.clientWidth;
-    const output = commandOutput(computer, requestId, reading);
-    fill(body, isCut && el("pre.whole-command", { tabindex: 0 }, text), output, el("footer", {}, where, cancel));
-  }
-
-  function update(now) {
-    const [picture, tone, words] = outcome(now);
-    mark.dataset.tone = tone;
-    redraw(mark, picture, () => icon(picture));
-    redraw(result, words, () => badge(words, tone));
-    const end = isLive(now) ? Date.now() : now.endedAt;
-    took.textContent = end === null ? "" : duration(end - now.startedAt);
+  const output = (reading) => commandOutput(computer, requestId, reading);
+  const describe = (now) => {
     cancel.hidden = !isLive(now);
-  }
-
-  const details = el("details", { open: unfolded, ontoggle }, summary, body);
-  return { node: el("li", {}, details), update, remove: nextReading };
+    return outcome(now);
+  };
+  return entry(command, { unfolded, facts: [backend, requestId], actions: [cancel], output, describe, signal });
 }
 
 export function timelineTab({ computer, refresh, signal }) {
@@ -61,14 +38,23 @@ export function timelineTab({ computer, refresh, signal }) {
   const cursors = [null];
   let page = { commands: [], nextBefore: null };
   const isNewest = (command) => cursors.length === 1 && page.commands.indexOf(command) < UNFOLDED;
-  const show = rows(list, (it) => it.requestId, (it) => entry(computer, it, isNewest(it), signal));
+  const make = (command) => row(computer, command, isNewest(command), signal);
+  const show = rows(list, (command) => command.requestId, make);
 
   const turn = (change) => () => {
     change();
     reload();
   };
-  const newer = button("Newer", "back", turn(() => cursors.length > 1 && cursors.pop()));
-  const older = button("Older", "chevron", turn(() => cursors.includes(page.nextBefore) || cursors.push(page.nextBefore)));
+  const newer = button(
+    "Newer",
+    null,
+    turn(() => cursors.length > 1 && cursors.pop()),
+  );
+  const older = button(
+    "Older",
+    null,
+    turn(() => cursors.includes(page.nextBefore) || cursors.push(page.nextBefore)),
+  );
   const empty = notice(
     "timeline",
     "No commands yet",
@@ -95,6 +81,10 @@ export function timelineTab({ computer, refresh, signal }) {
   }
 
   const reload = poll(signal, 1000, step, content.fail);
-  const typed = input("command", "Command", { class: "mono", required: true, placeholder: "Run a command in /workspace" });
+  const typed = input("command", "Command", {
+    class: "mono",
+    required: true,
+    placeholder: "Run a command in /workspace",
+  });
   return [lineForm([typed], "Run", run), content.node];
 }

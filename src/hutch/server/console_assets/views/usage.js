@@ -34,9 +34,10 @@ function tile(label, format, least) {
   let values = [];
   const show = (value, note) => {
     values = value === null || !least ? [] : [...values, value].slice(-POINTS);
+    const reading = el("b", {}, value === null ? "–" : format(value));
     redraw(node, [value, note, values], () => [
       el("dt", {}, label),
-      el("dd", {}, el("b", {}, value === null ? "–" : format(value)), el("small", {}, note), sparkline(values, least)),
+      el("dd", {}, reading, el("small", {}, note), sparkline(values, least)),
     ]);
   };
   show(null, "");
@@ -54,12 +55,28 @@ export function usageStrip(computer, signal) {
   const [processes, disk] = [tile("Processes", String), tile("Disk", size)];
   const step = async () => {
     const { limits, ...usage } = await read(signal);
-    cpu.show(usage.cpus, bound(limits.cpus, (value) => count(value, "CPU")));
-    memory.show(usage.memoryBytes, bound(limits.memoryMiB, (value) => size(value * 2 ** 20), true));
-    processes.show(usage.processes, bound(limits.processes, (value) => value.toLocaleString()));
+    cpu.show(
+      usage.cpus,
+      bound(limits.cpus, (value) => count(value, "CPU")),
+    );
+    memory.show(
+      usage.memoryBytes,
+      bound(limits.memoryMiB, (value) => size(value * 2 ** 20), true),
+    );
+    processes.show(
+      usage.processes,
+      bound(limits.processes, (value) => value.toLocaleString()),
+    );
     disk.show(usage.diskFreeBytes, "free, shared");
   };
   const tiles = [cpu, memory, processes, disk];
   const refresh = poll(signal, 1500, step, () => tiles.forEach((it) => it.show(null, "unknown")));
-  return { node: el("dl.usage.card", { "aria-label": "Usage" }, tiles.map((it) => it.node)), refresh };
+  return {
+    node: el(
+      "dl.usage.card",
+      { "aria-label": "Usage" },
+      tiles.map((it) => it.node),
+    ),
+    refresh,
+  };
 }

@@ -28,7 +28,10 @@ async function text(computer, path, signal) {
   const bytes = bytesOf(content);
   if (!bytes.length) return notice("file", "This file is empty", "It has no bytes.");
   if (bytes.includes(0)) return notice("file", "This is not text", "Download it to open it.");
-  const lines = new TextDecoder().decode(bytes, { stream: truncated }).replace(/\r?\n$/, "").split(/\r?\n/);
+  const lines = new TextDecoder()
+    .decode(bytes, { stream: truncated })
+    .replace(/\r?\n$/, "")
+    .split(/\r?\n/);
   const numbers = el("pre.numbers", { "aria-hidden": "true" }, lines.map((_, at) => at + 1).join("\n"));
   const attributes = { tabindex: 0, role: "group", "aria-label": "Content" };
   return [

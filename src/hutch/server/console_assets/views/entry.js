@@ -1,0 +1,43 @@
+// One command or process in a list: a line that unfolds to show its output.
+
+import { badge } from "../controls.js";
+import { el, fill, redraw } from "../dom.js";
+import { duration, moment, visible } from "../format.js";
+import { icon } from "../icons.js";
+import { lives } from "../lifetime.js";
+
+export const exited = (code) => (code ? ["cross", "bad", `exit ${code}`] : ["check", "good", "exit 0"]);
+
+/**
+ * A row for `rows`. `output(signal)` is called at each unfolding. `describe(record)` is called at each poll, and gives
+ * an icon, a tone and a few words. The tone `busy` means that it still runs.
+ */
+export function entry(record, { unfolded, tag, facts, actions, output, describe, signal }) {
+  const nextReading = lives(signal);
+  const text = visible(record.command);
+  const [mark, result, took, body] = [el("span.mark"), el("span"), el("span.took"), el("div")];
+  const title = el("code.cut", {}, text.slice(0, 400));
+  const started = el("span.started", {}, moment(record.startedAt));
+  const summary = el("summary", { "data-stop": true }, mark, title, tag, result, took, started, icon("chevron"));
+  const where = el("span.cut", {}, [visible(record.cwd ?? "/workspace"), ...facts].join(" · "));
+
+  function ontoggle() {
+    const reading = nextReading();
+    if (!details.open) return fill(body);
+    const isCut = text.includes("\n") || title.scrollWidth > title.clientWidth;
+    const whole = isCut && el("pre.whole-command", { tabindex: 0 }, text);
+    fill(body, whole, output(reading), el("footer", {}, where, actions));
+  }
+
+  function update(now) {
+    const [picture, tone, words] = describe(now);
+    const end = tone === "busy" ? Date.now() : now.endedAt;
+    mark.dataset.tone = tone;
+    redraw(mark, picture, () => icon(picture));
+    redraw(result, words, () => badge(words, tone));
+    took.textContent = end === null ? "" : duration(end - now.startedAt);
+  }
+
+  const details = el("details", { open: unfolded, ontoggle }, summary, body);
+  return { node: el("li", {}, details), update, remove: nextReading };
+}
