@@ -34,12 +34,13 @@ def running_host():
     """A client of a background host on a fresh home, which HUTCH_HOME names meanwhile. Durability is on, as always."""
     with scratch() as folder:
         os.environ["HUTCH_HOME"] = f"{folder}/home"
+        environment = dict(os.environ)
         with hutch.connect(home=f"{folder}/home") as client:
             client.info()
             try:
                 yield client
             finally:
-                subprocess.run([sys.executable, "-m", "hutch", "stop"], check=True)
+                subprocess.run([sys.executable, "-m", "hutch", "stop"], check=True, env=environment)
 
 
 def seconds(work):

@@ -1,0 +1,40 @@
+# Sourced by the scripts beside it, with $root set to the checkout.
+
+# system_packages NAME...: install the Debian packages that are missing.
+system_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This machine has no apt-get. If something is missing, install its equivalent of: $*" >&2
+        return
+    fi
+    local missing=() name sudo=()
+    for name in "$@"; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${sudo[@]}" apt-get update -qq </dev/null >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}" </dev/null >/dev/null
+}
+
+# python_packages STAMP PIP_ARGUMENT...: install into .venv, unless that was done since the requirements changed.
+python_packages() {
+    local stamp=$root/.venv/$1 python
+    shift
+    [[ $stamp -nt $root/pyproject.toml && $stamp -nt $root/requirements-dev.txt ]] && return
+    if [[ ! -x $root/.venv/bin/uv ]]; then
+        for python in /usr/bin/python3 python3 python3.13 python3.12 python3.11 ""; do
+            [[ $python ]] || { echo "Hutch needs Python 3.11 or later." >&2; exit 1; }
+            "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+        done
+        "$python" -m venv "$root/.venv"
+        "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+            --constraint "$root/requirements-dev.txt" uv >&2
+    fi
+    "$root/.venv/bin/uv" pip install --quiet --compile-bytecode --python "$root/.venv/bin/python" \
+        --constraint "$root/requirements-dev.txt" --editable "$root" "$@" >&2
+    touch "$stamp"
+}
+
+RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
