@@ -1,4 +1,4 @@
-"""Choosing between KVM and emulation. No test here opens /dev/kvm: a file stands in for it, and a function for boots."""
+"""Choosing between KVM and emulation. Nothing here opens /dev/kvm: a file stands in for it, and a function for boots."""
 
 import pytest
 from needs import needs

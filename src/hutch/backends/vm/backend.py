@@ -26,7 +26,7 @@ def _limits(spec: Spec) -> tuple[int, float, int]:
     return asked.memory_mib or DEFAULT_MEMORY_MIB, asked.cpus or DEFAULT_CPUS, asked.processes or DEFAULT_PROCESSES
 
 
-def _machine(spec: Spec, chosen: str) -> qemu.Machine:
+def machine_for(spec: Spec, chosen: str) -> qemu.Machine:
     memory, cpus, _ = _limits(spec)
     # The kernel, its tables of pages and the guest come on top, so that commands get all of the limit.
     return qemu.Machine(chosen, (memory + memory // 32 + 160) // 2 * 2, math.ceil(cpus))
@@ -58,7 +58,7 @@ class VmBackend:
 
     async def check(self, spec: Spec) -> None:
         qemu.program()
-        machine = _machine(spec, accelerator.choose(self._store).accelerator)
+        machine = machine_for(spec, accelerator.choose(self._store).accelerator)
         present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
         if machine.memory_mib > present or machine.processors > _MAX_PROCESSORS:
             raise BackendUnavailableError(
@@ -112,18 +112,23 @@ class VmBackend:
     async def _booted(self, spec: Spec, image: images.Image) -> qemu.Machine:
         """A machine for which there is a template."""
         store, choice = self._store, accelerator.choose(self._store)
-        if templates.path_of(store, image, machine := _machine(spec, choice.accelerator)).exists() and choice.settled:
+        if (
+            templates.path_of(store, image, machine := machine_for(spec, choice.accelerator)).exists()
+            and choice.settled
+        ):
             return machine
         async with self._booting:
             if not (choice := accelerator.choose(store)).settled:
                 works = True
                 try:
-                    await templates.make(store, image, _machine(spec, "kvm"), accelerator.PROBE_SECONDS)
+                    await templates.make(store, image, machine_for(spec, "kvm"), accelerator.PROBE_SECONDS)
                 except BackendUnavailableError:
-                    await templates.make(store, image, _machine(spec, "tcg"))  # If this fails too, KVM is not to blame.
+                    await templates.make(
+                        store, image, machine_for(spec, "tcg")
+                    )  # If this fails too, KVM is not to blame.
                     works = False
                 accelerator.record(store, works)
-            machine = _machine(spec, accelerator.choose(store).accelerator)
+            machine = machine_for(spec, accelerator.choose(store).accelerator)
             if not templates.path_of(store, image, machine).exists():
                 await templates.make(store, image, machine)
             return machine

@@ -19,9 +19,13 @@ from hutch.contract.errors import BackendUnavailableError
 
 BOOT_SECONDS = 120
 _KEPT = 8
-_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 reboot=t nomodeset cryptomgr.notests init_on_alloc=0 audit=0"
-# An emulated processor does not speculate, and its timers cannot be checked against each other on a busy machine.
-_EMULATED_OPTIONS = "mitigations=off tsc=reliable no_timer_check nosoftlockup"
+_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0 lsm=landlock preempt=none"
+_EMULATED_OPTIONS = (
+    "mitigations=off",  # An emulated processor does not speculate.
+    "tsc=reliable no_timer_check nosoftlockup",  # Its timers disagree whenever this machine is busy.
+    "norandmaps",  # QEMU keeps translated code by its address. Random ones would have every command translated anew.
+    "clearcpuid=112 transparent_hugepage=never",  # Clearing memory is slow, and slower still with `rep stos` (bit 112).
+)
 _READ_TSC = bytes.fromhex("0f31 48c1e220 4809d0 c3")  # rdtsc; shl rdx, 32; or rax, rdx; ret
 
 
@@ -54,7 +58,7 @@ def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Pat
     layers.add(scratch, image.manifest.disk_bytes)
     options = _KERNEL_OPTIONS
     if machine.accelerator == "tcg":
-        options += f" {_EMULATED_OPTIONS} tsc_early_khz={_tsc_khz()}"
+        options += f" {' '.join(_EMULATED_OPTIONS)} tsc_early_khz={_tsc_khz()}"
     init, *arguments = runtime.guest_command("vm")
     options += f" rdinit={init} -- {shlex.join(arguments)}".replace("'", '"')
     with open(os.memfd_create("initramfs"), "w+b") as file:
@@ -65,14 +69,15 @@ def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Pat
         return qemu.launch(store, machine, scratch, image.folder / images.KERNEL, booting, [file.fileno()], lent)
 
 
-async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds: float = BOOT_SECONDS) -> None:
-    """Boot a VM on a blank disk, within `seconds`, and save it."""
+async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds: float = BOOT_SECONDS) -> float:
+    """Boot a VM on a blank disk, within `seconds`, and save it. Returns how long the guest took to its first reply."""
     with store.scratch_folder() as scratch:
         identity = await asyncio.to_thread(_boot, store, image, machine, scratch)
-        failure = None
+        began, failure = time.monotonic(), None
         try:
             with qemu.connect(store, identity, "control") as control:
                 await asyncio.wait_for(qemu.order(control, "ping"), seconds)
+            took = time.monotonic() - began
             with (scratch / "template").open("wb") as file:
                 await asyncio.wait_for(_save(store, identity, file), BOOT_SECONDS)
                 await asyncio.to_thread(os.fsync, file.fileno())
@@ -89,6 +94,7 @@ async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds
         (scratch / "template").rename(path)
     for unused in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
         store.discard(unused)
+    return took
 
 
 async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
