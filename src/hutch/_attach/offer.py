@@ -122,10 +122,8 @@ class _Offer:
     async def _serve(self, host: Socket) -> str | None:
         """One connection. Returns the reason if the host has dismissed the machine."""
         tunnel, claim = Tunnel(), self._machine.claim
-        folder = os.fsencode(claim.folder).decode(errors="replace")
-        tunnel.say(
-            Hello(messages.VERSION, claim.key, claim.epoch, socket.gethostname(), folder, self._machine.confined)
-        )
+        place = socket.gethostname(), os.fsencode(claim.folder).decode(errors="replace")
+        tunnel.say(Hello(messages.VERSION, claim.key, claim.epoch, *place, self._machine.confined, self._announced))
 
         async def speak() -> None:
             while (message := await tunnel.next()) is not None:

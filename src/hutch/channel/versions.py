@@ -24,6 +24,8 @@ MAX_LISTING_BYTES = 128 * 1024 * 1024
 MAX_PATH_BYTES = 4000
 RESUMABLE_BYTES = 4 * 1024 * 1024
 """A file of this size goes on from where a cut left it. A smaller one is sent again."""
+MAX_KNOWN_BYTES = 768 * 1024
+"""Of what a guest asks the host to remember for its next boot."""
 TIME_BYTES = 8
 """Each file's content is led by its modification time, in nanoseconds."""
 

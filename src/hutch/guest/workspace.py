@@ -6,6 +6,7 @@ import _thread
 import os
 
 from hutch.channel import versions
+from hutch.channel.codecs import sha256
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest import workspace_changes
 from hutch.guest.calls import Refused, threaded
@@ -17,13 +18,15 @@ if TYPE_CHECKING:
 
     from hutch.guest.calls import Call, Handler, Header
 
+    Result = Header | tuple[Header, bytes]
+
 _tree = Tree()
 _turn = _thread.allocate_lock()
 """An operation whose connection was cut may still be at work when the one that resumes it arrives."""
 
 
-def _in_workspace(work: Callable[[Call, int], Header]) -> Handler:
-    def run(call: Call) -> Header:
+def _in_workspace(work: Callable[[Call, int], Result]) -> Handler:
+    def run(call: Call) -> Result:
         with _turn:
             root = os.open(call.agent.workspace, os.O_RDONLY | os.O_DIRECTORY)
             try:
@@ -36,18 +39,22 @@ def _in_workspace(work: Callable[[Call, int], Header]) -> Handler:
     return threaded(run)
 
 
-def scan(call: Call, root: int) -> Header:
+def scan(call: Call, root: int) -> Result:
     whole = not _tree.token or call.header["token"] != _tree.token
+    _tree.recall(call.body)
     listing = b"".join(_tree.look(root, call.header["token"]))
     if len(listing) > versions.MAX_LISTING_BYTES:
         raise Refused("backend_unavailable", "The paths in /workspace are too long to sync. Move some out of it.")
     call.write(listing)
     staged = list(workspace_changes.staged(root).items())[:64]
     sizes = {name.removeprefix(versions.STAGED).decode(errors="replace"): size for name, size in staged}
-    return {"token": _tree.token, "whole": whole, "staged": sizes}
+    known = _tree.large_files()
+    digest = sha256(known)
+    header = {"token": _tree.token, "whole": whole, "staged": sizes, "known": digest}
+    return header, b"" if digest == call.header["known"] else known
 
 
-def send(call: Call, root: int) -> Header:
+def send(call: Call, root: int) -> Result:
     unsent = bytearray()
     for path, offset, size in versions.unpack(call.body, 3):
         for data in workspace_changes.content(root, path, int(offset), int(size)):
@@ -59,11 +66,11 @@ def send(call: Call, root: int) -> Header:
     return {}
 
 
-def apply(call: Call, root: int) -> Header:
+def apply(call: Call, root: int) -> Result:
     return {"skipped": list(workspace_changes.Batch(call, root, _tree).apply().items())}
 
 
-def sweep(call: Call, root: int) -> Header:
+def sweep(call: Call, root: int) -> Result:
     """Remove the parts of files that no sync will resume."""
     for name in workspace_changes.staged(root):
         os.unlink(name, dir_fd=root)

@@ -22,7 +22,7 @@ from hutch.guest.workspace_tree import FILE_FLAGS, FOLDER_FLAGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from hutch.guest.calls import Call
     from hutch.guest.workspace_tree import Tree
@@ -84,6 +84,10 @@ def staged(root: int) -> dict[bytes, int]:
     return {name: status.st_size for name, status in found.items() if stat.S_ISREG(status.st_mode)}
 
 
+def _is_resumable(version: bytes) -> bool:
+    return versions.size_of(version) >= versions.RESUMABLE_BYTES
+
+
 class Batch:
     """Steps of path, old version, new version, and either the offset that content comes from or a path to move to."""
 
@@ -92,29 +96,36 @@ class Batch:
         self._steps = versions.unpack(call.body, 4)
         self._few = len(self._steps) <= _FEW
         self._unread = memoryview(b"")
+        self._staged: dict[int, bytes] = {}
         self._skipped: dict[int, str] = {}
 
     def apply(self) -> dict[int, str]:
         """Returns why each step that was not taken was not, by its index."""
-        names = {}
-        for index, (_, old, new, offset) in enumerate(self._steps):
-            if versions.needs_content(old, new):
-                resumable = versions.size_of(new) >= versions.RESUMABLE_BYTES
-                names[index] = STAGED + (versions.digest_of(new) if resumable else b"%d" % index)
-                if not self._stage(names[index], new, int(offset)):
+        try:
+            for index, (_, old, new, offset) in enumerate(self._steps):
+                if versions.needs_content(old, new) and not self._stage(index, new, int(offset)):
                     self._skipped[index] = _CHANGED
+        except Exception:
+            self._discard(index for index in self._staged if not _is_resumable(self._steps[index][2]))
+            raise
         self._flush()
         for index, step in enumerate(self._steps):
             try:
                 with renaming:  # So that a write through the API cannot come between the check and the change.
-                    if index not in self._skipped and not self._take(step, names.get(index)):
+                    if index not in self._skipped and not self._take(step, self._staged.get(index)):
                         self._skipped[index] = _CHANGED
             except OSError as error:
                 self._skipped[index] = error.strerror or str(error)
-            if index in self._skipped and index in names:
-                os.unlink(names[index], dir_fd=self._root)
+        self._discard(self._skipped.keys() & self._staged.keys())
         self._flush()
         return self._skipped
+
+    def _discard(self, indexes: Iterable[int]) -> None:
+        for index in indexes:
+            try:
+                os.unlink(self._staged[index], dir_fd=self._root)
+            except FileNotFoundError:  # A command has cleaned the workspace.
+                pass
 
     def _flush(self) -> None:
         if not self._few and libc("syncfs", self._root):
@@ -129,12 +140,13 @@ class Batch:
             size -= len(data)
             yield data
 
-    def _stage(self, name: bytes, version: bytes, offset: int) -> bool:
-        """Receive one file under `name`, and say whether it is what `version` names."""
+    def _stage(self, index: int, version: bytes, offset: int) -> bool:
+        """Receive one step's file, and say whether it is what `version` names."""
         size, room = versions.size_of(version), os.statvfs(self._root)
         if size - offset > room.f_bavail * room.f_frsize:
             raise Refused("disk_full", f"There is no room to sync a file of {size} bytes. Free some space.")
         modified = int.from_bytes(b"".join(self._read(TIME_BYTES))) % 2**63
+        name = self._staged[index] = STAGED + (versions.digest_of(version) if _is_resumable(version) else b"%d" % index)
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self._root)
         with open(fd, "r+b") as file:
             file.truncate(offset)

@@ -25,6 +25,7 @@ FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _UNSETTLED = (-1, -1)
 _SECOND = 10**9
+_LARGE_BYTES = 1024 * 1024
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -32,16 +33,27 @@ def _stamp(status: os.stat_result) -> Stamp:
     return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > tick else _UNSETTLED
 
 
-class _Folder:
-    __slots__ = ("entries", "folders", "stamp", "times")
+def _is_staged(prefix: bytes, name: bytes) -> bool:
+    """By a sync, or by a write through the API."""
+    by_api = name.startswith(b".hutch-") and len(name) >= 23 and not name[7:23].strip(b"0123456789abcdef")
+    return by_api or (not prefix and name.startswith(STAGED))
 
-    def __init__(self, stamp: Stamp, entries: dict[bytes, tuple[Stamp, bytes]]) -> None:
+
+class _Folder:
+    __slots__ = ("entries", "folders", "large", "stamp", "times")
+
+    def __init__(self, prefix: bytes, stamp: Stamp, entries: dict[bytes, tuple[Stamp, bytes]]) -> None:
         self.stamp, self.entries = stamp, entries
         self.times = [stamp[1] for stamp, _ in entries.values()]
         self.folders = [name for name, (_, version) in entries.items() if versions.is_folder(version)]
+        self.large = [
+            versions.pack(prefix + name, version, b"%d" % inode, b"%d" % changed)
+            for name, ((inode, changed), version) in entries.items()
+            if versions.is_file(version) and versions.size_of(version) >= _LARGE_BYTES and changed >= 0
+        ]
 
 
-_EMPTY = _Folder(_UNSETTLED, {})
+_EMPTY = _Folder(b"", _UNSETTLED, {})
 
 
 class Tree:
@@ -50,6 +62,21 @@ class Tree:
         """Names the last look. A host that has missed one is told everything."""
         self._folders: dict[bytes, _Folder] = {}
         """By path, with a slash at its end."""
+        self._recalled: dict[bytes, tuple[Stamp, bytes]] = {}
+
+    def large_files(self) -> bytes:
+        """What `recall` takes, in a later boot."""
+        records, size = [], 0
+        for record in (record for folder in self._folders.values() for record in folder.large):
+            if (size := size + len(record)) > versions.MAX_KNOWN_BYTES:
+                break
+            records.append(record)
+        return b"".join(records)
+
+    def recall(self, known: bytes) -> None:
+        self._recalled = {
+            path: ((int(inode), int(changed)), version) for path, version, inode, changed in versions.unpack(known, 4)
+        }
 
     def look(self, root: int, token: str) -> list[bytes]:
         """The paths that differ from the look that `token` names, each packed with its version."""
@@ -86,9 +113,9 @@ class Tree:
                 except FileNotFoundError:
                     pass
             stamp = _stamp(status)
-            names = [name for name in map(os.fsencode, os.listdir(fd)) if prefix or not name.startswith(STAGED)]
+            names = [name for name in map(os.fsencode, os.listdir(fd)) if not _is_staged(prefix, name)]
             entries = {name: self.entry(fd, prefix, name) for name in names}
-            return _Folder(stamp, {name: entry for name, entry in entries.items() if entry[1]})
+            return _Folder(prefix, stamp, {name: entry for name, entry in entries.items() if entry[1]})
         finally:
             os.close(fd)
 
@@ -96,7 +123,7 @@ class Tree:
         """The stamp and the version that `name` has now, in the open `folder`."""
         try:
             status = os.lstat(name, dir_fd=folder)
-            known = self._folders.get(prefix, _EMPTY).entries.get(name)
+            known = self._folders.get(prefix, _EMPTY).entries.get(name) or self._recalled.get(prefix + name)
             if known and known[0] == (status.st_ino, status.st_ctime_ns):
                 return known
             if len(prefix) + len(name) > versions.MAX_PATH_BYTES:

@@ -22,6 +22,7 @@ from hutch.host.registry import handles, on_delete
 from hutch.host.request import Request
 
 _ROW = "FROM attachments WHERE computer = ? AND backend = ?"
+_FORGET_LARGE = "DELETE FROM large_files WHERE computer = ? AND backend = ?"
 _FORGET_AGREED = "DELETE FROM agreed WHERE computer = ? AND backend = ?"
 
 
@@ -91,6 +92,8 @@ async def _welcome(computer: Computer, dial: Dial, hello: messages.Hello) -> Non
     async with core.naming(computer.name):
         if computer.deleted:
             raise ComputerNotFoundError(f"{computer.name} was deleted.")
+        if hello.again and not core.ledger.one(f"SELECT 1 {_ROW}", *key):
+            raise ConflictError(f"It was detached from {computer.name} on the host.")
         if len({backend_id, *backends.ids(computer)}) > MAX_BACKENDS:
             raise ConflictError(
                 f"{computer.name} has {MAX_BACKENDS} backends. Remove one: hutch backends {computer.name} --detach ID"
@@ -130,7 +133,7 @@ async def detach(request: Request, asked: DetachBackend) -> BackendDetached:
         if not computer.core.ledger.one(f"SELECT 1 {_ROW}", *key):
             return BackendDetached(asked.id, False)
         await _dismiss(computer, asked.id, f"It was detached from {computer.name} on the host.")
-        await computer.core.ledger.write((f"DELETE {_ROW}", key), (_FORGET_AGREED, key))
+        await computer.core.ledger.write((f"DELETE {_ROW}", key), (_FORGET_AGREED, key), (_FORGET_LARGE, key))
     return BackendDetached(asked.id, True)
 
 

@@ -32,6 +32,8 @@ class Hello(Message, frozen=True):
     machine: _Text
     folder: _Text
     confined: bool
+    again: bool
+    """It is dialling after a cut, and not because its user asked."""
 
 
 class Welcome(Message, frozen=True):

@@ -19,3 +19,11 @@ CREATE TABLE agreed (
     version BLOB NOT NULL,
     PRIMARY KEY (computer, backend, path)
 ) WITHOUT ROWID;
+
+-- What a guest knew of its large files, in its own words, so that the next boot need not read them again.
+CREATE TABLE large_files (
+    computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,
+    backend TEXT NOT NULL,
+    known BLOB NOT NULL,
+    PRIMARY KEY (computer, backend)
+);

@@ -15,6 +15,7 @@ _SCAN_SECONDS = 1800
 """A boot's first scan reads every file."""
 _VERSION = re.compile(rb"f[0-7]{3} (?:0|[1-9]\d{0,14}) [0-9a-f]{64}|d[0-7]{3}|l[^\0]{1,4095}|[?!]|")
 _OUTSIDE = re.compile(rb"(?:\A|/)\.{0,2}(?:/|\Z)|\A" + re.escape(versions.STAGED))
+_RECALL = "SELECT known FROM large_files WHERE computer = ? AND backend = ?"
 _LONGEST_PATH = versions.MAX_PATH_BYTES + 256
 
 
@@ -22,6 +23,8 @@ class _Scanned(Reply, frozen=True):
     token: Annotated[str, Meta(max_length=64)]
     whole: bool
     staged: Annotated[dict[str, Offset], Meta(max_length=64)]
+    known: Annotated[str, Meta(max_length=64)] = ""
+    """Names what the guest knows of its large files. If that is new, it is the result's body."""
 
 
 class Listing:
@@ -30,25 +33,30 @@ class Listing:
         self.versions: dict[bytes, bytes] = {}
         self.staged: dict[str, int] = {}
         """How much of each large file, by digest, arrived before a cut."""
-        self._token = ""
+        self._token = self._known = ""
         self._bytes = 0
 
     async def refresh(self, link: Link) -> set[bytes]:
         """Ask what has changed, and return those paths. Unless the whole answer is sound, nothing of it is kept."""
-        with link.open("file-snapshot", "workspace.scan", {"token": self._token}, patience=None) as scan:
+        ledger, key = self.guest.computer.core.ledger, (self.guest.computer.id, self.guest.backend_id)
+        row = None if self._token else ledger.one(_RECALL, *key)
+        header = {"token": self._token, "known": self._known}
+        with link.open("file-snapshot", "workspace.scan", header, row[0] if row else b"", patience=None) as scan:
             try:
                 async with asyncio.timeout(_SCAN_SECONDS):
                     changes = await _read(link, scan)
-                    scanned, _ = await scan.result(_Scanned)
+                    scanned, known = await scan.result(_Scanned)
             except TimeoutError:
                 raise link.drop("a listing that does not end") from None
+        if 0 < len(known) <= versions.MAX_KNOWN_BYTES:
+            await ledger.write(("INSERT OR REPLACE INTO large_files VALUES (?, ?, ?)", (*key, known)))
         if scanned.whole:
             changes = dict.fromkeys(self.versions, versions.ABSENT) | changes
         if changes:
             if not (changed := await asyncio.to_thread(self._changed, changes)):
                 raise link.drop("a listing that is too long, or has a path under something that is no folder")
             self.versions, self._bytes = changed
-        self._token, self.staged = scanned.token, scanned.staged
+        self._token, self._known, self.staged = scanned.token, scanned.known, scanned.staged
         return set(changes)
 
     def _changed(self, changes: dict[bytes, bytes]) -> tuple[dict[bytes, bytes], int] | None:

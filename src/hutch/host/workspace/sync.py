@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from hutch.contract.errors import BackendUnavailableError, ConflictError, HutchError
+from hutch.contract.errors import BackendUnavailableError, ConflictError, HutchError, OutcomeUnknownError
 from hutch.host.guest import Guest, GuestLost
 from hutch.host.link import Done, Link, LinkLost
 from hutch.host.registry import on_sleep
@@ -31,7 +31,7 @@ async def push(guest: Guest) -> None:
     """Before a command or process starts on an attached guest. If this raises, it is not started."""
     try:
         pair, left = await _resuming(guest, homeward=False)
-    except (LinkLost, GuestLost, TimeoutError) as error:
+    except (LinkLost, GuestLost, TimeoutError, OutcomeUnknownError) as error:
         raise BackendUnavailableError(
             f"/workspace could not be copied to {guest.backend_id} ({str(error) or 'it is not answering'}), so "
             "nothing was run. Check that it is connected, and try again."
@@ -111,8 +111,12 @@ async def _rounds(pairs: Pairs, pair: Pair, first: Listing, here: Link, there: L
             break
     stuck = set(made.stuck_there if homeward else made.stuck_here) - pair.stuck
     pair.stuck = pair.stuck.intersection(made.stuck_here + made.stuck_there) | stuck
-    if (first if homeward else attached).staged:
-        await (here if homeward else there).call("patch-stage", "workspace.sweep", {}, Done)
+    for listing, link, waiting in (
+        (first, here, made.homeward and not homeward),
+        (attached, there, made.outward and homeward),
+    ):
+        if listing.staged and not waiting:
+            await link.call("patch-stage", "workspace.sweep", {}, Done)
     left = dict.fromkeys(moved_aside, "it keeps changing on both sides") | (left_there if homeward else left_here)
     return left | dict.fromkeys(sorted(stuck), "it cannot be read on one side, or is a special file")
 
