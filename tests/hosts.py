@@ -88,6 +88,10 @@ class Host:
             self.stop()
             assert "Traceback" not in self.log.read_text(), self.log.read_text()
 
+    def unstarted(self):
+        """A context manager for its folder alone."""
+        return self._stack
+
     def command(self, *arguments):
         return [*self.prefix, sys.executable, "-m", "hutch", *map(str, arguments)]
 

@@ -6,10 +6,11 @@ other module is private.
 
 from typing import TYPE_CHECKING
 
+from hutch import contract
 from hutch._lazy import exporter
 
 if TYPE_CHECKING:
-    from hutch.client.client import AsyncClient, Client, connect, connect_async
+    from hutch.client.client import AsyncClient, Client, PlanKeys, connect, connect_async
     from hutch.client.computer import AsyncComputer, Computer
     from hutch.contract.errors import HutchError
     from hutch.contract.seam import Budget, Carriage
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsyncClient", "AsyncComputer", "AsyncHost", "Budget", "Carriage", "Client", "Computer", "Hooks", "Host",
-    "HutchError", "connect", "connect_async",
+    "HutchError", "PlanKeys", "connect", "connect_async", "contract",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

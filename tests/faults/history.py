@@ -1,29 +1,23 @@
 """What a storm's workers were told, and the check of that against what is in the Computer."""
 
 import collections
-import dataclasses
 
 from faults import work
 
 from hutch.contract import ComputerFileNotFoundError, ComputerProcessNotFoundError
 
 
-def _fresh():
-    return dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass
 class Record:
-    commands: dict = _fresh()
-    """By request id: its step, and its result or None if it was refused."""
-    processes: dict = _fresh()
-    edits: dict = _fresh()
-    """By step: whether it was acknowledged."""
-    patches: dict = _fresh()
-    writes: dict = _fresh()
-    """By path: what the file may hold."""
-    snapshots: dict = _fresh()
-    """By id: the edits that were acknowledged before it was asked for."""
+    def __init__(self):
+        self.commands = {}
+        """By request id: its step, and its result or None if it was refused."""
+        self.processes = {}
+        self.edits, self.patches = {}, {}
+        """By step: whether it was acknowledged."""
+        self.writes = {}
+        """By path: what the file may hold."""
+        self.snapshots = {}
+        """By id: the edits that were acknowledged before it was asked for."""
 
 
 def _lines(computer, path):

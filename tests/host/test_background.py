@@ -18,7 +18,7 @@ def no_host():
     place = Host()
     place.home = place.folder / ("a long name é " * 9)
     place.env["HUTCH_HOME"] = str(place.home)
-    with place._stack:
+    with place.unstarted():
         yield place
         assert place.cli("stop").returncode == 0
 

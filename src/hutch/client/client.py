@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class PlanKeys(TypedDict, total=False):
+    """A plan's keys as keyword arguments, for typing a function that passes them on."""
+
     image: str
     snapshot: str | None
     backends: Sequence[str]

@@ -1,0 +1,15 @@
+"""Each benchmark still runs. Its figures are not judged here."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("*.py") if "__main__" in path.read_text()))
+def test_a_benchmark_runs(name):
+    done = subprocess.run([sys.executable, FOLDER / name, "--quick"], input="", capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.startswith("| "), done.stdout + done.stderr
