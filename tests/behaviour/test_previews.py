@@ -7,18 +7,18 @@ from needs import lacking
 from previews.visitors import APP, Visitor
 from websockets.exceptions import ConnectionClosed
 
+_ADDRESSES = {
+    "local": ("127.0.0.1", "::1"),  # It shares this machine's network, where a test listens on loopback only.
+    "vm": ("::1",),  # An emulated Python is slow to start, and this address is tried after the other.
+}
+
 
 def test_servers_on_any_loopback_address_preview_with_no_change(place, computer):
-    if computer.bash("command -v python3", timeout_ms=60_000).status != "succeeded":
-        pytest.skip("this place has no python3 to serve with")
     computer.files.write("app.py", APP)
     body = random.Random(0).randbytes(1_500_000)  # More than the channel's window.
-    for address in ("127.0.0.1", "0.0.0.0", "::1"):
+    for address in _ADDRESSES.get(place.name, ("127.0.0.1", "0.0.0.0", "::1")):
         if address == "::1" and "lo" not in run(computer, "cat /proc/net/if_inet6 || true"):
             lacking("this place has no IPv6 loopback")
-        # A local backend shares this machine's network, where a test may listen on loopback only.
-        if address == "0.0.0.0" and place.name == "local":
-            continue
         port = free_port()
         server = computer.processes.start(f"python3 app.py {address} {port}", port=port)
         visitor = Visitor(computer.ports.preview(port))

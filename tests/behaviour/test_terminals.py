@@ -21,7 +21,7 @@ def test_a_shell_has_a_real_terminal_with_size_signals_and_an_exit_code(computer
             viewer.write("sh -c 'echo $((6*7)); exec sleep 600'\r")
             read_until(viewer, rb"42\r\n")
             interrupt()
-            read_until(viewer, rb"workspace\$ ")
+            read_until(viewer, rb"workspace[$#] ")
             viewer.write("echo code=$?\r")
             read_until(viewer, b"code=%d" % code)
 
