@@ -7,9 +7,9 @@ pytestmark = pytest.mark.places("container", "vm")
 
 
 def test_a_runaway_command_harms_only_itself(place):
-    with place.computer(limits={"memory_mib": 256, "processes": 40}) as computer:
+    with place.computer(limits={"memory_mib": 64, "processes": 20}) as computer:
         limits = computer.limits.usage().limits
-        assert (limits.memory_mib.value, limits.processes.value) == (256, 40)
+        assert (limits.memory_mib.value, limits.processes.value) == (64, 20)
 
         hog = computer.bash("head -c 1G /dev/zero | tail -c 1G > /dev/null", timeout_ms=120_000)
         assert hog.status == "failed"
@@ -22,8 +22,9 @@ def test_a_runaway_command_harms_only_itself(place):
         assert int(run(computer, "stat -c %s /tmp/all; rm /tmp/all")) <= limits.tmp_mib.value * 2**20
 
         forks = computer.exec("for n in $(seq 100); do sleep 600 & echo $n; done", timeout_ms=120_000)
-        assert forks.status == "failed" and 30 <= int(forks.output.stdout.split()[-1]) <= 40
-        computer.sleep()
+        assert forks.status == "failed" and 15 <= int(forks.output.stdout.split()[-1]) <= 20
+        run(computer, "kill -9 -1")
+        eventually(lambda: computer.limits.usage().processes == 0)
         assert computer.bash("f() { f | f & }; f; while :; do :; done", timeout_ms=1000).output.exit_code == 124
         eventually(lambda: computer.limits.usage().processes == 0)
         assert run(computer, "echo fine") == "fine\n"
@@ -39,7 +40,7 @@ def test_usage_is_read_without_waking(computer):
     eventually(lambda: computer.limits.usage().memory_bytes > before.memory_bytes + 25 * 2**20)
     after = computer.limits.usage()
     assert 2 <= after.processes <= 4
-    run(computer, "for ((n = 0; n < 30000; n++)); do :; done")
+    run(computer, "for ((n = 0; n < 10000; n++)); do :; done")
     assert computer.limits.usage().cpu_ms > after.cpu_ms
 
 

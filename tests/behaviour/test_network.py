@@ -1,8 +1,5 @@
-import pytest
 from hosts import run
 from network.website import get, raw, serving
-
-pytestmark = pytest.mark.places("container", "vm")
 
 
 def test_there_is_no_network_until_a_host_is_listed_and_then_only_that_host(computer):
