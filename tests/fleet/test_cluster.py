@@ -9,6 +9,7 @@ import time
 import psutil
 from fleet.clusters import Cluster, lives
 from hosts import eventually, run
+from images import samples
 
 from hutch.fleet import Fleet, MachineLostError
 
@@ -57,6 +58,20 @@ def test_a_snapshot_travels_once_to_each_worker_also_one_that_joins_later(client
         fetches = [event["worker"] for _, event in cluster.client.get_events("hutch")]
         assert sorted(fetches) == sorted(cluster.client.nthreads())
     client.snapshots.delete(snapshot.id)
+
+
+def test_an_image_and_a_snapshot_on_it_travel_and_go_with_the_fleet(cluster, client, folder):
+    (folder / "root.tar").write_bytes(samples.tar(*samples.busybox(), samples.entry("word", b"image ")))
+    client.images.import_(folder / "root.tar", name="travels")
+    with client.computer(image="travels") as computer:
+        computer.exec("printf snapshot >> /word")
+        snapshot = computer.snapshots.create()
+    for plan, expected in (({"image": "travels"}, "image "), ({"snapshot": snapshot.id}, "image snapshot")):
+        outcomes = Fleet(cluster.client, source=client).map(lambda it, path: it.files.read(path), ["/word"] * 6, **plan)
+        assert [it.error or it.value.content for it in outcomes] == [expected] * 6
+        assert cluster.homes() == []
+    client.snapshots.delete(snapshot.id)
+    client.images.delete("travels")
 
 
 def test_a_snapshot_that_is_damaged_on_its_way_is_never_used(cluster, client, computer):

@@ -107,7 +107,7 @@ def test_a_bad_call_is_refused_and_is_no_outcome(make_fleet):
     with pytest.raises(TypeError, match="plain function"):
         make_fleet().map(coroutine, [1])
     with pytest.raises(contract.InvalidRequestError, match="imgae"):
-        make_fleet().map(print, [1], imgae="host")
+        list(make_fleet().map(print, [1], imgae="host"))
     with pytest.raises(contract.InvalidRequestError, match="not a host"):
         list(make_fleet().map(print, [1], network={"allow": ["not a host"]}))
     with pytest.raises(contract.NotFoundError):

@@ -9,13 +9,13 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import hutch
-from hutch.client.client import PlanKeys, _plan_of
 from hutch.fleet._alone import Alone
-from hutch.fleet._rollouts import MachineLostError, Outcome
+from hutch.fleet._rollouts import MachineLostError, Outcome, Plan
 
 if TYPE_CHECKING:
     import distributed
 
+    from hutch.client.client import PlanKeys
     from hutch.fleet._cluster import Cluster
 
 __all__ = ["Fleet", "MachineLostError", "Outcome"]
@@ -69,7 +69,7 @@ class Fleet:
                 self._opened.close()
 
     def map(
-        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], **plan: Unpack[PlanKeys]
+        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], **plan: "Unpack[PlanKeys]"
     ) -> Generator[Outcome[I, V], None, None]:
         """Call `function(computer, item)` for each item, in a fresh Computer, and yield outcomes as they finish.
 
@@ -78,11 +78,10 @@ class Fleet:
         """
         if inspect.iscoroutinefunction(function):
             raise TypeError("`function` gets a blocking Computer on a thread of its own. Make it a plain function.")
-        _plan_of(plan)
-        return self._map(function, items, plan)
+        return self._map(function, items, dict(plan))
 
     def _map(
-        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], plan: PlanKeys
+        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], plan: Plan
     ) -> Generator[Outcome[I, V], None, None]:
         with (
             self,

@@ -10,8 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import hutch
-from hutch.client.client import PlanKeys
-from hutch.fleet._rollouts import Function, Machine, MachineLostError, Outcome
+from hutch.fleet._rollouts import Function, Machine, MachineLostError, Outcome, Plan
 
 _LABEL = "fleet-pid"
 """Tells the Computers that a killed program left from the user's own."""
@@ -23,7 +22,7 @@ class Alone:
         self._cpus = len(os.sched_getaffinity(0))
         self._at_once = at_once or self._cpus
 
-    def map(self, function: Function, items: Iterator[Any], plan: PlanKeys) -> Generator[Outcome[Any, Any], None, None]:
+    def map(self, function: Function, items: Iterator[Any], plan: Plan) -> Generator[Outcome[Any, Any], None, None]:
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         machine = Machine(self._host, self._cpus, memory_bytes, self._at_once)
         plan = plan | {"labels": {**plan.get("labels", {}), _LABEL: str(os.getpid())}}

@@ -12,9 +12,8 @@ import cloudpickle
 import distributed
 
 import hutch
-from hutch.client.client import PlanKeys
 from hutch.fleet._depot import PIECE_BYTES, Depot, Kind
-from hutch.fleet._rollouts import Function, MachineLostError, Outcome
+from hutch.fleet._rollouts import Function, MachineLostError, Outcome, Plan
 from hutch.fleet._worker import Station, attempt, unpack
 
 _LEAST_AHEAD = 128
@@ -45,20 +44,20 @@ class Cluster:
     def _ask(self, what: str, **arguments: Any) -> None:
         self._client.sync(getattr(self._client.scheduler, f"{self._name}-{what}"), **arguments)
 
-    def map(self, function: Function, items: Iterator[Any], plan: PlanKeys) -> Generator[Outcome[Any, Any], None, None]:
+    def map(self, function: Function, items: Iterator[Any], plan: Plan) -> Generator[Outcome[Any, Any], None, None]:
         # Pickled here, so that neither the scheduler nor Dask's search for keys and futures looks inside.
         work = cloudpickle.dumps((function, self._by_digest(plan)))
         pending: dict[distributed.Future[bytes], Any] = {}
-        finishing: Any = distributed.as_completed(loop=self._client.loop)
+        finishing: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
         ahead, counted_at = 0, -1.0
         try:
             while True:
                 if time.monotonic() - counted_at > 5:
                     ahead, counted_at = max(_LEAST_AHEAD, 4 * sum(self._client.nthreads().values())), time.monotonic()
                 if len(pending) <= ahead * 3 // 4:  # Dask takes many items at once for little more than one.
-                    pending |= (submitted := self._submit(work, list(itertools.islice(items, ahead - len(pending)))))
+                    submitted = self._submit(work, list(itertools.islice(items, ahead - len(pending))))
                     finishing.update(submitted)
-                    del submitted
+                    pending |= submitted
                 if not pending:
                     return
                 batch = finishing.next_batch()
@@ -84,7 +83,7 @@ class Cluster:
             return list(self._client.gather(batch))
         return [_result(future) for future in batch]
 
-    def _by_digest(self, plan: PlanKeys) -> PlanKeys:
+    def _by_digest(self, plan: Plan) -> Plan:
         """The plan as a worker can follow it, with what it names put where workers can fetch it."""
         plan = plan.copy()
         if snapshot := plan.get("snapshot"):

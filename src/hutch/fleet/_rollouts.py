@@ -9,11 +9,12 @@ from typing import Any, Generic, TypeVar
 
 import hutch
 from hutch import contract
-from hutch.client.client import PlanKeys, _plan_of
 
 I = TypeVar("I")  # noqa: E741
 V = TypeVar("V")
 Function = Callable[[hutch.Computer, Any], Any]
+Plan = dict[str, Any]
+"""The keywords of `client.computer`."""
 Result = tuple[Any, BaseException | None]
 """What a function returned, and what it raised."""
 
@@ -51,13 +52,15 @@ class Machine:
         self._running: set[hutch.Computer] = set()
         self._abandoned = False
 
-    def roll_out(self, function: Function, item: Any, plan: PlanKeys) -> Result:
+    def roll_out(self, function: Function, item: Any, plan: Plan) -> Result:
         """Raises MachineLostError, or a HutchError if the plan is at fault."""
-        with self._room(_plan_of(plan).limits), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             try:
                 computer = self._host.computer(**plan)
-                stack.callback(self._delete, computer)
                 self._running.add(computer)
+                room = stack.enter_context(contextlib.ExitStack())  # Given up only after the Computer has gone.
+                stack.callback(self._delete, computer)
+                room.enter_context(self._room(computer.info().plan.limits if "limits" in plan else contract.Limits()))
                 self._check_wanted()
                 computer.wake()
             except _OUTAGES as error:

@@ -16,10 +16,9 @@ from distributed.utils import sync
 
 import hutch
 from hutch import contract
-from hutch.client.client import PlanKeys
 from hutch.fleet._depot import Kind
 from hutch.fleet._passing_home import passing_home
-from hutch.fleet._rollouts import Machine, MachineLostError, Result
+from hutch.fleet._rollouts import Machine, MachineLostError, Plan, Result
 
 
 class Station(distributed.WorkerPlugin):
@@ -44,7 +43,7 @@ class Station(distributed.WorkerPlugin):
         with self._lock:
             self._opened.close()
 
-    def ready(self, plan: PlanKeys) -> Machine:
+    def ready(self, plan: Plan) -> Machine:
         """The machine, once it has what the plan names."""
         origins: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
         missing = {
