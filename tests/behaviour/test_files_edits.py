@@ -40,6 +40,7 @@ def test_an_edit_changes_only_what_it_names(computer):
         assert computer.files.stat(case).mode == 0o751
 
 
+@pytest.mark.places("container")
 def test_an_edit_says_what_it_did_or_why_not(computer):
     files = computer.files
     files.write("f", "def one():\n    return 1\n\ndef two():\n    return 1\n")
@@ -54,6 +55,7 @@ def test_an_edit_says_what_it_did_or_why_not(computer):
     assert "-def two():\n+def second():\n" in edited.diff
 
 
+@pytest.mark.places("container")
 def test_eight_mebibytes_is_the_limit(computer):
     size = 8 * 1024 * 1024
     run(computer, f"printf 'first\\n' > f; truncate -s {size} f; cp f over; echo >> over")
@@ -72,6 +74,7 @@ def test_twenty_edits_at_once_are_all_there(computer):
     assert run(computer, "readlink link; ls -A") == "f\nf\nlink\n"
 
 
+@pytest.mark.places("container")
 def test_every_form_of_one_change_gives_the_same_file(computer):
     for form in FORMS:
         computer.files.write_bytes("f", BOM + b"one\ntwo\nthree\n")
@@ -118,7 +121,7 @@ def test_a_patch_whose_third_file_does_not_match_changes_nothing(computer):
     for clash in ["*** Add File: c/d", "*** Add File: new/b/c", "*** Add File: new", "*** Add File: c"]:
         output = computer.files.patch(envelope(*start, clash, "+x"))
         assert (output.exit_code, output.error) == (1, None), clash
-    refused("invalid_request", computer.files.patch, envelope(*start, "*** Add File: /proc/x", "+x"))
+    refused("invalid_request", computer.files.patch, envelope(*start, "*** Add File: /dev/zero", "+x"))
     assert run(computer, EVERYTHING) == before
 
 
