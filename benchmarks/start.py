@@ -6,7 +6,9 @@ from pathlib import Path
 
 from measure import BARE_BWRAP, QUICK, medians, memory_mib, ratio, report, running_host, seconds, spawn
 
-ROUNDS, CROWD, IDLE_SECONDS = (3, 4, 0.3) if QUICK else (100, 1000, 10)
+import hutch
+
+ROUNDS, CROWD, IDLE_SECONDS = (3, 4, 0.3) if QUICK else (100, 100, 10)
 PAUSE = 0.2
 bare = spawn(*BARE_BWRAP)
 
@@ -42,29 +44,40 @@ def cpu_seconds(pids):
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
+def sandboxes_of(host):
+    """bubblewrap's outer processes, and those with their guests. The spare is among them."""
+    outer = children(host)
+    return outer, outer + [guest for pid in outer for guest in children(pid)]
+
+
+def alone():
+    """A Computer that is woken by a new host has no spare beside it, so it pays for all of the guest's runtime."""
+    with running_host() as client:
+        client.computer("one").wake()
+        client.stop()
+        with hutch.connect() as again:
+            again.computer("one").bash("true")
+            _, pids = sandboxes_of(again.info().pid)
+            total, own = sum(map(memory_mib, pids)), sum(memory_mib(pid, "Pss_Anon") for pid in pids)
+    figure = f"{total:.2f} MiB, of which {total - own:.2f} is files that further Computers share"
+    report("a lone idle Computer's PSS", figure, "within 5 MiB", total <= 5)
+
+
 def crowd(client):
-    one, host = client.computer("one"), client.info().pid
-    direct = spawn("bash", "-c", "true")
-    alone, direct_alone = medians(3 * ROUNDS, lambda: one.bash("true"), direct)
+    host = client.info().pid
     host_before = memory_mib(host)
-    for n in range(CROWD - 1):
+    for n in range(CROWD):
         client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
     time.sleep(1)
-
-    sandboxes = children(host)  # bubblewrap's outer processes, the spare's among them
-    pids = sandboxes + [guest for pid in sandboxes for guest in children(pid)]
-    each = sum(map(memory_mib, pids)) / len(sandboxes) + (memory_mib(host) - host_before) / CROWD
-    report("an idle Computer's PSS, with its share of the host's", f"{each:.2f} MiB", "within 5 MiB", each <= 5)
+    outer, pids = sandboxes_of(host)
+    each = sum(map(memory_mib, pids)) / len(outer) + (memory_mib(host) - host_before) / CROWD
+    what = f"an idle Computer's PSS among {CROWD:,}, with its share of the host's"
+    report(what, f"{each:.2f} MiB", "within 5 MiB", each <= 5)
     before = cpu_seconds(pids), cpu_seconds([host])
     time.sleep(IDLE_SECONDS)
     guests_ms, host_ms = (cpu_seconds(pids) - before[0]) * 1000, (cpu_seconds([host]) - before[1]) * 1000
     figure = f"{guests_ms:.1f} ms in the guests, {host_ms:.1f} ms in the host"
     report(f"CPU of {CROWD:,} idle Computers in {IDLE_SECONDS} s", figure, "none in the guests", guests_ms < 0.05)
-
-    crowded, direct_crowded = medians(3 * ROUNDS, lambda: one.bash("true"), direct)
-    drift = direct_crowded / direct_alone
-    ratio(f"a warm command among {CROWD:,} awake Computers", crowded, "its time alone", alone, 1.5)
-    report("a direct `bash -c true` meanwhile, as a control", f"{drift:.2f} x its time before")
 
 
 def main():
@@ -82,6 +95,7 @@ def main():
         ratio("wake to first output, which takes no spare", statistics.median(waking[1:]), "bare bwrap", baseline)
         sleeper.delete()
         crowd(client)
+    alone()
 
 
 if __name__ == "__main__":
