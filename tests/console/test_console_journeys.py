@@ -83,6 +83,7 @@ def test_many_running_commands_and_a_flood_leave_the_page_usable(page, host, com
     visit(page, host, computer.name)
     for number in range(7):  # More than a browser has connections.
         submit(page, "Command", f"echo first; {until_exists('go')}; echo second; sleep 99 # job {number}")
+        expect(page.get_by_label("Command", exact=True)).to_be_empty()
         expect(entry(page, f"job {number}")).to_be_visible()
     computer.files.write("go", "")
     for number in range(7):
@@ -93,6 +94,14 @@ def test_many_running_commands_and_a_flood_leave_the_page_usable(page, host, com
     button(flood, "Cancel").click()
     expect(flood.locator("summary")).to_contain_text("cancelled")
     assert len(flood.get_by_label("Output").text_content()) <= 200_000
+
+
+def test_a_command_that_the_browser_sends_twice_runs_once(page, host, computer):
+    visit(page, host, computer.name)
+    page.route("**/commands.stream", lambda route: (route.fetch(), route.continue_()))
+    submit(page, "Command", "echo ran >> count")
+    expect(page.get_by_label("Command", exact=True)).to_be_empty()
+    assert [command.status for command in computer.commands.list().commands] == ["succeeded"]
 
 
 def test_files_are_viewed_uploaded_and_downloaded(page, host, computer):

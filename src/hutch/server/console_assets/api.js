@@ -17,9 +17,16 @@ function unreachable(error) {
   throw new ApiError({ code: UNREACHABLE, message: "The host does not answer. Check that it is running." });
 }
 
+/** A UUIDv7. A browser sends a request again by itself if a kept connection drops, and it must still act once. */
+export function mintRequestId() {
+  const random = [...crypto.getRandomValues(new Uint8Array(18))].map((byte) => (byte % 16).toString(16)).join("");
+  const digits = `${Date.now().toString(16).padStart(12, "0")}7${random.slice(0, 3)}8${random.slice(3)}`;
+  return digits.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+}
+
 async function send(method, path, body, signal) {
   const presented = token();
-  const headers = { Authorization: `Bearer ${presented}` };
+  const headers = { Authorization: `Bearer ${presented}`, "Idempotency-Key": mintRequestId() };
   // Under `no-referrer` the standard has a browser send `Origin: null`, which the host would refuse.
   const options = { method, headers, body, signal, credentials: "omit", referrerPolicy: "same-origin" };
   const response = await fetch(`/v1/${path}`, options).catch(unreachable);

@@ -40,14 +40,16 @@ export function iconButton(label, picture, action) {
   return Object.assign(button("", picture, action, ".bare"), { ariaLabel: label, title: label });
 }
 
-/** A form of one line. `action` gets its values, and they are cleared if it succeeds. */
+/** A form of one line. `action` gets its values, which are cleared if it succeeds and nothing was typed since. */
 export function lineForm(inputs, label, action) {
   const submit = el("button.button", {}, label);
+  const values = () => Object.fromEntries(new FormData(form));
   const onsubmit = (event) => {
     event.preventDefault();
     working(submit, async () => {
-      await action(Object.fromEntries(new FormData(form)));
-      form.reset();
+      const sent = values();
+      await action(sent);
+      if (JSON.stringify(values()) === JSON.stringify(sent)) form.reset();
     });
   };
   const form = el("form.line-form", { onsubmit }, inputs, submit);

@@ -1,5 +1,6 @@
 // Long-running processes and their logs.
 
+import { mintRequestId } from "../api.js";
 import { badge, button, input, lineForm, notice, region, snippet } from "../controls.js";
 import { el, fill, rows } from "../dom.js";
 import { size, visible } from "../format.js";
@@ -84,7 +85,7 @@ export function processesTab({ computer, refresh, signal }) {
   }
 
   async function start({ command, port }) {
-    await computer.call("processes.start", { command, port: Number(port) || null });
+    await computer.call("processes.start", { command, port: Number(port) || null, requestId: mintRequestId() });
     reload();
     refresh();
   }

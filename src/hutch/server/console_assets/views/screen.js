@@ -57,7 +57,7 @@ export function screen(parent, { computer, id, focus, leave, onExit, signal }) {
   let [socket, offset, backlog, exited, early] = [null, 0, 0, false, []];
 
   function send(message) {
-    if (socket.readyState === WebSocket.OPEN) socket.send(message);
+    if (socket?.readyState === WebSocket.OPEN) socket.send(message);
     else early?.push(message); // Only before the first attachment. Keys typed during an outage would arrive blind.
   }
 
@@ -110,7 +110,10 @@ export function screen(parent, { computer, id, focus, leave, onExit, signal }) {
   terminal.loadAddon(fit);
   terminal.open(glass);
   fit.fit();
-  stayAttached();
+  stayAttached().catch((error) => {
+    if (error.name !== "SyntaxError") throw error; // A subprotocol may hold no `/` or `=`, and HUTCH_TOKEN may.
+    status.textContent = "A browser cannot attach with this token's characters. Sign in with `hutch ui`.";
+  });
   terminal.onData((text) => type(new TextEncoder().encode(text)));
   terminal.onBinary((text) => type(Uint8Array.from(text, (letter) => letter.charCodeAt(0))));
   terminal.onResize(resize);
@@ -118,7 +121,7 @@ export function screen(parent, { computer, id, focus, leave, onExit, signal }) {
   theme.addEventListener("change", () => (terminal.options.theme = palette()), { signal });
   signal.addEventListener("abort", () => {
     sizes.disconnect();
-    socket.close();
+    socket?.close();
     terminal.dispose();
   });
   if (focus) terminal.focus();

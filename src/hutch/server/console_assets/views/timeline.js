@@ -1,5 +1,6 @@
 // The commands of a Computer, whoever ran them, newest first.
 
+import { mintRequestId } from "../api.js";
 import { button, input, lineForm, notice, region, snippet } from "../controls.js";
 import { el, rows } from "../dom.js";
 import { poll } from "../lifetime.js";
@@ -72,7 +73,7 @@ export function timelineTab({ computer, refresh, signal }) {
   }
 
   async function run({ command }) {
-    const asked = { command, shell: "auto", wholeBudget: true };
+    const asked = { command, shell: "auto", wholeBudget: true, requestId: mintRequestId() };
     // The first event says that it was admitted. Leaving cancels nothing, and the timeline shows the rest.
     for await (const _ of computer.events("commands.stream", asked)) break;
     cursors.length = 1;
