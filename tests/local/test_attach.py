@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hosts import eventually, run
 from local.attached import Attached
+from needs import needs
 
 from hutch._attach import confinement
 from hutch.contract import BackendUnavailableError, InvalidRequestError
@@ -71,6 +72,22 @@ def test_a_folder_with_files_that_it_did_not_put_there_is_refused(host, client, 
 def test_a_wrong_token_attaches_nothing(host, computer, folder):
     assert "token" in refusal(host, computer, folder / "new", env={"HUTCH_URL": host.url, "HUTCH_TOKEN": "wrong"})
     assert len(computer.backends.list().backends) == 1 and not (folder / "new").exists()
+
+
+def test_a_token_for_one_computer_attaches_until_it_is_revoked(host, client, computer):
+    token = client.tokens.create(computer.name, computers=[computer.name])
+    with Attached(host, computer, env={"HUTCH_URL": host.url, "HUTCH_TOKEN": token.token}) as attached:
+        assert attached.run("echo ok") == "ok\n"
+        client.tokens.revoke(computer.name)
+        assert attached.process.wait(30) == 1 and attached.state() == "unreachable"
+
+
+def test_a_confined_command_has_the_computers_allow_list(host, computer, attached):
+    needs("curl")
+    fetch = f"curl -sf {host.url}/healthz"
+    assert attached.bash(fetch).status == "failed"
+    computer.network.allow(f"127.0.0.1:{host.port}")
+    assert attached.run(fetch)
 
 
 def test_commands_are_confined_to_the_folder_and_can_read_what_is_lent(each_host, folder):

@@ -1,5 +1,6 @@
 """One workspace, between a container and a real attached folder."""
 
+import os
 import re
 import shutil
 
@@ -8,6 +9,7 @@ from hosts import eventually, run
 from local.attached import Attached
 
 from hutch.contract import BackendUnavailableError
+from hutch.guest.workspace_tree import Tree
 
 TREE = "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort | cat -v; find . -type f -exec cat {} + | sort | cksum"
 FILL = r"""
@@ -124,7 +126,7 @@ def test_what_was_agreed_outlasts_a_sleep_and_follows_a_restore(computer, attach
     computer.snapshots.delete(snapshot.id)
 
 
-def test_a_large_file_is_not_read_again_after_a_sleep_unless_it_changed(host, computer, attached):
+def test_a_large_file_that_is_remembered_across_a_sleep_is_still_seen_to_change(host, computer, attached):
     def remembered():
         return host.query("SELECT known FROM large_files JOIN computers ON id = computer WHERE name = ?", computer.name)
 
@@ -133,6 +135,16 @@ def test_a_large_file_is_not_read_again_after_a_sleep_unless_it_changed(host, co
     computer.sleep()
     run(computer, "printf x | dd of=large conv=notrunc status=none")
     assert attached.run("head -c 1 large") == "x"
+
+
+def test_a_later_boot_takes_a_remembered_digest_without_reading_the_file(folder):
+    (folder / "large").write_bytes(bytes(2_000_000))
+    root, earlier, later = os.open(folder, os.O_RDONLY), Tree(), Tree()
+    known = eventually(lambda: earlier.look(root, "") and earlier.large_files())
+    made_up = b"f" * 64
+    later.recall(re.sub(rb"[0-9a-f]{64}", made_up, known))
+    assert made_up in later.look(root, "")[0]
+    os.close(root)
 
 
 def test_two_attached_backends_share_the_one_workspace(host, computer, attached):

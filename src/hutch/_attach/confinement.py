@@ -54,7 +54,7 @@ def check_lent(lent: Sequence[Path], folder: Path) -> None:
     """What commands can change must hold neither a lent folder nor its place: they could put a symlink there."""
     for path in lent:
         covers = any(Path(needed).is_relative_to(path) for needed in ("/tmp", "/var/tmp", "/run", "/etc"))
-        if covers or any(map(path.is_relative_to, (folder, "/workspace", "/proc", "/dev"))):
+        if covers or any(path.is_relative_to(own) for own in (str(folder), "/workspace", "/proc", "/dev")):
             raise InvalidRequestError(f"{path} cannot be lent: it overlaps a folder of the guest's own. Lend another.")
 
 
