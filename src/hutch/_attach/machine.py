@@ -27,7 +27,7 @@ class Machine:
         with shared(claim.root):
             self._store = confinement.Doors(claim.root)
         self.image = self._store.runtime().name
-        self._terms = [claim.epoch, confined, *map(str, lent)]
+        self._terms = [claim.epoch, confined, *(path.as_uri() for path in lent)]
         """A guest that was started on other terms is not adopted."""
         self._unconfined: subprocess.Popen[bytes] | None = None
         inherited = _CHOOSING_GPUS if confined else _CHOOSING_GPUS + _OF_THE_USER
