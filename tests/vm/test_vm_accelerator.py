@@ -1,4 +1,4 @@
-"""Choosing between KVM and emulation. Nothing here opens /dev/kvm: a file stands in for it, and a function for boots."""
+"""Choosing between KVM and emulation. A file stands in for /dev/kvm, and a function for the boots."""
 
 import pytest
 from needs import needs

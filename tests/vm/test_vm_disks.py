@@ -1,4 +1,4 @@
-"""A disk from elsewhere is not trusted. These tests drive the backend itself."""
+"""A disk from elsewhere is not trusted, and one that is damaged gets a clear error."""
 
 import subprocess
 
@@ -7,7 +7,7 @@ from vm import cached
 
 from hutch.backends.backend import Spec
 from hutch.backends.store import Store
-from hutch.backends.vm import images, layers
+from hutch.backends.vm import images, layers, qemu, templates
 from hutch.backends.vm.backend import VmBackend
 from hutch.contract import BackendUnavailableError, Plan
 
@@ -55,12 +55,12 @@ def replace(path, data):
         (lambda at: qemu_img("create", "-fqcow2", at / "1.qcow2", SIZE * 2), "not a plain"),
         (lambda at: (at / "1.qcow2").symlink_to(at / "0.qcow2"), "not a plain"),
         (lambda at: (at / "0.qcow2").unlink(), "lacks its first layer"),
+        (lambda at: (at / "999999999.qcow2").hardlink_to(at / "0.qcow2"), "too many"),
         (lambda at: replace(at / "kernel", b"another"), "not the one in its manifest"),
         (lambda at: (at / "modules.cpio").unlink(), "not the one in its manifest"),
         (lambda at: replace(at / "manifest.json", b'{"format": 2}'), "newer Hutch"),
         (lambda at: (at / "manifest.json").unlink(), "not of a VM"),
     ],
-    ids=["data-file", "format", "size", "symlink", "no-layer", "kernel", "no-modules", "manifest", "no-manifest"],
 )
 async def test_a_disk_that_hutch_would_not_have_made_is_refused(store, spec, tamper, said):
     await VmBackend(store, "a").check(spec)
@@ -78,3 +78,19 @@ def test_a_backing_path_in_a_header_is_not_followed(host, new_vm, vm):
     qemu_img("create", "-fqcow2", "-u", "-b/usr/bin/true", "-Fraw", disk / "2.qcow2", SIZE)
     with new_vm(snapshot=snapshot.id) as fork:
         assert fork.files.read("a").content == "own"
+
+
+def test_a_disk_with_no_file_system_says_so_and_a_snapshot_restores_it(vm):
+    vm.files.write("a", "kept")
+    snapshot = vm.snapshots.create()
+    vm.bash("dd if=/dev/zero of=/dev/vda bs=1M count=1 oflag=direct && echo b > /proc/sysrq-trigger", timeout_ms=60_000)
+    with pytest.raises(BackendUnavailableError, match="disk could not be mounted"):
+        vm.wake()
+    vm.snapshots.restore(snapshot)
+    assert vm.files.read("a").content == "kept"
+
+
+async def test_a_boot_that_takes_too_long_is_ended_and_leaves_nothing(store, spec):
+    with pytest.raises(BackendUnavailableError, match="did not boot within"):
+        await templates.make(store, images.read(spec.snapshot), qemu.Machine("tcg", 256, 1), 0.01)
+    assert not [*store.run.iterdir(), *store.scratch.iterdir(), *store.path.glob("vm-templates/*")]

@@ -12,6 +12,7 @@ import _thread
 import fcntl
 import os
 import resource
+import termios
 import time
 
 from hutch.guest.agent import Agent
@@ -40,6 +41,8 @@ _MOUNTS = (
     ("tmpfs", "/tmp", ""),
     ("tmpfs", "/run", "mode=755"),
 )
+# `discard` gives deleted files' space back to the host. The next two keep the kernel from busying itself at each start.
+_DISK_OPTIONS = "discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro"
 _SYSCTLS = {
     "kernel/hostname": "hutch",
     # What a command wrote without asking for a sync reaches the disk within seconds, and not half a minute.
@@ -116,16 +119,17 @@ class Init(Agent):
         self.on_bind = self._enter_disk
         self._disk: int | None = None
         self._halting = _thread.allocate_lock()
-        self.loop.later(_UNBOUND_SECONDS, lambda: self.binding or self.exit())  # Its host died before it could bind.
+        self._unbound = self.loop.later(_UNBOUND_SECONDS, self.exit)  # Its host may die before it can bind.
 
     def _enter_disk(self, settings: Header) -> None:
+        self._unbound.cancel()
         try:
             for name, value in settings["cgroup"].items():
                 _put(f"/cgroup/computer/{name}", value)
             _mount("", "/tmp", flags=_REMOUNT | _NOSUID, options=f"size={settings['tmpMiB']}m")
             _must("unshare", _CLONE_NEWCGROUP)
             _mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NOSUID | _NODEV)
-            _mount("/dev/vda", "/disk", "ext4", _NOATIME, "discard,noinit_itable,errors=remount-ro")
+            _mount("/dev/vda", "/disk", "ext4", _NOATIME, _DISK_OPTIONS)
             self._disk = os.open("/disk", os.O_RDONLY)
             for path in ("/dev", "/proc", "/sys", "/tmp", "/run", "/.hutch"):
                 _mount(path, f"/disk{path}", flags=_MOVE)
@@ -133,7 +137,9 @@ class Init(Agent):
             _mount(".", "/", flags=_MOVE)
             os.chroot(".")
             os.chdir("/")
-        except OSError:
+        except OSError as error:
+            print(f"The Computer's disk could not be mounted: {error}. Restore a snapshot.", flush=True)
+            termios.tcdrain(1)
             self.exit()
         for path in ("/workspace", "/root"):
             if not os.path.lexists(path):

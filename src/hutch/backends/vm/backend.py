@@ -112,43 +112,47 @@ class VmBackend:
     async def _booted(self, spec: Spec, image: images.Image) -> qemu.Machine:
         """A machine for which there is a template."""
         store, choice = self._store, accelerator.choose(self._store)
-        if (
-            templates.path_of(store, image, machine := machine_for(spec, choice.accelerator)).exists()
-            and choice.settled
-        ):
+        machine = machine_for(spec, choice.accelerator)
+        if choice.settled and templates.path_of(store, image, machine).exists():
             return machine
         async with self._booting:
-            if not (choice := accelerator.choose(store)).settled:
-                works = True
-                try:
-                    await templates.make(store, image, machine_for(spec, "kvm"), accelerator.PROBE_SECONDS)
-                except BackendUnavailableError:
-                    await templates.make(
-                        store, image, machine_for(spec, "tcg")
-                    )  # If this fails too, KVM is not to blame.
-                    works = False
-                accelerator.record(store, works)
+            if not accelerator.choose(store).settled:
+                await self._probe(spec, image)
             machine = machine_for(spec, accelerator.choose(store).accelerator)
             if not templates.path_of(store, image, machine).exists():
                 await templates.make(store, image, machine)
             return machine
 
+    async def _probe(self, spec: Spec, image: images.Image) -> None:
+        try:
+            await templates.make(self._store, image, machine_for(spec, "kvm"), accelerator.PROBE_SECONDS)
+        except BackendUnavailableError:
+            await templates.make(self._store, image, machine_for(spec, "tcg"))  # If this fails, KVM is not to blame.
+            accelerator.record(self._store, works=False)
+        else:
+            accelerator.record(self._store, works=True)
+
+    async def _resume(self, spec: Spec, image: images.Image, tries: int = 2) -> tuple[socket.socket, Identity]:
+        machine = await self._booted(spec, image)
+        identity = await asyncio.to_thread(templates.resume, self._store, image, machine)
+        try:
+            (spec.folder / _LAST_QEMU).write_text(identity["process"])
+            return await asyncio.wait_for(qemu.greet(self._store, identity), self.patience), identity
+        except BaseException as error:
+            said = await qemu.kill(self._store, identity)
+            if not isinstance(error, GuestGone | TimeoutError):
+                raise
+        if tries == 1 or "-blockdev" in said:
+            raise BackendUnavailableError(f"The VM did not start. {said or 'It did not answer.'}")
+        self._store.discard(templates.path_of(self._store, image, machine))  # The fault is not in its disk.
+        return await self._resume(spec, image, tries - 1)
+
     async def start(self, spec: Spec) -> Started:
-        image = await self._claim(spec)
-        for last_try in (False, True):
-            machine = await self._booted(spec, image)
-            identity = await asyncio.to_thread(templates.resume, self._store, image, machine)
-            try:
-                (spec.folder / _LAST_QEMU).write_text(identity["process"])
-                stream = await asyncio.wait_for(qemu.greet(self._store, identity), self.patience)
-                break
-            except BaseException as error:
-                said = await qemu.kill(self._store, identity)
-                if not isinstance(error, GuestGone | TimeoutError):
-                    raise
-                if last_try:
-                    raise BackendUnavailableError(f"The VM did not start. {said or 'It did not answer.'}") from None
-                self._store.discard(templates.path_of(self._store, image, machine))  # It may be the damaged part.
+        try:
+            image = await self._claim(spec)
+            stream, identity = await self._resume(spec, image)
+        except FileNotFoundError as error:
+            raise BackendUnavailableError(f"{error.filename} was removed while the VM started. Try again.") from None
         memory, cpus, count = _limits(spec)
         cgroup = {"memory.max": f"{memory}M", "pids.max": str(count)}
         cgroup |= {"cpu.max": f"{round(cpus * _CPU_PERIOD)} {_CPU_PERIOD}"} if cpus % 1 else {}

@@ -57,7 +57,8 @@ def read(folder: Path) -> Image:
         return Image(folder, msgspec.json.decode(text, type=Manifest), f"sha256:{hashlib.sha256(text).hexdigest()}")
     except (FileNotFoundError, ValueError, RecursionError) as error:
         raise BackendUnavailableError(
-            f"The VM image's manifest cannot be read ({str(error)[:200]}). It is damaged, or from a newer Hutch."
+            f"The VM manifest of {folder.name} cannot be read ({str(error)[:200]}). It is damaged, or "
+            "from a newer Hutch. Upgrade, or build the image again."
         ) from None
 
 

@@ -34,7 +34,7 @@ def numbers(folder: Path) -> list[int]:
 def check(folder: Path, size: int) -> None:
     """Refuse a disk that Hutch would not have made. A snapshot may have been imported from anywhere."""
     found = numbers(folder)
-    if not found or found[0] != 0 or len(found) > 4 * MAX_DEPTH:
+    if not found or found[0] != 0 or len(found) > 4 * MAX_DEPTH or found[-1] >= 10**8:
         raise BackendUnavailableError("This VM disk lacks its first layer, or has too many. Use another snapshot.")
     for path in (path_of(folder, number) for number in found):
         header = b""

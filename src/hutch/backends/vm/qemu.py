@@ -7,6 +7,7 @@ Its disk and sockets come as descriptors, and all that it shares with other Comp
 
 import asyncio
 import contextlib
+import fcntl
 import functools
 import os
 import platform
@@ -14,7 +15,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,12 +26,13 @@ from hutch.backends import processes
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.container import diagnosis
 from hutch.backends.store import Store, is_root
-from hutch.backends.vm import images, layers
+from hutch.backends.vm import layers
 from hutch.contract.errors import BackendUnavailableError
 
 KVM = "/dev/kvm"
 _SOCKETS = ("channel", "control", "monitor")
-_CONFINEMENT = (
+_LOG_BYTES = 65_536
+_FLAGS = (
     "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL",
     "--as-pid-1", "--new-session", "--clearenv", "--dev", "/dev", "--chdir", "/",
 )  # fmt: skip
@@ -41,7 +43,8 @@ _MACHINE = (
     "-device", "virtio-serial-device,max_ports=3",
     "-device", "virtserialport,chardev=channel,nr=1",
     "-device", "virtserialport,chardev=control,nr=2",
-    "-mon", "monitor,mode=control",
+    "-mon", "monitor,mode=control", "-serial", "stdio",
+    "-kernel", "/kernel",  # Also where it is not booted: it brings a ROM, without which a saved boot would not fit.
 )  # fmt: skip
 _PROCESSORS = {
     "kvm": ("-accel", "kvm", "-cpu", "host"),
@@ -49,8 +52,8 @@ _PROCESSORS = {
     "tcg": ("-accel", "tcg,tb-size=256", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+arat"),
 }
 
-_launched: dict[str, "subprocess.Popen[bytes]"] = {}
-"""bubblewrap's outer processes that are this host's children, to be reaped."""
+_launched: dict[str, tuple["subprocess.Popen[bytes]", int]] = {}
+"""bubblewrap's outer processes that are this host's children, to be reaped, and their logs."""
 
 
 class Machine(NamedTuple):
@@ -84,51 +87,71 @@ def stamp() -> str:
     return repr((found.st_size, found.st_mtime_ns, os.uname().release, _processor()))
 
 
+def _confinement(store: Store, machine: Machine, kernel: Path) -> list[str]:
+    if not (bwrap := shutil.which("bwrap")):
+        raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
+    user, lent = store.launcher(), ["--ro-bind", store.seen(kernel), "/kernel"]
+    if machine.accelerator == "kvm":
+        user = [*user, f"-G{group}"] if is_root() and (group := os.stat(KVM).st_gid) else user
+        lent += ["--dev-bind", KVM, KVM]
+    prefix = program().parent.parent
+    own = [] if prefix.is_relative_to("/usr") else [str(prefix / name) for name in ("bin", "lib", "share/qemu")]
+    for path in (*_LENT, *own):
+        lent += ["--ro-bind-try", path, path]
+    return [*user, bwrap, *_FLAGS, *lent]
+
+
+def _listeners(store: Store, boot: str, files: contextlib.ExitStack, fds: list[int]) -> Iterator[str]:
+    for name in _SOCKETS:
+        listener = files.enter_context(socket.socket(socket.AF_UNIX))
+        with socket_address(store.run / f"{boot}.{name}") as address:
+            listener.bind(address)
+        listener.listen()
+        fds.append(listener.fileno())
+        yield from ("-chardev", f"socket,id={name},fd={fds[-1]},server=on,wait=off")
+
+
+def _disk(folder: Path, files: contextlib.ExitStack, fds: list[int]) -> Iterator[str]:
+    numbers = layers.numbers(folder)
+    for below, number in zip([None, *numbers], numbers, strict=False):
+        writable = number == numbers[-1]
+        for mode in layers.modes(writable):
+            fds.append(files.enter_context(layers.path_of(folder, number).open(mode)).fileno())
+            yield from ("-add-fd", f"fd={fds[-1]},set={number}")
+        yield from ("-blockdev", msgspec.json.encode(layers.node(number, below, writable)).decode())
+    # By default QEMU would stop the VM, silently, when this machine's disk is full.
+    yield from ("-device", f"virtio-blk-device,drive=layer{numbers[-1]},werror=report")
+
+
+def _bounded_log() -> int:
+    """For QEMU's messages and the VM's console. It cannot grow, however much a guest prints."""
+    log = os.memfd_create("log", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(log, _LOG_BYTES)
+    fcntl.fcntl(log, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    return log
+
+
 def launch(
     store: Store, machine: Machine, folder: Path, kernel: Path, arguments: Sequence[str], fds: Sequence[int] = (),
     lent: Sequence[str] = (),
 ) -> Identity:  # fmt: skip
     """Start QEMU on the disk in `folder`, with more `arguments` and with `lent` for bubblewrap. Does not wait."""
-    qemu, boot = program(), os.urandom(12).hex()
-    if not (bwrap := shutil.which("bwrap")):
-        raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
-    outer = [*store.launcher()]
-    lent = [*lent, "--ro-bind", store.seen(kernel), f"/{images.KERNEL}"]
-    if machine.accelerator == "kvm":
-        outer += [f"-G{group}"] if is_root() and (group := os.stat(KVM).st_gid) else []
-        lent += ["--dev-bind", KVM, KVM]
-    prefix = qemu.parent.parent
-    for path in (
-        *_LENT,
-        *(str(prefix / name) for name in ("bin", "lib", "share/qemu") if prefix.parts[1:2] != ("usr",)),
-    ):
-        lent += ["--ro-bind-try", path, path]
-    with contextlib.ExitStack() as stack:
-        passed, inner = [*fds], [str(qemu), *machine.arguments(), *arguments]
-        for name in _SOCKETS:
-            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-            with socket_address(store.run / f"{boot}.{name}") as address:
-                listener.bind(address)
-            listener.listen()
-            passed.append(listener.fileno())
-            inner += ["-chardev", f"socket,id={name},fd={listener.fileno()},server=on,wait=off"]
-        numbers = layers.numbers(folder)
-        for below, number in zip([None, *numbers], numbers, strict=False):
-            for mode in layers.modes(number == numbers[-1]):
-                passed.append(stack.enter_context(layers.path_of(folder, number).open(mode, 0)).fileno())
-                inner += ["-add-fd", f"fd={passed[-1]},set={number}"]
-            inner += ["-blockdev", msgspec.json.encode(layers.node(number, below, number == numbers[-1])).decode()]
-        # By default QEMU would stop the VM, silently, when this machine's disk is full.
-        inner += ["-device", f"virtio-blk-device,drive=layer{numbers[-1]},werror=report"]
+    boot = os.urandom(12).hex()
+    with contextlib.ExitStack() as files:
         reader, writer = os.pipe()
-        info = stack.enter_context(open(reader, "rb"))
+        info, passed = files.enter_context(open(reader, "rb")), [*fds, writer]
         try:
-            argv = [*outer, bwrap, *_CONFINEMENT, *lent, "--remount-ro", "/", "--info-fd", str(writer), *inner]
-            _launched[boot] = subprocess.Popen(
+            argv = [
+                *_confinement(store, machine, kernel), *lent, "--remount-ro", "/", "--info-fd", str(writer),
+                str(program()), *machine.arguments(), *arguments,
+                *_disk(folder, files, passed), *_listeners(store, boot, files, passed),
+            ]  # fmt: skip
+            files.callback(os.close, log := _bounded_log())
+            outer = subprocess.Popen(
                 argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True,
-                stdin=subprocess.DEVNULL, stdout=(log := stack.enter_context(open(store.run / f"{boot}.log", "wb"))),
-                stderr=log, pass_fds=(*passed, writer),
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=passed,
             )  # fmt: skip
+            _launched[boot] = outer, os.dup(log)
         finally:
             os.close(writer)
         told = info.read()
@@ -186,17 +209,18 @@ async def order(control: socket.socket, word: str) -> None:
 
 
 async def kill(store: Store, identity: Identity) -> str:
-    """Returns what QEMU said."""
+    """Returns what QEMU and the VM's console said."""
     await processes.end(identity["process"])
     return await asyncio.to_thread(_clear, store, identity["boot"])
 
 
 def _clear(store: Store, boot: str) -> str:
-    if outer := _launched.pop(boot, None):
-        outer.wait()
     said = b""
-    with contextlib.suppress(FileNotFoundError), open(store.run / f"{boot}.log", "rb") as log:
-        said = os.pread(log.fileno(), 3000, max(0, log.seek(0, os.SEEK_END) - 3000))
-    for name in (*_SOCKETS, "log"):
+    if boot in _launched:
+        outer, log = _launched.pop(boot)
+        outer.wait()
+        said = os.pread(log, _LOG_BYTES, 0).rstrip(b"\0")[-3000:]
+        os.close(log)
+    for name in _SOCKETS:
         (store.run / f"{boot}.{name}").unlink(missing_ok=True)
-    return diagnosis.explain(said.decode(errors="replace").strip())
+    return diagnosis.explain(said.decode(errors="replace").replace("\r", "").strip())

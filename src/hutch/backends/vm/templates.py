@@ -64,7 +64,7 @@ def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Pat
     with open(os.memfd_create("initramfs"), "w+b") as file:
         file.write(initramfs.assemble(image, store.runtime()))
         file.seek(0)
-        booting = ["-kernel", f"/{images.KERNEL}", "-initrd", "/initramfs", "-append", options, "-serial", "stdio"]
+        booting = ["-initrd", "/initramfs", "-append", options]
         lent = ["--die-with-parent", "--ro-bind-data", str(file.fileno()), "/initramfs"]
         return qemu.launch(store, machine, scratch, image.folder / images.KERNEL, booting, [file.fileno()], lent)
 
@@ -116,6 +116,5 @@ def resume(store: Store, image: images.Image, machine: qemu.Machine) -> Identity
     with path.open("rb") as file:
         with contextlib.suppress(OSError):
             os.utime(file.fileno())
-        # The kernel is not booted again, but naming one gives the machine the same ROMs as the one that was saved.
-        resuming = ["-kernel", f"/{images.KERNEL}", "-incoming", f"fd:{file.fileno()}", "-serial", "null"]
+        resuming = ["-incoming", f"fd:{file.fileno()}"]
         return qemu.launch(store, machine, image.folder, image.folder / images.KERNEL, resuming, [file.fileno()])
