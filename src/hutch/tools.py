@@ -108,8 +108,10 @@ class _Definitions:
                 values[key] = (
                     "/workspace" if path in ("", ".") else posixpath.join("/workspace", path.removeprefix("./"))
                 )
-        if "timeoutMs" in allowed and isinstance(timeout := values.get("timeoutMs"), int | None):
-            values["timeoutMs"] = self._budget.timeout(timeout)
+        if isinstance(timeout := values.get("timeoutMs"), int):
+            self._budget.timeout(timeout)
+        elif "timeoutMs" in allowed and self._budget.maximum_time_ms < contract.DEFAULT_TIMEOUT_MS:
+            values.setdefault("timeoutMs", self._budget.maximum_time_ms)
         return tool, values
 
     def _key(self, tool: Capability, call_id: str | None) -> dict[str, str] | None:

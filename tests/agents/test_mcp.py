@@ -1,9 +1,11 @@
+import asyncio
 import contextlib
 import json
 import subprocess
 
 import httpx2
 import pytest
+from hosts import eventually
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
@@ -115,6 +117,19 @@ async def test_a_call_id_in_meta_runs_once_and_own_tools_can_be_added(host):
             assert (await client.call_tool("double", {"number": 4})).structured_content == {"result": 8}
             await computer.delete()
             assert "computer_not_found" in (await client.call_tool("list", {})).content[0].text
+
+
+async def test_cancelling_a_call_ends_its_command(host, computer):
+    async def newest_has(key, value):
+        await asyncio.to_thread(
+            eventually, lambda: [getattr(it, key) for it in computer.commands.list().commands] == [value]
+        )
+
+    async with Client(on_stdio(host, computer.name)) as client:
+        call = asyncio.create_task(client.call_tool("bash", {"command": "sleep 100", "timeoutMs": 100_000}))
+        await newest_has("status", "running")
+        call.cancel()
+        await newest_has("reason", "cancelled")
 
 
 def test_a_bad_address_is_refused_plainly(host):

@@ -5,7 +5,7 @@ from needs import needs
 from hutch.fleet import Fleet
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cluster():
     needs("bwrap")
     with Cluster() as running:

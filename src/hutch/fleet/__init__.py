@@ -15,7 +15,6 @@ from hutch.fleet._rollouts import MachineLostError, Outcome, Plan
 if TYPE_CHECKING:
     import distributed
 
-    from hutch.client.client import PlanKeys
     from hutch.fleet._cluster import Cluster
 
 __all__ = ["Fleet", "MachineLostError", "Outcome"]
@@ -69,7 +68,7 @@ class Fleet:
                 self._opened.close()
 
     def map(
-        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], **plan: "Unpack[PlanKeys]"
+        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], **plan: Unpack[hutch.PlanKeys]
     ) -> Generator[Outcome[I, V], None, None]:
         """Call `function(computer, item)` for each item, in a fresh Computer, and yield outcomes as they finish.
 

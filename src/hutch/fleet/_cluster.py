@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import tempfile
 import time
@@ -18,6 +19,8 @@ from hutch.fleet._worker import Station, attempt, unpack
 
 _LEAST_AHEAD = 128
 """Items that Dask is given even with no worker, so that an adaptive cluster has a reason to grow."""
+_GATHERING_SECONDS = 0.1
+"""Fetching results costs Dask as much for one as for many, so while plenty of work is left, a few may collect."""
 
 
 class Cluster:
@@ -49,7 +52,7 @@ class Cluster:
         work = cloudpickle.dumps((function, self._by_digest(plan)))
         pending: dict[distributed.Future[bytes], Any] = {}
         finishing: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
-        ahead, counted_at = 0, -1.0
+        ahead, counted_at, gathered_at = 0, -math.inf, -math.inf
         try:
             while True:
                 if time.monotonic() - counted_at > 5:
@@ -60,7 +63,9 @@ class Cluster:
                     pending |= submitted
                 if not pending:
                     return
-                batch = finishing.next_batch()
+                if len(pending) > ahead // 8:
+                    time.sleep(max(0, gathered_at + _GATHERING_SECONDS - time.monotonic()))
+                batch, gathered_at = finishing.next_batch(), time.monotonic()
                 for future, result in zip(batch, self._gather(batch), strict=True):
                     item = pending.pop(future)
                     future.release()  # So that a worker's death does not make Dask run it again.
