@@ -32,7 +32,7 @@ def measure(computer, backend, folder):
     bash("python3 -", stdin=FILL)
     report(f"first push of {FILES:,} files of 1 kB", f"{seconds(there):.2f} s")
     (held,) = glob.glob(f"{os.environ['HUTCH_HOME']}/store/disks/*/container/**/workspace", recursive=True)
-    finds = [spawn("find", side, "-printf", "%s %T@ %m\n") for side in (held, folder)]
+    finds = [spawn("find", side, "-size", "+1G") for side in (held, folder)]  # It stats each, and prints nothing.
     unchanged, edited, *found = medians(20, there, lambda: there("echo >> d0/e0/f0.txt"), *finds)
     baseline = "a `find` that stats them on each side"
     ratio(f"`true` with {FILES:,} unchanged files", unchanged, baseline, sum(found), within=3)
