@@ -8,7 +8,7 @@ import time
 from measure import QUICK, medians, ratio, report, running_host, scratch, seconds
 
 FILES = 400 if QUICK else 20_000
-ROUNDS = 1 if QUICK else 5
+ROUNDS = 1 if QUICK else 3
 GIT = "git -c user.name=a -c user.email=a@example.com -c gc.auto=0"
 
 

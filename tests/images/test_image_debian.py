@@ -30,6 +30,9 @@ def test_packages_are_installed_and_last(any_host, folder):
             "ada\ntool:root\nroot:shadow\nada:ada\n" if any_host.has_users else "root\n" + "root:root\n" * 3
         )
         assert run(computer, f"tool; cat /home/ada/own; {_OWNERS}") == expected
+        computer.files.edit("/home/ada/own", "\n", " \n")
+        computer.files.edit("/home/ada/own", " \n", "\n")
+        computer.files.move("/etc/default", "/etc/moved")  # A folder of the image, which an overlay does not rename.
         if any_host.has_users:  # Root ends another user's processes, and that user cannot write where root has.
             timed_out = computer.bash("su ada -c 'touch /etc/mine; sleep 600'", timeout_ms=1500).output
             assert timed_out.status == "cancelled"

@@ -1,5 +1,6 @@
 """Pulling and importing, from every kind of source, good and bad."""
 
+import bz2
 import gzip
 import json
 import lzma
@@ -33,6 +34,7 @@ def test_a_pulled_image_has_its_layers_env_and_working_dir(each_host, registry, 
     assert events[-1].downloaded_bytes > image.size > 500_000
     with client.computer(image=reference, env={"B": "plan"}) as computer:
         assert sh(computer, "pwd; tool; echo $A $B; ls /data") == "/app/src\ntool\nb=c plan\nkept\n"
+        assert sh(computer, "kill -KILL 1; cat /proc/1/environ 2> /dev/null || echo out of reach") == "out of reach\n"
         sh(computer, "echo needle > /opt/new; rm /data/kept; echo lost > /tmp/file")
         computer.sleep()
         assert sh(computer, "cat /opt/new; ls /data /tmp; hostname -i").split()[:3] == ["needle", "/data:", "/tmp:"]
@@ -42,6 +44,8 @@ def test_a_pulled_image_has_its_layers_env_and_working_dir(each_host, registry, 
 
     pulled = each_host.cli("image", "pull", f"{reference}@{digest}", "--name", "pinned")
     assert (pulled.stdout, pulled.stderr) == (f"{digest}\n", "")
+    assert client.images.pull(reference, on_progress=events.append).digest == digest
+    assert events[-1].downloaded_bytes < 10_000
     assert client.images.delete(digest[7:19]).names == [reference, "pinned"]
 
 
@@ -58,13 +62,15 @@ def test_every_kind_of_source_is_imported(ordinary_host, registry, folder):
     images = ordinary_host.client.images
     names = ("my layout", "oci.tar", "saved.tar", "saved.tar.gz", "zstd", "root.tar", "rôot.tar.xz")
     found = {name: images.import_(folder / name).digest for name in names}
-    found["docker"] = images.pull(push(registry, folder / "my layout", "docker-kind", "--format=v2s2")).digest
+    reference = push(registry, folder / "my layout", "docker-kind", "--format=v2s2")
+    found["docker"] = images.pull(reference).digest
     assert found["my layout"] == found["oci.tar"] == digest
     assert (found["saved.tar"], found["root.tar"]) == (found["saved.tar.gz"], found["rôot.tar.xz"])
     for each in set(found.values()):
         with ordinary_host.client.computer(image=each) as computer:
             assert sh(computer, "cat /mark; pwd") == "here\n/workspace\n"
         images.delete(each)
+    assert images.delete(images.pull(reference).digest).digest == found["docker"]  # With no layer to borrow this time.
 
 
 def test_an_image_and_a_snapshot_on_it_move_to_another_home(ordinary_host, own_host, folder):
@@ -120,6 +126,7 @@ def test_bad_sources_are_refused_and_leave_nothing(own_host, registry, folder):
     layout(folder / "altered", root)
     max((folder / "altered/blobs/sha256").iterdir(), key=os.path.getsize).write_bytes(gzip.compress(tar(entry("a"))))
     files = {"empty": b"", "text": b"hello", "cut": root[:99_999], "cut.gz": gzip.compress(root, 1)[:99_999]}
+    files["altered.bz2"] = bz2.compress(root, 1)[:500_000] + bytes(500_000)
     for name, content in (files | {"root": root, "project": tar(folder_entry("src"))}).items():
         (folder / name).write_bytes(content)
     for name, options, words in [
@@ -170,3 +177,4 @@ def test_a_kill_during_a_pull_leaves_the_old_image_whole(own_host, registry, fol
         with client.computer(image="box") as after:
             assert (sh(before, "cat /version"), sh(after, "cat /version")) == ("old", "new")
     eventually(lambda: stored(own_host, "images") == [new.digest[7:]])
+    assert len(stored(own_host, f"images/{new.digest[7:]}/oci/blobs/sha256")) == 3  # None that the old one lent.

@@ -175,6 +175,10 @@ def test_the_patch_turns_the_snapshot_into_the_computer(computer):
     assert computer.snapshots.patch(snapshot, "large").endswith(b"Binary files /dev/null and b/large differ\n")
 
 
+def test_the_host_image_has_python_by_that_name(computer):
+    assert run(computer, "python -m venv --without-pip v && v/bin/python -c 'import json; print(1)'") == "1\n"
+
+
 def test_space_is_reclaimed_once_nothing_needs_it(own_host):
     with own_host.client.computer() as computer:
         run(computer, "echo kept > file")

@@ -24,14 +24,13 @@ from hutch.contract.shape import BackendId, Offset
 from hutch.contract.snapshots import Snapshot
 
 _VERSION = 1
-_TAR = (
-    "tar", "--numeric-owner", "--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability",
+_KEPT = (
+    "--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability",
     "--xattrs-include=system.posix_acl_*", "--anchored", f"--exclude=snapshot/disk/{layers.STAMPS}",
 )  # fmt: skip
 _CREATE = (
     "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix", "--use-compress-program=gzip -1 -n",
     "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
-    "--warning=no-file-changed",  # A new snapshot links to these files, which changes their ctime and nothing else.
 )  # fmt: skip
 
 
@@ -56,15 +55,14 @@ def label(folder: Path, snapshot: Snapshot) -> None:
 
 def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
     members = {"snapshot": folder} | ({"image": image / "oci"} if image else {})
-    # tar exits with 1 for no worse than a changed ctime.
-    command = ["sh", "-c", '"$@" || [ $? = 1 ]', "sh", *_TAR, *_CREATE, "-C", "/from", *members]
+    command = [*workshop.TAR, *_KEPT, *_CREATE, "-C", "/from", *members]
     return workshop.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
 
 
 async def unpack(store: Store, source: Path, into: Path) -> Label:
     """Unpack `source`/upload. Every path that the host or bubblewrap will later follow is checked to be no link."""
     try:
-        command = [*_TAR, "-xzpf", "/source/upload", "--warning=no-timestamp", "-C", "/into"]
+        command = ["tar", "--numeric-owner", *_KEPT, "-xzpf", "/source/upload", "--warning=no-timestamp", "-C", "/into"]
         await workshop.run(store, command, reads={"/source": source}, writes={"/into": into})
         return _inspect(into / "snapshot")
     except (workshop.Failed, ValueError, OSError) as error:
@@ -77,6 +75,9 @@ async def unpack(store: Store, source: Path, into: Path) -> Label:
 def _inspect(folder: Path) -> Label:
     _require(stat.S_ISDIR, folder, folder / "disk")
     _require(stat.S_ISREG, folder / "snapshot.json")
+    for status in (folder.stat(), (folder / "disk").stat()):
+        if (status.st_mode, status.st_uid) != (folder.parent.stat().st_mode, folder.parent.stat().st_uid):
+            raise ValueError("its folders have another mode or owner than Hutch gives them")
     with open(folder / "snapshot.json", "rb") as file:
         text = file.read(65_536)
     if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:

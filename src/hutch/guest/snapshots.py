@@ -68,13 +68,13 @@ def pause(call: Call) -> Header:
         signal_each(reversed(stopped), _signal.SIGCONT)
 
 
-def _fingerprint(path: str, status: os.stat_result) -> bytes | None:
+def _fingerprint(call: Call, path: str, status: os.stat_result) -> bytes | None:
     import hashlib
 
     if stat.S_ISREG(status.st_mode):
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
             digest = hashlib.sha256()
-            while data := file.read(1 << 16):
+            while not call.closed and (data := file.read(1 << 16)):
                 digest.update(data)
     elif stat.S_ISLNK(status.st_mode):
         digest = hashlib.sha256(os.fsencode(os.readlink(path)))
@@ -85,23 +85,19 @@ def _fingerprint(path: str, status: os.stat_result) -> bytes | None:
     return digest.hexdigest().encode()
 
 
-def _entries(top: str) -> Iterator[bytes]:
+def _entries(call: Call, top: str) -> Iterator[bytes]:
     pending = [top]
     while pending:
         path = pending.pop()
         try:
-            status = os.stat(path) if path == top else os.lstat(path)
+            status = os.stat(path) if path == top and os.path.isdir(path) else os.lstat(path)
+            fingerprint = _fingerprint(call, path, status)
+            names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
         except (FileNotFoundError, NotADirectoryError):
             continue
-        try:
-            fingerprint = _fingerprint(os.path.realpath(path) if path == top else path, status)
-            names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
-        except FileNotFoundError:
-            continue
-        except PermissionError:
-            fingerprint, names = b"%d" % status.st_mtime_ns, []
-        except OSError as error:
-            raise Refused("conflict", f"{path[:200]} cannot be compared: {error.strerror}.") from None
+        except OSError as error:  # Leaving it out could hide a change.
+            message = f"{path[:200]} cannot be compared: {error.strerror}. Compare another path, or make it readable."
+            raise Refused("conflict", message) from None
         if fingerprint:
             yield b"%d %d %b %b\0" % (status.st_mode, status.st_size, fingerprint, os.fsencode(path))
         for name in sorted(names, key=os.fsencode, reverse=True):
@@ -120,7 +116,7 @@ def manifest(call: Call) -> Header:
     if call.header.get("passing"):  # This guest is on no record, so no later host would end it.
         call.agent.orphan_seconds = 0
     batch, sent_at = bytearray(), time.monotonic()
-    for entry in _entries(call.header["path"]):
+    for entry in _entries(call, call.header["path"]):
         batch += entry
         if len(batch) > 32_768 or time.monotonic() - sent_at > 1:
             call.write(bytes(batch))

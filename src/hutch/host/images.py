@@ -70,7 +70,8 @@ async def pull(request: Request, asked: PullImage) -> AsyncIterator[PullEvent]:
     oci.require_tools()
     with core.store.scratch_folder() as folder:
         size = 0
-        work = asyncio.create_task(space.above_floor(core, registry.download(reference, asked.insecure, folder)))
+        download = registry.download(core.store, reference, asked.insecure, folder)
+        work: asyncio.Task[object] = asyncio.create_task(space.above_floor(core, download))
         try:
             while not work.done():
                 yield PullEvent("downloading", size := max(size, registry.downloaded_bytes(folder)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from hutch.backends import snapshot_file
-from hutch.backends.container import oci, workshop
+from hutch.backends.container import oci
 from hutch.contract.errors import ConflictError, InvalidRequestError
 from hutch.contract.snapshots import ImportSnapshot, Snapshot, SnapshotReference
 from hutch.host import images, origins, snapshots, space
@@ -26,12 +26,9 @@ async def export(request: Request, asked: SnapshotReference) -> AsyncIterator[by
         async with contextlib.aclosing(
             snapshot_file.pack(core.store, core.store.snapshots / snapshot.id, image)
         ) as file:
-            try:
-                async for piece in file:
-                    digest.update(piece)
-                    yield piece
-            except workshop.Failed as error:
-                raise ConflictError(f"{snapshot.id} could not be exported: {error}") from None
+            async for piece in file:
+                digest.update(piece)
+                yield piece
     if snapshot.digest is None:
         sql = "UPDATE snapshots SET digest = ? WHERE id = ?"
         await core.ledger.write((sql, (f"sha256:{digest.hexdigest()}", snapshot.id)))

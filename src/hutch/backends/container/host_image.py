@@ -10,7 +10,7 @@ from pathlib import Path
 from hutch.backends.store import Store
 
 ENV = {
-    "PATH": "/root/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "PATH": "/root/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/etc/hutch/bin",
     "HOME": "/root",
     "USER": "root",
     "LANG": "C.UTF-8",
@@ -24,6 +24,8 @@ _COPIED = (
     "debian_version", "protocols", "services", "mime.types", "fonts", "terminfo", "inputrc", "vim/vimrc",
     "java-*/security", "java-*/*.cfg", "java-*/logging.properties",
 )  # fmt: skip
+# Models type `python`, which some distributions leave out. Its folder is last in PATH, so a real one comes first.
+_LINKS = {"mtab": "/proc/self/mounts", "hutch/bin/python": "/usr/bin/python3"}
 _WRITTEN = {
     "passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
     "group": "root:x:0:\nnogroup:x:65534:\n",
@@ -38,7 +40,7 @@ _WRITTEN = {
 def ensure_etc(store: Store) -> Path:
     """The made-up /etc. Installing a package changes what it is copied from, and so makes a new one."""
     sources = sorted(path for pattern in _COPIED for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path))
-    stamp = repr((_WRITTEN, [(path, os.stat(path).st_mtime_ns) for path in sources]))
+    stamp = repr((_WRITTEN, _LINKS, [(path, os.stat(path).st_mtime_ns) for path in sources]))
     etc = store.path / "etc" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
     if not etc.exists():
         store.make_folder(etc.parent)
@@ -47,7 +49,9 @@ def ensure_etc(store: Store) -> Path:
             _copy_public(Path(source), scratch / os.path.relpath(source, "/etc"))
         for name, text in _WRITTEN.items():
             (scratch / name).write_text(text)
-        (scratch / "mtab").symlink_to("/proc/self/mounts")
+        (scratch / "hutch/bin").mkdir(parents=True)
+        for name, target in _LINKS.items():
+            (scratch / name).symlink_to(target)
         for folder, _, names in os.walk(scratch):
             os.chmod(folder, 0o755)
             for path in (Path(folder, name) for name in names):

@@ -6,7 +6,7 @@ so an image keeps its digest from one home to the next.
 
 import asyncio
 import contextlib
-import gzip
+import io
 import lzma
 import os
 import platform
@@ -88,7 +88,9 @@ async def convert_archive(store: Store, source: Path, folder: Path) -> None:
     try:
         await _decompress(source / "upload", source / "archive.tar")
         transport = await asyncio.to_thread(_transport, source / "archive.tar")
-    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # The disk's fault. That of gzip or bzip2 data has no number.
+            raise
         raise InvalidRequestError(
             f"The file is cut short, or is not {_KINDS}. ({str(error).splitlines()[0]})"
         ) from None
@@ -97,9 +99,12 @@ async def convert_archive(store: Store, source: Path, folder: Path) -> None:
 
 
 async def _decompress(upload: Path, plain: Path) -> None:
-    with tarfile.open(upload) as archive, open(plain, "wb") as output:
+    with await asyncio.to_thread(tarfile.open, upload) as archive, open(plain, "wb") as output:
         stream = archive.fileobj
         assert stream
+        if isinstance(stream, io.BufferedReader):
+            upload.rename(plain)
+            return
         stream.seek(0)
         os.fchmod(output.fileno(), 0o644)
         while await asyncio.to_thread(lambda: output.write(stream.read(8 * 1024 * 1024))):
@@ -134,13 +139,30 @@ def _read(path: Path, shape: type[T]) -> T:
         return msgspec.json.decode(file.read(_MAX_JSON_BYTES), type=shape)
 
 
+def _manifest(folder: Path) -> tuple[str, _Manifest]:
+    digest = _read(folder / "oci/index.json", _Index).manifests[0].digest
+    return digest, _read(_blob(folder, digest), _Manifest)
+
+
+def _blob(folder: Path, digest: str) -> Path:
+    return folder / "oci/blobs" / digest.replace(":", "/")
+
+
+def lend_layers(store: Store, folder: Path) -> None:
+    """Link the layers of every stored image into a layout before it is written, so that none is fetched twice."""
+    (folder / "oci/blobs/sha256").mkdir(parents=True)
+    for image in store.images.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # It has been reclaimed meanwhile.
+            for layer in _manifest(image)[1].layers:
+                if not _blob(folder, layer.digest).exists():
+                    os.link(_blob(image, layer.digest), _blob(folder, layer.digest))
+
+
 def inspect(folder: Path) -> Description:
     """Describe the layout that skopeo wrote, or refuse one that cannot run here."""
-    blobs = folder / "oci/blobs"
     with _as_bad_image():
-        digest = _read(folder / "oci/index.json", _Index).manifests[0].digest
-        manifest = _read(blobs / digest.replace(":", "/"), _Manifest)
-        found = _read(blobs / manifest.config.digest.replace(":", "/"), _Configuration)
+        digest, manifest = _manifest(folder)
+        found = _read(_blob(folder, manifest.config.digest), _Configuration)
         wanted = _ARCHITECTURES.get(platform.machine(), platform.machine())
         if (found.os or "linux", found.architecture or wanted) != ("linux", wanted):
             raise ValueError(f"it is for {found.os}/{found.architecture}, and this machine is linux/{wanted}")
@@ -156,6 +178,10 @@ def inspect(folder: Path) -> Description:
 
 async def unpack(store: Store, folder: Path, description: Description) -> None:
     """Make an image's folder of one that holds its layout."""
+    digest, manifest = _manifest(folder)
+    own = [digest, *(blob.digest for blob in (manifest.config, *manifest.layers))]
+    for path in {*folder.glob("oci/blobs/*/*")} - {_blob(folder, each) for each in own}:
+        path.unlink()
     for path in (folder / "oci", *(folder / "oci").rglob("*")):  # Alike in every home, and so is an export.
         if ids.is_root():
             os.lchown(path, ids.SANDBOX_ID, ids.SANDBOX_ID)
@@ -171,5 +197,5 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
 
 def archive(store: Store, folder: Path) -> AsyncGenerator[bytes, None]:
     """An image as an OCI archive."""
-    command = ["tar", "-c", "--sort=name", "--numeric-owner", "-C", "/oci", "oci-layout", "index.json", "blobs"]
+    command = [*workshop.TAR, "-c", "--sort=name", "-C", "/oci", "oci-layout", "index.json", "blobs"]
     return workshop.stream(store, command, reads={"/oci": folder / "oci"})

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import subprocess
 from pathlib import Path
 
 from hutch.backends.container import oci
+from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError, NotFoundError
 
 _REFERENCE = re.compile(
@@ -28,13 +28,14 @@ def checked(reference: str) -> str:
     return reference
 
 
-async def download(reference: str, insecure: bool, folder: Path) -> None:
+async def download(store: Store, reference: str, insecure: bool, folder: Path) -> None:
     """Write the image as a layout, `folder`/oci. skopeo checks every blob against its digest, and unpacks none."""
     parts = _REFERENCE.fullmatch(reference)
     assert parts
     source = f"docker://{parts['repository']}{parts['digest'] or parts['tag'] or ''}"
     trust = ["--src-tls-verify=false"] if insecure or parts["host"] in _LOOPBACK else []
     argv = ["setpriv", "--pdeathsig", "KILL", "skopeo", *oci.COPY, "--retry-times=2", *trust, source, oci.DESTINATION]
+    await asyncio.to_thread(oci.lend_layers, store, folder)
     process = await asyncio.create_subprocess_exec(
         *argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
@@ -49,7 +50,10 @@ async def download(reference: str, insecure: bool, folder: Path) -> None:
 
 
 def _explain(reference: str, said: str) -> HutchError:
-    if any(words in said for words in ("manifest unknown", "name unknown", "no image found", "404")):
+    if any(
+        words in said
+        for words in ("manifest unknown", "name unknown", "no image found", "status code from registry 404")
+    ):
         return NotFoundError(f"The registry has no {reference} for this machine. Check its name and tag.\n({said})")
     if any(words in said for words in ("unauthorized", "denied", "authentication required")):
         return NotFoundError(f"{reference} does not exist, or needs `skopeo login` as the host's user.\n({said})")
@@ -58,8 +62,9 @@ def _explain(reference: str, said: str) -> HutchError:
 
 
 def downloaded_bytes(folder: Path) -> int:
+    """A layer that another image has lent does not count."""
     total = 0
     for path in folder.glob("oci/**/*"):
         with contextlib.suppress(FileNotFoundError):
-            total += os.path.getsize(path) if path.is_file() else 0
+            total += path.stat().st_size if path.is_file() and path.stat().st_nlink == 1 else 0
     return total

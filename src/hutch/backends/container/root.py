@@ -6,7 +6,6 @@ laid over the snapshot's. A folder has `work` if, and only if, its `files` are t
 """
 
 import asyncio
-import functools
 import os
 import shutil
 from pathlib import Path
@@ -82,6 +81,8 @@ def _on_image(store: Store, spec: Spec, folder: Path, passing: list[str]) -> Roo
         (spec.folder / "new").rename(files)
     lowers = [folder / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
     arguments = [*_overlay(store, lowers, files, work, "/"), *passing, "--perms", "1777", "--dir", "/run/lock"]
+    if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
+        arguments += ["--dir", image.working_dir]
     env = host_image.ENV | image.env
     if not ids.has_subordinates():
         arguments += ["--ro-bind", store.seen(_apt_settings(store)), "/run/hutch-apt.conf"]
@@ -89,7 +90,6 @@ def _on_image(store: Store, spec: Spec, folder: Path, passing: list[str]) -> Roo
     return Root(arguments, env, image.digest, users=True, cwd=image.working_dir)
 
 
-@functools.cache
 def _apt_settings(store: Store) -> Path:
     path = store.path / "apt.conf"
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:  # Not emptied: a live guest may have it.

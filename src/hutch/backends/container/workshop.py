@@ -16,16 +16,18 @@ from typing import IO
 from hutch.backends import processes, runtime
 from hutch.backends.container import bubblewrap, diagnosis, host_image
 from hutch.backends.store import Store
-from hutch.contract.errors import BackendUnavailableError, DiskFullError
+from hutch.contract.errors import BackendUnavailableError, ConflictError, DiskFullError
 
 Folders = Mapping[str, Path]
 """Folders of the store, by where the workshop sees them."""
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
+TAR = ("sh", "-c", 'tar "$@" || [ $? = 1 ]', "tar", "--numeric-owner", "--warning=no-file-changed")
+"""For packing what never changes. tar would count a new hard link to a file as a change, and exit with 1."""
 _NONE: Folders = {}
 
 
-class Failed(Exception):
+class Failed(ConflictError):
     """The tool did not succeed. The text is the end of what it said."""
 
 
