@@ -67,7 +67,7 @@ class Codecs:
         self,
         loads: Callable[[bytes], Any] = loads,
         b64encode: Callable[[bytes], bytes] = lambda data: binascii.b2a_base64(data, newline=False),
-        b64decode: Callable[[str], bytes] = lambda text: binascii.a2b_base64(text, strict_mode=True),
+        b64decode: Callable[[str | memoryview], bytes] = lambda text: binascii.a2b_base64(text, strict_mode=True),
         sha256: Callable[[bytes], str] = sha256,
     ) -> None:
         self.loads, self.b64encode, self.b64decode, self.sha256 = loads, b64encode, b64decode, sha256

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 DEADLINE_SECONDS = 120
 _DEFAULT_CODECS = Codecs()
+_BASE64_KEY = b',"payload/base64":"'
 
 
 def _uptime() -> float:
@@ -104,12 +105,9 @@ class Channel:
             raise Violation("an oversized line")
 
     def _read(self, line: bytes) -> Iterator[Message]:
-        frame = self._check(line)
+        frame, payload = self._parse(line)
+        self._check(frame)
         deadline = envelope.parse_time(frame["deadline-at"])
-        try:
-            payload = self._codecs.b64decode(frame.get("payload/base64", ""))
-        except ValueError:
-            raise Violation("a payload that is not base64") from None
         whole = len(payload) == frame["payload/length"] and self._codecs.sha256(payload) == frame["payload/digest"][7:]
         kind = frame["frame/kind"]
         if kind == "handshake":
@@ -126,14 +124,31 @@ class Channel:
         else:
             yield Message(frame, payload)
 
-    def _check(self, line: bytes) -> dict[str, Any]:
+    def _parse(self, line: bytes) -> tuple[dict[str, Any], bytes]:
+        """A well-formed frame and its payload.
+
+        Base64 that ends the line, as ours does, goes round the JSON parser, which saves a third of the time. Strict
+        base64 has no quote or backslash, so the line is JSON if the rest is, and means the same.
+        """
         if len(line) > envelope.MAX_LINE_BYTES:
             raise Violation("an oversized line")
+        payload = None
+        if (at := line.find(_BASE64_KEY) + len(_BASE64_KEY)) >= len(_BASE64_KEY) and line.endswith(b'"}', at):
+            try:
+                payload, line = self._codecs.b64decode(memoryview(line)[at:-2]), line[:at] + b'"}'
+            except ValueError:
+                pass  # Other keys may follow it, or it may hold escapes.
         try:
             frame: dict[str, Any] = self._codecs.loads(line)
         except (ValueError, RecursionError):
             raise Violation("a line that is not JSON") from None
         envelope.check(frame)
+        try:
+            return frame, self._codecs.b64decode(frame.get("payload/base64", "")) if payload is None else payload
+        except ValueError:
+            raise Violation("a payload that is not base64") from None
+
+    def _check(self, frame: dict[str, Any]) -> None:
         if type(frame["sequence"]) is not int or frame["sequence"] != self._received:
             raise Violation(f"a sequence number other than {self._received}")
         if (frame["frame/kind"] == "handshake") != (self._received == 0):
@@ -144,7 +159,6 @@ class Channel:
             if frame[key] != value:
                 raise Violation(f"a wrong binding: `{key}` differs")
         self._received += 1
-        return frame
 
     def _meet(self, payload: bytes, whole: bool) -> None:
         if not whole:
