@@ -1,5 +1,6 @@
 """Archives that other programs made, and archives that are wrong."""
 
+import gzip
 import io
 import os
 import tarfile
@@ -79,8 +80,10 @@ def test_a_download_does_not_follow_a_link_that_an_earlier_one_left(tmp_path):
 
 def test_an_upload_of_a_wrong_archive_changes_nothing(host, computer):
     run(computer, "mkdir outside; touch outside/kept")
+    route = f"/v1/computers/{computer.name}/files.upload?path=/workspace/inside&archive=true"
+    assert "compressed" in host.http("POST", route, gzip.compress(archive()))[1]["error"]["message"]
     for case, data in wrong_archives("/workspace/outside").items():
-        status, reply = host.http("POST", f"/v1/computers/{computer.name}/files.upload?path=/workspace/inside", data)
+        status, reply = host.http("POST", route, data)
         assert (status, reply["error"]["code"]) == (400, "invalid_request"), case
     assert run(computer, "find . -mindepth 1") == "./outside\n./outside/kept\n"
 
@@ -89,7 +92,7 @@ def test_an_upload_of_a_wrong_archive_changes_nothing(host, computer):
 def test_any_tar_goes_in_and_a_plain_one_comes_out(host, computer, format):
     long, route = "no/entry/for/these/" + "é" * 100, f"/v1/computers/{computer.name}"
     data = archive((long, FILE, "text"), ("same", LINK, long), format=format)
-    reply = host.http("POST", f"{route}/files.upload?path=/workspace/in", data)
+    reply = host.http("POST", f"{route}/files.upload?path=/workspace/in&archive=true", data)
     assert reply == (200, {"path": "/workspace/in", "entries": 2, "bytes": 4})
     _, data = host.http("POST", f"{route}/files.download", {"path": "/workspace/in", "archive": True})
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:

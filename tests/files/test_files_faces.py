@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 
+from files.refusals import refused
 from hosts import run
 
 import hutch
@@ -30,6 +31,16 @@ def test_replies_have_exactly_the_keys_of_the_contract(host, computer):
     assert reply["entries"][0].keys() == {"name", "size", "modifiedAt", "type"}
     for operation, body in [("files.read", {"path": "f"}), ("files.list", {"limit": 257}), ("files.writeBytes", b"")]:
         assert post(operation, body)[0] == 400
+
+
+def test_bytes_are_never_written_as_their_base64(computer):
+    files = computer.files
+    files.write("f", "text")
+    refused("invalid_request", files.write, "f", b"new")
+    refused("invalid_request", files.replace, "f", "text", b"new")
+    refused("invalid_request", files.edit, "f", "text", b"new")
+    refused("invalid_request", files.patch, b"--- a/f\n+++ b/f\n@@\n+new\n")
+    assert files.read("f").content == "text"
 
 
 async def test_the_async_client_transfers_too(host, folder):

@@ -15,6 +15,13 @@ _Progress = Callable[[int, int | None], object]
 _PIECE_BYTES = 1024 * 1024
 
 
+def _check_text(**arguments: object) -> None:
+    """JSON would turn bytes into base64, and that text would land in the file."""
+    for name, value in arguments.items():
+        if isinstance(value, bytes | bytearray | memoryview):
+            raise InvalidRequestError(f"`{name}` is bytes and must be text. Decode it, or use `write_bytes`.")
+
+
 class AsyncFiles(Face):
     """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
 
@@ -42,8 +49,7 @@ class AsyncFiles(Face):
 
     async def write(self, path: _Path, content: str) -> files.FileWritten:
         """Create or overwrite a file with up to 128 KiB of text. Missing folders are made, and its mode stays."""
-        if isinstance(content, bytes | bytearray | memoryview):  # JSON would turn them into base64 text.
-            raise InvalidRequestError("`content` is bytes, and `write` takes text. Use `write_bytes`.")
+        _check_text(content=content)
         return await self._call("files.write", files.WriteFile(resolve(path), content), files.FileWritten)
 
     async def write_bytes(self, path: _Path, content: bytes, *, mode: int | None = None) -> files.FileWritten:
@@ -57,19 +63,23 @@ class AsyncFiles(Face):
                 yield bytes(view[start : start + _PIECE_BYTES])
 
         body = bytes(view) if len(view) <= _PIECE_BYTES else pieces
-        return await self._call("files.writeBytes", files.WriteBytes(resolve(path), mode), files.FileWritten, body=body)
+        sent = await self._call("files.upload", files.Upload(resolve(path), mode=mode), files.Transferred, body=body)
+        return files.FileWritten(sent.path, sent.bytes)
 
     async def replace(self, path: _Path, expected_content: str, content: str) -> files.FileWritten:
         """Overwrite a file if it still equals `expected_content`; otherwise raise ComputerFileConflict."""
+        _check_text(expected_content=expected_content, content=content)
         asked = files.ReplaceFile(resolve(path), expected_content, content)
         return await self._call("files.replace", asked, files.FileWritten)
 
     async def edit(self, path: _Path, old_text: str, new_text: str) -> files.FileEdited:
         """Replace the one occurrence of `old_text`. Every other byte stays."""
+        _check_text(old_text=old_text, new_text=new_text)
         return await self._call("files.edit", files.EditFile(resolve(path), old_text, new_text), files.FileEdited)
 
     async def patch(self, patch: str) -> files.PatchOutput:
         """Apply a unified diff or an envelope, whole or not at all. Look at `exit_code`: a misfit does not raise."""
+        _check_text(patch=patch)
         return await self._call("files.patch", files.PatchFiles(patch), files.PatchOutput)
 
     async def list(self, path: _Path = "/", *, limit: int = 100, offset: int = 0) -> files.FileList:
@@ -122,12 +132,8 @@ class AsyncFiles(Face):
                 if on_progress:
                     on_progress(source.done, source.total)
 
-        if source.is_folder:
-            return await self._call("files.upload", files.UploadFolder(path), files.Transferred, body=body)
-        written = await self._call(
-            "files.writeBytes", files.WriteBytes(path, source.mode), files.FileWritten, body=body
-        )
-        return files.Transferred(path, 1, written.bytes)
+        asked = files.Upload(path, source.is_folder, None if source.is_folder else source.mode)
+        return await self._call("files.upload", asked, files.Transferred, body=body)
 
     async def download(
         self, remote_path: _Path, local_path: _Path, *, on_progress: _Progress | None = None

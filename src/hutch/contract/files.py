@@ -55,7 +55,6 @@ class WriteFile(Input, frozen=True):
 
 class WriteBytes(Input, frozen=True):
     path: Path
-    mode: Annotated[int, Meta(ge=0, le=0o777, description="Default: the file's own, or 420 (0o644).")] | None = None
 
 
 class ReplaceFile(Input, frozen=True):
@@ -187,8 +186,13 @@ class FileRemoved(Reply, frozen=True):
     removed: Annotated[bool, Meta(description="False if nothing was there.")]
 
 
-class UploadFolder(Input, frozen=True):
-    path: Annotated[Path, Meta(description="The folder that the archive's names are relative to.")]
+class Upload(Input, frozen=True):
+    path: Path
+    archive: Annotated[bool, Meta(description="True for a folder, which is sent as a tar archive.")] = False
+    mode: Annotated[int, Meta(ge=0, le=0o777, description="Of a file. Default: its own, or 420 (0o644).")] | None = None
+
+
+UploadFolder = Upload
 
 
 class Download(Input, frozen=True):
@@ -212,7 +216,7 @@ OPERATIONS = (
         effect="repeatable", tool="write", destructive=True,
     ),
     Operation(
-        "files.writeBytes", WriteBytes, FileWritten, "Create or overwrite a file with the body, of up to 64 GiB.",
+        "files.writeBytes", WriteBytes, FileWritten, "Create or overwrite a file with the body, of up to 128 KiB.",
         effect="repeatable", mode="upload", destructive=True,
     ),
     Operation(
@@ -250,7 +254,7 @@ OPERATIONS = (
         effect="repeatable", destructive=True,
     ),
     Operation(
-        "files.upload", UploadFolder, Transferred, "Unpack the body, a tar archive of up to 64 GiB, into a folder.",
+        "files.upload", Upload, Transferred, "Store the body, of up to 64 GiB, as a file, or unpack it into a folder.",
         effect="repeatable", mode="upload", destructive=True,
     ),
     Operation(

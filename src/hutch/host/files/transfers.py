@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 _PATIENCE = 600
 """Seconds. The guest says nothing while it surveys a folder, or flushes what it has received."""
+_COMPRESSED = b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04"
+"""How gzip, xz, zstd and zip begin."""
 
 
 def _check(size: int) -> None:
@@ -58,22 +60,33 @@ async def _stream(
             return (await exchange.result(shape))[0]
 
 
-@handles("files.writeBytes")
-async def write_bytes(request: Request, asked: files.WriteBytes) -> files.FileWritten:
-    header, body = {"path": asked.path, "mode": asked.mode}, _Body(request)
+async def _write(request: Request, header: dict[str, Any], body: _Body) -> None:
     piece = await body.piece()
     if body.ended:
         link = await request.computer.link()
         await link.call("patch-stage", "files_commit.write", header, Done, piece)
     else:
         await _stream(request, "files_commit.write", header, Done, body, piece)
+
+
+@handles("files.writeBytes")
+async def write_bytes(request: Request, asked: files.WriteBytes) -> files.FileWritten:
+    await _write(request, {"path": asked.path}, body := _Body(request))
     return files.FileWritten(asked.path, body.size)
 
 
 @handles("files.upload")
-async def upload(request: Request, asked: files.UploadFolder) -> files.Transferred:
-    header, body = {"path": asked.path, "entries": files.MAX_TRANSFER_ENTRIES}, _Body(request)
-    return await _stream(request, "files_archive.unpack", header, files.Transferred, body, await body.piece())
+async def upload(request: Request, asked: files.Upload) -> files.Transferred:
+    body = _Body(request)
+    if not asked.archive:
+        await _write(request, {"path": asked.path, "mode": asked.mode}, body)
+        return files.Transferred(asked.path, 1, body.size)
+    if asked.mode is not None:
+        raise InvalidRequestError("`mode` is for one file, and an archive holds its own modes. Leave it out.")
+    if (piece := await body.piece()).startswith(_COMPRESSED):
+        raise InvalidRequestError("The archive is compressed. Send a plain tar, or upload it as a file and run `tar`.")
+    header = {"path": asked.path, "entries": files.MAX_TRANSFER_ENTRIES}
+    return await _stream(request, "files_archive.unpack", header, files.Transferred, body, piece)
 
 
 @handles("files.download")
