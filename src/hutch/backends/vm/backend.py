@@ -26,7 +26,7 @@ def _limits(spec: Spec) -> tuple[int, float, int]:
     return asked.memory_mib or DEFAULT_MEMORY_MIB, asked.cpus or DEFAULT_CPUS, asked.processes or DEFAULT_PROCESSES
 
 
-def machine_for(spec: Spec, chosen: str) -> qemu.Machine:
+def _machine(spec: Spec, chosen: str) -> qemu.Machine:
     memory, cpus, _ = _limits(spec)
     # The kernel, its tables of pages and the guest come on top, so that commands get all of the limit.
     return qemu.Machine(chosen, (memory + memory // 32 + 160) // 2 * 2, math.ceil(cpus))
@@ -58,7 +58,7 @@ class VmBackend:
 
     async def check(self, spec: Spec) -> None:
         qemu.program()
-        machine = machine_for(spec, accelerator.choose(self._store).accelerator)
+        machine = _machine(spec, accelerator.choose(self._store).accelerator)
         present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
         if machine.memory_mib > present or machine.processors > _MAX_PROCESSORS:
             raise BackendUnavailableError(
@@ -112,22 +112,22 @@ class VmBackend:
     async def _booted(self, spec: Spec, image: images.Image) -> qemu.Machine:
         """A machine for which there is a template."""
         store, choice = self._store, accelerator.choose(self._store)
-        machine = machine_for(spec, choice.accelerator)
+        machine = _machine(spec, choice.accelerator)
         if choice.settled and templates.path_of(store, image, machine).exists():
             return machine
         async with self._booting:
             if not accelerator.choose(store).settled:
                 await self._probe(spec, image)
-            machine = machine_for(spec, accelerator.choose(store).accelerator)
+            machine = _machine(spec, accelerator.choose(store).accelerator)
             if not templates.path_of(store, image, machine).exists():
                 await templates.make(store, image, machine)
             return machine
 
     async def _probe(self, spec: Spec, image: images.Image) -> None:
         try:
-            await templates.make(self._store, image, machine_for(spec, "kvm"), accelerator.PROBE_SECONDS)
+            await templates.make(self._store, image, _machine(spec, "kvm"), accelerator.PROBE_SECONDS)
         except BackendUnavailableError:
-            await templates.make(self._store, image, machine_for(spec, "tcg"))  # If this fails, KVM is not to blame.
+            await templates.make(self._store, image, _machine(spec, "tcg"))  # If this fails, KVM is not to blame.
             accelerator.record(self._store, works=False)
         else:
             accelerator.record(self._store, works=True)

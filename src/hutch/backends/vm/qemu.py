@@ -43,6 +43,9 @@ _MACHINE = (
     "-device", "virtio-serial-device,max_ports=3",
     "-device", "virtserialport,chardev=channel,nr=1",
     "-device", "virtserialport,chardev=control,nr=2",
+    # The guest says which pages are free: a template leaves them out, and this machine gets them back.
+    "-object", "iothread,id=hints",
+    "-device", "virtio-balloon-device,free-page-hint=on,iothread=hints,free-page-reporting=on",
     "-mon", "monitor,mode=control", "-serial", "stdio",
     "-kernel", "/kernel",  # Also where it is not booted: it brings a ROM, without which a saved boot would not fit.
 )  # fmt: skip

@@ -19,6 +19,8 @@ from hutch.contract.errors import BackendUnavailableError
 
 BOOT_SECONDS = 120
 _KEPT = 8
+_HINT_SECONDS = 0.3
+"""A save crawls for this long, while the guest names its free pages. Any that it is late for only cost space."""
 _KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0 lsm=landlock preempt=none"
 _EMULATED_OPTIONS = (
     "mitigations=off",  # An emulated processor does not speculate.
@@ -53,9 +55,9 @@ def _tsc_khz() -> int:
     return (last[1] - first[1]) * 1_000_000 // (last[0] - first[0])
 
 
-def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Path) -> Identity:
+def boot(store: Store, image: images.Image, machine: qemu.Machine, disk: Path) -> Identity:
+    """Start a VM cold, on the layers in the folder `disk`. It ends with this host."""
     images.verify(image)
-    layers.add(scratch, image.manifest.disk_bytes)
     options = _KERNEL_OPTIONS
     if machine.accelerator == "tcg":
         options += f" {' '.join(_EMULATED_OPTIONS)} tsc_early_khz={_tsc_khz()}"
@@ -66,18 +68,18 @@ def _boot(store: Store, image: images.Image, machine: qemu.Machine, scratch: Pat
         file.seek(0)
         booting = ["-initrd", "/initramfs", "-append", options]
         lent = ["--die-with-parent", "--ro-bind-data", str(file.fileno()), "/initramfs"]
-        return qemu.launch(store, machine, scratch, image.folder / images.KERNEL, booting, [file.fileno()], lent)
+        return qemu.launch(store, machine, disk, image.folder / images.KERNEL, booting, [file.fileno()], lent)
 
 
-async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds: float = BOOT_SECONDS) -> float:
-    """Boot a VM on a blank disk, within `seconds`, and save it. Returns how long the guest took to its first reply."""
+async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds: float = BOOT_SECONDS) -> None:
+    """Boot a VM on a blank disk, within `seconds`, and save it."""
     with store.scratch_folder() as scratch:
-        identity = await asyncio.to_thread(_boot, store, image, machine, scratch)
-        began, failure = time.monotonic(), None
+        await asyncio.to_thread(layers.add, scratch, image.manifest.disk_bytes)
+        identity = await asyncio.to_thread(boot, store, image, machine, scratch)
+        failure = None
         try:
             with qemu.connect(store, identity, "control") as control:
                 await asyncio.wait_for(qemu.order(control, "ping"), seconds)
-            took = time.monotonic() - began
             with (scratch / "template").open("wb") as file:
                 await asyncio.wait_for(_save(store, identity, file), BOOT_SECONDS)
                 await asyncio.to_thread(os.fsync, file.fileno())
@@ -94,16 +96,17 @@ async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds
         (scratch / "template").rename(path)
     for unused in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
         store.discard(unused)
-    return took
 
 
 async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
     from hutch.backends.vm.monitor import monitor  # Slow to import, and no ordinary start needs it.
 
     async with monitor(store, identity) as vm:
-        await vm.ask("migrate-set-parameters", {"max-bandwidth": 2**40, "downtime-limit": 60_000})
         await vm.hand(file, "getfd", {"fdname": "template"})
+        await vm.ask("migrate-set-parameters", {"max-bandwidth": 2**20, "downtime-limit": 1})
         await vm.ask("migrate", {"uri": "fd:template"})
+        await asyncio.sleep(_HINT_SECONDS)
+        await vm.ask("migrate-set-parameters", {"max-bandwidth": 2**40, "downtime-limit": 60_000})
         while (progress := await vm.ask("query-migrate"))["status"] not in ("completed", "failed"):
             await asyncio.sleep(0.02)
     if progress["status"] == "failed":
