@@ -1,5 +1,8 @@
 """The allow list's rules, on the decision functions alone. No socket is opened here."""
 
+import asyncio
+import socket
+import threading
 from ipaddress import ip_address
 
 import pytest
@@ -89,6 +92,12 @@ def test_an_entry_that_means_nothing_is_refused_by_name(entry):
     assert repr(entry) in caught.value.message
 
 
+@pytest.mark.parametrize("entry", ["0.0.0.0/0", "0.0.0.0/0:443", "128.0.0.0/1", "10.0.0.0/7", "::/0", "f000::/4"])
+def test_a_wide_range_does_not_open_the_hosts_side_by_the_way(entry):
+    with pytest.raises(InvalidRequestError, match="would also open"):
+        Policy([entry])
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.text("ab1.*:[]/%é\0 ", max_size=12))
 def test_any_entry_is_either_a_rule_or_an_invalid_request(entry):
@@ -97,6 +106,15 @@ def test_any_entry_is_either_a_rule_or_an_invalid_request(entry):
     except InvalidRequestError:
         return
     assert policy.allow == [entry] and policy.without([entry]).allow == []
+
+
+async def test_slow_look_ups_leave_the_hosts_threads_free(monkeypatch):
+    answered = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: answered.wait(30) and [])
+    waiting = asyncio.gather(*[asyncio.create_task(route.resolve("example.com")) for _ in range(64)])
+    await asyncio.sleep(0)
+    await asyncio.wait_for(asyncio.to_thread(answered.set), 20)
+    assert await waiting == [[]] * 64
 
 
 @pytest.fixture
@@ -134,7 +152,7 @@ async def test_a_name_for_a_private_address_is_refused_with_the_entry_that_it_ne
     names["example.com"] = ["169.254.169.254"]
     with pytest.raises(route.Refused, match="link-local") as caught:
         await choose(["*"], "example.com")
-    assert caught.value.entry == "169.254.169.254"
+    assert caught.value.entry == "169.254.169.254:443"
 
 
 async def test_the_hosts_proxy_gets_a_name_only_if_every_address_passes(names, monkeypatch):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from hutch.guest.calls import threaded
+from hutch.guest.calls import Refused, threaded
 from hutch.guest.children import kill_tree, living, read_proc, with_descendants
 
 TYPE_CHECKING = False
@@ -20,7 +20,7 @@ def _number(text: bytes, key: bytes) -> int:
     return int(words[words.index(key) + 1]) if key in words else 0
 
 
-def read(call: Call) -> Header:
+def _measure(call: Call) -> Header:
     memory = ticks = tasks = 0
     for pid in call.agent.children.everything() | {os.getpid()}:
         if fields := read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split():
@@ -29,6 +29,13 @@ def read(call: Call) -> Header:
             shares = _number(read_proc(f"/proc/{pid}/smaps_rollup"), b"Pss:") * 1024
             memory += shares or int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
     return {"memoryBytes": memory, "cpuMs": ticks * 1000 // os.sysconf("SC_CLK_TCK"), "processes": tasks}
+
+
+def read(call: Call) -> None:
+    try:
+        threaded(_measure)(call)
+    except Refused:  # At the process limit there is no thread to be had, and that is when a reading is most wanted.
+        call.answer(_measure(call))
 
 
 class _Writer:
@@ -88,4 +95,4 @@ def curb(call: Call) -> None:
     call.finish()
 
 
-HANDLERS: dict[str, Handler] = {"read": threaded(read), "curb": curb}
+HANDLERS: dict[str, Handler] = {"read": read, "curb": curb}

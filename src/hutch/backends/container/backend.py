@@ -65,7 +65,7 @@ class ContainerBackend:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)
                 undo.callback(cgroups.remove, group)
-                tasks = allowance.processes(asked) + 1  # The guest is one.
+                tasks = min(allowance.processes(asked) + 1, cgroups.MOST_TASKS)  # The guest is one.
                 cgroups.limit(group, allowance.memory_mib(asked) * allowance.MIB, asked.cpus, tasks)
             fds = []
             if events := cgroups.memory_events(group):

@@ -12,6 +12,7 @@ from hutch.backends.limiting import Reading
 Folders = dict[str, str]
 """A cgroup's folder for each controller that it has. Under v2 they are all the same one."""
 
+MOST_TASKS = 2**22
 _CONTROLLERS = ("memory", "cpu", "pids", "cpuacct")
 _HOST_LEAF = "hutch-host"
 _GUEST = re.compile(r"hutch-(\d+)-[0-9a-f]+")

@@ -25,6 +25,12 @@ _NOT_PUBLIC = [
     ipaddress.ip_network(text)
     for text in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16", "2001::/23", "2002::/16", "3fff::/20")
 ]
+_INNER = [
+    ipaddress.ip_network(text)
+    for text in ("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16",
+                 "::1", "fc00::/7", "fe80::/10")
+]  # fmt: skip
+"""No range may be wider than one of these. Whoever writes 0.0.0.0/0 means the internet, and not the host's loopback."""
 
 
 class Destination(NamedTuple):
@@ -81,9 +87,20 @@ def destination(authority: str, default_port: int | None) -> Destination:
     return Destination(str(address_of(host) or _name(host)), port)
 
 
+def _range(text: str) -> IPv4Network | IPv6Network:
+    addresses = ipaddress.ip_network(address_of(text) or text)
+    for block in _INNER:
+        if block.network_address in addresses and addresses.prefixlen < block.prefixlen:
+            raise InvalidRequestError(
+                f"`allow` entry {text!r} would also open {block}, which is not public. Give * for every public host, "
+                "and list each private range that you want by itself."
+            )
+    return addresses
+
+
 def _rule(entry: str) -> _Rule:
     with contextlib.suppress(ValueError):
-        return _Rule(ipaddress.ip_network(address_of(entry) or entry), None)
+        return _Rule(_range(entry), None)
     try:
         host, port = _split(entry)
         if host == "*":
@@ -91,7 +108,7 @@ def _rule(entry: str) -> _Rule:
         if host.startswith("*."):
             return _Rule(f"*.{_name(host[2:])}", port)
         if "/" in host or address_of(host):
-            return _Rule(ipaddress.ip_network(address_of(host) or host), port)
+            return _Rule(_range(host), port)
         return _Rule(_name(host), port)
     except ValueError:
         raise InvalidRequestError(

@@ -8,6 +8,7 @@ import socket
 import ssl
 import urllib.parse
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from hutch.host.proxy.policy import Address, Destination, Policy, address_of
@@ -15,6 +16,8 @@ from hutch.host.proxy.policy import Address, Destination, Policy, address_of
 _DIAL_SECONDS = 10
 _MAX_ADDRESSES = 4
 _tls_context = functools.cache(ssl.create_default_context)
+_resolvers = ThreadPoolExecutor(32, "hutch-resolver")
+"""Not the loop's own few threads, which start and stop guests: a slow name server would hold up every Computer."""
 
 
 class Declined(Exception):
@@ -28,9 +31,11 @@ class Declined(Exception):
 class Refused(Declined):
     """The list does not allow it. With `entry` on the list it would get further."""
 
-    def __init__(self, reason: str, to: Destination, entry: str) -> None:
+    def __init__(self, reason: str, to: Destination, host: str) -> None:
         super().__init__(403, reason)
-        self.to, self.entry = to, entry
+        self.to = to
+        # With no port, an address on the host's side would open every service that listens there.
+        self.entry = str(Destination(host, to.port)) if host == "localhost" or address_of(host) else host
 
 
 class Upstream(NamedTuple):
@@ -72,7 +77,9 @@ def upstream_for(to: Destination, scheme: str) -> Upstream | None:
 async def resolve(name: str) -> list[Address]:
     with contextlib.suppress(OSError):  # A timeout is one too.
         async with asyncio.timeout(_DIAL_SECONDS):
-            found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+            found = await asyncio.wrap_future(
+                _resolvers.submit(socket.getaddrinfo, name, None, type=socket.SOCK_STREAM)
+            )
         return list(dict.fromkeys(address for entry in found if (address := address_of(str(entry[4][0])))))
     return []
 
