@@ -5,14 +5,24 @@ import gzip
 import json
 import os
 import sqlite3
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hosts import eventually, run
+from hosts import Host, eventually, run
 from images import samples
+from needs import needs_root
 from snapshots.trees import is_reclaimed, kill_during, stored
 
 import hutch
-from hutch.contract import ConflictError, ForbiddenError, InvalidRequestError, NotFoundError, mint_request_id
+from hutch.contract import (
+    ConflictError,
+    DiskFullError,
+    ForbiddenError,
+    InvalidRequestError,
+    NotFoundError,
+    mint_request_id,
+)
 
 
 def test_a_kill_during_a_snapshot_leaves_the_old_state_whole(own_host):
@@ -103,7 +113,7 @@ def test_a_limited_token_has_only_its_own_computers_snapshots(own_host, folder):
 
 def _file(*entries, **label):
     text = json.dumps({"version": 1, "backend": "container", "image": None, "createdAt": 1, "id": "x", **label})
-    return gzip.compress(samples.tar(samples.entry("snapshot/snapshot.json", text.encode()), *entries))
+    return gzip.compress(samples.tar(samples.entry("snapshot/snapshot.json", text.encode()), *entries), 1)
 
 
 def test_a_bad_file_is_refused_and_leaves_nothing(own_host, folder):
@@ -141,6 +151,47 @@ def test_a_bad_file_is_refused_and_leaves_nothing(own_host, folder):
     (folder / "file").write_bytes(_file(samples.entry("snapshot/disk/0.qcow2"), backend="vm-a"))
     with pytest.raises(InvalidRequestError, match="`backends` start with vm-a"):
         client.computer(snapshot=client.snapshots.import_(folder / "file").id)
+
+
+def test_what_does_not_fit_on_the_disk_is_refused_and_leaves_nothing(folder):
+    needs_root("to mount a small disk")
+    (disk := folder / "disk").mkdir()
+    large = samples.entry("snapshot/disk/files/workspace/large", bytes(150 * 2**20))
+    (folder / "snapshot").write_bytes(_file(large))
+    samples.layout(folder / "image", samples.tar(*samples.busybox(), large))
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", disk], check=True)
+    try:
+        with Host(home=disk / "home") as host, host.client.computer() as computer:
+            run(computer, "head -c 60M /dev/zero > large")
+            for attempt in (
+                computer.snapshots.create,
+                lambda: host.client.snapshots.import_(folder / "snapshot"),
+                lambda: host.client.images.import_(folder / "image"),
+            ):
+                with pytest.raises(DiskFullError):
+                    attempt()
+                assert is_reclaimed(host, "snapshots", "images")
+            run(computer, "rm large")
+            assert computer.snapshots.create()
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_commands_and_forks_may_race_with_snapshots_and_deletions(client, computer):
+    def fork_or_miss(snapshot):
+        with contextlib.suppress(NotFoundError), client.computer(snapshot=snapshot.id) as fork:
+            first, second = map(int, run(fork, "wc -l < a; wc -l < z").split())
+            assert 0 <= first - second <= 4
+
+    run(computer, "touch a z")
+    with ThreadPoolExecutor(4) as writers, ThreadPoolExecutor(3) as others:
+        work = [writers.submit(run, computer, "echo >> a; echo >> z") for _ in range(200)]
+        for _ in range(5):
+            snapshot = computer.snapshots.create()
+            work += [others.submit(each, snapshot) for each in (fork_or_miss, client.snapshots.delete, fork_or_miss)]
+        for each in work:
+            each.result()
+    assert run(computer, "wc -l < z") == "200\n"
 
 
 def test_a_new_host_clears_what_the_last_one_left(own_host):

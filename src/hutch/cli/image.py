@@ -68,7 +68,7 @@ def ls(as_json: bool) -> None:
     rows = [
         (name, found.digest.removeprefix("sha256:")[:12], f"{found.size / 2**20:.1f} MiB", moment(found.created_at))
         for found in images
-        for name in found.names or [None]
+        for name in found.names or ["-"]
     ]
     print_table(("NAME", "DIGEST", "COMPRESSED", "STORED"), rows)
 

@@ -102,7 +102,7 @@ async def create(request: Request, asked: CreateSnapshot) -> Snapshot:
 async def _take(computer: Computer, into: Path) -> None:
     core = computer.core
     last = core.ledger.one("SELECT id FROM snapshots WHERE owner = ? AND listed ORDER BY id DESC LIMIT 1", computer.id)
-    with origins.holding(core, last and last["id"]):
+    with origins.holding(core, last["id"] if last else None):
         for _ in range(_TRIES):
             core.store.make_folder(into)
             try:

@@ -67,7 +67,6 @@ async def sync(core: Core) -> None:
     await asyncio.to_thread(flush)
 
 
-@on_tidy
 async def reclaim(core: Core) -> None:
     """Snapshots share files by hard links and need no other snapshot, so each can go by itself."""
     with contextlib.suppress(HutchError):  # On a full disk the rows stay until the next time.
@@ -79,6 +78,9 @@ async def reclaim(core: Core) -> None:
             for key in digests:
                 core.store.discard(origins.image_folder(core, key))
             await core.ledger.write(*[("DELETE FROM images WHERE digest = ?", (key,)) for key in digests])
+
+
+on_tidy(reclaim)
 
 
 @on_delete

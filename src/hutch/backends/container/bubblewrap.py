@@ -41,7 +41,7 @@ def start(
                 "--userns-block-fd", "0", *command,
             ]  # fmt: skip
             outer = subprocess.Popen(
-                argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True,
+                argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True, umask=0o022,
                 stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, pass_fds=(rules.fileno(), writer, *fds),
             )  # fmt: skip
         finally:
