@@ -37,6 +37,8 @@ def test_blocking(client):
         assert computer.call("files.read", {"path": "/workspace/hello.py"}).content == "print('hello')"
         with pytest.raises(InvalidRequestError, match="timeoutMs"):
             computer.bash("true", timeout_ms="1")
+        with pytest.raises(InvalidRequestError, match="command"):
+            computer.bash(b"ls")
         with pytest.raises(TypeError, match="timeout"):
             computer.bash("true", timeout=1)
     with pytest.raises(ComputerNotFoundError):

@@ -79,6 +79,9 @@ def test_wrong_routes_and_names(host, computer):
     assert host.http("GET", f"/v1/computers/{computer.name}/bash")[0] == 405
     for name in ("Upper", "-a", "a" * 64, "a%0A", "%2e%2e", ""):
         assert code(host.http("PUT", f"/v1/computers/{name}", {})) == (400, "invalid_request")
+    for query in ("path=/workspace/%ff", "path=/workspace/a&path=/workspace/b"):
+        reply = host.http("POST", f"/v1/computers/{computer.name}/files.writeBytes?{query}", b"a")
+        assert code(reply) == (400, "invalid_request")
     too_long = {"path": "/workspace/a", "content": "é" * 65_537}
     assert code(host.http("POST", f"/v1/computers/{computer.name}/files.write", too_long)) == (413, "file_too_large")
 

@@ -56,7 +56,7 @@ class Backend(Protocol):
         """End a guest and all within it, if it lives, and free what it held. Returns its last words, for an error."""
 
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:
-        """Fill the empty folder `into` with the files as they are at one moment, durably.
+        """Fill the empty folder `into` with the files as they are at one moment. The host syncs it afterwards.
 
         `identity` is None if the Computer is asleep. `previous` is the folder of its last snapshot, whose files may be
         shared by hard links. Deleting any other snapshot's folder must leave `into` whole.

@@ -19,7 +19,7 @@ from hutch.contract.errors import HostUnavailableError, HutchError, InvalidReque
 from hutch.contract.ids import mint_request_id
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage, Carried
-from hutch.contract.shape import Name, convert, encode
+from hutch.contract.shape import Name, checked, convert, encode
 
 _IDLE_CONNECTIONS = 64
 
@@ -112,7 +112,7 @@ class Remote:
         """A request's head and JSON body."""
         path = operation.carriage_path if carriage else operation.path
         target = self._prefix + (path.replace("{name}", convert(name, Name)) if "{name}" in path else path)
-        json = encode(Carried(asked, carriage) if carriage else asked)
+        json = encode(Carried(checked(asked), checked(carriage)) if carriage else checked(asked))
         kind = "application/octet-stream" if operation.mode == "upload" else "application/json"
         if operation.input_in_url:
             target, json = target + _query(msgspec.json.decode(json)), b""

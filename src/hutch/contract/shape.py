@@ -52,6 +52,8 @@ def _invalid(error: Exception) -> InvalidRequestError:
     message = str(error)
     for pattern, rule in _RULES.items():
         message = message.replace(f"`str` matching regex {pattern!r}", rule)
+    if message == "Input data was truncated":
+        message = "The JSON ends early, or has half of a surrogate pair"
     return InvalidRequestError(f"{message[:1000]}. Correct the request and send it again.")
 
 
@@ -77,6 +79,15 @@ def encode(value: Any) -> bytes:
         return msgspec.json.encode(value)
     except (TypeError, UnicodeError, OverflowError, RecursionError) as error:
         raise _invalid(error) from None
+
+
+def checked(value: T) -> T:
+    """A shape that Python code built, held to the same rules as one from JSON. Bytes must not pass for text."""
+    try:
+        plain = msgspec.to_builtins(value, builtin_types=(bytes, bytearray, memoryview))
+    except (TypeError, RecursionError) as error:
+        raise _invalid(error) from None
+    return convert(plain, type(value))
 
 
 def check_env(env: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from hutch.client.transport import Body, Waiting, drive
 from hutch.contract.errors import HostUnavailableError
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage
-from hutch.contract.shape import decode, encode
+from hutch.contract.shape import checked, decode, encode
 from hutch.host import dispatch
 from hutch.host.core import Core
 from hutch.host.request import Principal, Request
@@ -53,8 +53,7 @@ class Direct:
     def _request(self, name: str, carriage: Carriage | None, key: str | None = None) -> Request:
         if self.core is None:
             raise HostUnavailableError("This host is not open. Use it inside its `with` block.")
-        checked = carriage and decode(encode(carriage), Carriage)
-        return Request(self.core, self.principal, name, key, checked, self.context, self.accept)
+        return Request(self.core, self.principal, name, key, carriage and checked(carriage), self.context, self.accept)
 
     async def call(
         self, operation: Operation, name: str, asked: Any,
@@ -62,7 +61,7 @@ class Direct:
     ) -> Any:  # fmt: skip
         request = self._request(name, carriage, key)
         request.body = None if body is None else self._pieces(body)
-        return await self.there(dispatch.call(operation, request, _checked(operation, asked)))
+        return await self.there(dispatch.call(operation, request, _as_sent(operation, asked)))
 
     async def _pieces(self, body: Body) -> AsyncIterator[bytes]:
         if isinstance(body, bytes):
@@ -85,7 +84,7 @@ class Direct:
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
     ) -> AsyncGenerator[Any, None]:  # fmt: skip
-        items = dispatch.stream(operation, self._request(name, carriage), _checked(operation, asked))
+        items = dispatch.stream(operation, self._request(name, carriage), _as_sent(operation, asked))
         turn = asyncio.Lock()  # A step that was interrupted here may still be winding up there.
 
         async def step() -> Any:
@@ -110,9 +109,9 @@ class Direct:
         """It has no connections."""
 
 
-def _checked(operation: Operation, asked: Any) -> Any:
+def _as_sent(operation: Operation, asked: Any) -> Any:
     """The input, by the same rules as one that came over HTTP."""
-    return decode(encode(asked), operation.input)
+    return decode(encode(checked(asked)), operation.input)
 
 
 class _FarSocket:

@@ -49,6 +49,7 @@ class Watch:
         self.exited = asyncio.Event()
         """Set once its exit is on disk."""
         self.finished = asyncio.Event()
+        self._remarks: list[str] = []
         computer.part(Watched)[self.id] = self
 
     async def run(self, request: Request, asked: StartProcess) -> None:
@@ -113,7 +114,11 @@ class Watch:
         except GuestLost:  # The exit was seen all the same.
             total, log, brought = 0, None, False
         else:
-            brought, _ = await jobs.bring_back(guest)
+            brought, remarks = await jobs.bring_back(guest)
+            self._remarks += remarks
+            if report.drained:  # No more output will come, so these can be its last lines.
+                notes = "".join(f"[hutch: {line}]\n" for line in self._remarks).encode()
+                total, log = total + len(notes), log + notes
         sync = "unknown" if not brought else "synced" if report.drained else "pending"
         update = (
             "UPDATE processes SET ended_at = coalesce(ended_at, ?), exit_code = ?, sync = ?, "

@@ -165,10 +165,15 @@ async def read_logs(request: Request, asked: ReadLogs) -> ProcessLogs:
 
 @handles("processes.follow")
 async def follow(request: Request, asked: FollowLogs) -> AsyncIterator[ProcessLogs]:
-    guest = await _holder(request.computer, asked.id)
-    async with contextlib.aclosing(logs.follow(request.computer, guest, asked.id, asked.offset)) as windows:
-        async for window in windows:
-            yield window
+    """From the guest, and then from the ledger, which also has the host's own last lines."""
+    computer, offset = request.computer, asked.offset
+    for guest in (await _holder(computer, asked.id), None):
+        async with contextlib.aclosing(logs.follow(computer, guest, asked.id, offset)) as windows:
+            async for window in windows:
+                offset = window.next_offset
+                yield window
+        if watch := computer.part(Watched).get(asked.id):
+            await watch.finished.wait()
 
 
 @handles("processes.wait")

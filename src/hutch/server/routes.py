@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any
+from urllib.parse import parse_qs
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -12,7 +13,7 @@ from hutch.contract.errors import ComputerFileTooLargeError, HutchError, Invalid
 from hutch.contract.limits import MAX_REQUEST_BYTES
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Carried
-from hutch.contract.shape import RequestId, convert, decode
+from hutch.contract.shape import RequestId, convert, decode, encode
 from hutch.contract.table import OPERATIONS
 from hutch.host import tokens
 from hutch.host.core import Core
@@ -98,9 +99,14 @@ def _idempotency_key(http: web.BaseRequest) -> str | None:
 
 
 def _from_url(http: web.BaseRequest, shape: type[Any]) -> Any:
-    if repeated := [key for key in http.query if len(http.query.getall(key)) > 1]:
+    try:
+        values = parse_qs(http.rel_url.raw_query_string, keep_blank_values=True, errors="strict")
+        encode(values)
+    except (UnicodeError, InvalidRequestError):
+        raise InvalidRequestError("The URL's query is not UTF-8. Percent-encode the UTF-8 of each value.") from None
+    if repeated := [key for key, given in values.items() if len(given) > 1]:
         raise InvalidRequestError(f"`{repeated[0][:64]}` is in the URL twice. Give it once.")
-    return convert(dict(http.query), shape, from_text=True)
+    return convert({key: given[0] for key, given in values.items()}, shape, from_text=True)
 
 
 async def _json(http: web.BaseRequest, operation: Operation) -> bytes:

@@ -99,7 +99,7 @@ export class Computer {
     return (await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal)).blob().catch(unreachable);
   }
 
-  upload = (path, file) => send("POST", `${this.path}/files.writeBytes?${new URLSearchParams({ path })}`, file);
+  upload = (path, file) => send("POST", `${this.path}/files.upload?${new URLSearchParams({ path })}`, file);
 
   socket(operation, input) {
     const url = `${location.origin.replace("http", "ws")}/v1/${this.path}/${operation}?${new URLSearchParams(input)}`;
