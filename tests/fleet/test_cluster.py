@@ -91,6 +91,18 @@ def test_a_snapshot_that_is_damaged_on_its_way_is_never_used(cluster, client, co
     client.snapshots.delete(snapshot.id)
 
 
+def test_a_worker_that_cannot_start_computers_costs_few_items_and_no_wrong_one(client, folder):
+    (folder / "bwrap").write_text("#!/bin/sh\nexit 1\n")
+    (folder / "bwrap").chmod(0o755)
+    with Cluster() as cluster, Fleet(cluster.client, source=client, retries=0) as fleet:
+        cluster.add_worker("good")
+        cluster.add_worker("broken", env={"PATH": f"{folder}:{os.environ['PATH']}"})
+        cluster.wait_for(2)
+        outcomes = list(fleet.map(lambda computer, _: computer.bash("true", timeout_ms=60_000).status, range(80)))
+    lost = [it for it in outcomes if it.value != "succeeded"]
+    assert 0 < len(lost) < 40 and all(isinstance(it.error, MachineLostError) for it in lost)
+
+
 def test_a_plans_limits_must_fit_the_worker(cluster, client):
     def roll_out(computer, _):
         began = time.monotonic()

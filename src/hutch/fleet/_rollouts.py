@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -22,8 +21,6 @@ _OUTAGES = (
     contract.BackendUnavailableError, contract.HostUnavailableError, contract.OutcomeUnknownError,
     contract.LedgerDamagedError, contract.DiskFullError,
 )  # fmt: skip
-_PAUSE_SECONDS = 1
-"""A machine that cannot start Computers would otherwise be the quickest, and be given most of the items."""
 
 
 class MachineLostError(Exception):
@@ -64,7 +61,6 @@ class Machine:
                 self._check_wanted()
                 computer.wake()
             except _OUTAGES as error:
-                time.sleep(_PAUSE_SECONDS)
                 raise MachineLostError(f"A Computer could not be started. {error}") from error
             try:
                 result: Result = function(computer, item), None

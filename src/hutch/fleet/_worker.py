@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 import pickle
 import threading
+import time
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,11 @@ import hutch
 from hutch import contract
 from hutch.fleet._depot import Kind
 from hutch.fleet._passing_home import passing_home
-from hutch.fleet._rollouts import Machine, MachineLostError, Plan, Result
+from hutch.fleet._rollouts import Function, Machine, MachineLostError, Plan, Result
+
+_log = logging.getLogger("hutch")
+
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class Station(distributed.WorkerPlugin):
@@ -33,17 +40,38 @@ class Station(distributed.WorkerPlugin):
         self._opened = contextlib.ExitStack()
         self._machine: Machine | None = None
         self._fetched: set[str] = set()
-        self._closed = False
+        self._closed = threading.Event()
+        self._failing_since: float | None = None
 
     async def teardown(self, worker: Any) -> None:
-        self._closed = True
+        self._closed.set()
         await asyncio.to_thread(self._close)
 
     def _close(self) -> None:
         with self._lock:
             self._opened.close()
 
-    def ready(self, plan: Plan) -> Machine:
+    def roll_out(self, function: Function, item: Any, plan: Plan) -> Result:
+        with self._slow_while_failing():
+            try:
+                machine = self._ready(plan)
+            except (OSError, contract.HutchError) as error:
+                raise MachineLostError(f"The worker {self._worker.address} could not get ready: {error}") from error
+            return machine.roll_out(function, item, plan)
+
+    @contextlib.contextmanager
+    def _slow_while_failing(self) -> Iterator[None]:
+        """A broken worker would otherwise be the quickest, and Dask would hand it most of the items."""
+        try:
+            yield
+        except MachineLostError as error:
+            _log.warning("A rollout was lost: %s", error)
+            since = self._failing_since = self._failing_since or time.monotonic()
+            self._closed.wait(min(max(time.monotonic() - since, 0.25), _LONGEST_PAUSE_SECONDS))
+            raise
+        self._failing_since = None
+
+    def _ready(self, plan: Plan) -> Machine:
         """The machine, once it has what the plan names."""
         origins: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
         missing = {
@@ -60,7 +88,7 @@ class Station(distributed.WorkerPlugin):
             return self._machine
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._closed.is_set():
             raise contract.HostUnavailableError("The fleet was closed.")
 
     def _start(self) -> Machine:
@@ -90,14 +118,10 @@ class Station(distributed.WorkerPlugin):
 def attempt(item: bytes, *, fleet: str, work: bytes) -> bytes:
     """Only a lost machine or a bad plan is raised, so that Dask never retries a task's own failure."""
     worker = distributed.get_worker()
+    if not isinstance(station := worker.plugins.get(fleet), Station):
+        raise MachineLostError(f"The worker {worker.address} has left the fleet.")
     function, plan = pickle.loads(work)
-    try:
-        station = worker.plugins[fleet]
-        assert isinstance(station, Station)
-        machine = station.ready(plan)
-    except (KeyError, OSError, contract.HutchError) as error:
-        raise MachineLostError(f"The worker {worker.address} could not get ready: {error}") from error
-    value, failure = machine.roll_out(function, pickle.loads(item), plan)
+    value, failure = station.roll_out(function, pickle.loads(item), plan)
     if failure is not None:
         failure.add_note(f"On {worker.address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
     return _pack((value, failure))
