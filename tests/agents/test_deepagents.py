@@ -1,5 +1,4 @@
 import pytest
-from hosts import run
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 import hutch
@@ -10,8 +9,7 @@ class TestLangChainsSuite(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     @classmethod
     def sandbox(cls, host):
-        with host.client.computer(env={"PATH": "/usr/bin:/bin:/root/bin"}) as computer:
-            run(computer, "mkdir ~/bin && ln -s $(command -v python3) ~/bin/python")  # The suite uses both names.
+        with host.client.computer() as computer:
             yield HutchSandbox(computer)
 
 
