@@ -80,6 +80,7 @@ def test_a_process_is_synced_once_its_changes_are_in_the_computer(computer, atta
     ended = computer.processes.wait(process.id, timeout_ms=60_000).process
     assert (ended.exit_code, ended.sync) == (0, "synced")
     assert run(computer, "cat result result.conflict-*") == "meanwhile\nnew\n"
+    assert computer.processes.logs(process.id).text.startswith("[hutch: conflict: /workspace/result changed on")
 
 
 def test_nothing_is_written_through_a_symlink(computer, attached):
