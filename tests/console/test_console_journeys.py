@@ -170,6 +170,7 @@ def test_a_process_is_stopped_and_a_port_is_shared_and_removed(page, host, compu
 
 
 def test_a_snapshot_is_taken_restored_forked_and_deleted(page, host, computer):
+    computer.network.allow("example.com")
     computer.files.write("state", "before")
     visit(page, host, f"{computer.name}/snapshots")
     submit(page, "Snapshot name", "in-the-console")
@@ -186,6 +187,7 @@ def test_a_snapshot_is_taken_restored_forked_and_deleted(page, host, computer):
     page.get_by_role("dialog").get_by_role("textbox").fill("console-fork")
     confirm(page, "Fork")
     expect(page.get_by_role("heading", name="console-fork")).to_be_visible()
+    expect(page.get_by_text("reaches example.com")).to_be_visible()  # The list as it is now, and not the plan's.
     fork = host.client.get("console-fork")
     assert fork.files.read("state").content == "before"
     fork.delete()

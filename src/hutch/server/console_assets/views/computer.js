@@ -27,8 +27,13 @@ const PANELS = {
   snapshots: ["Snapshots", "camera", snapshotsTab],
 };
 
-function factsOf({ plan, createdAt }) {
-  const facts = [plan.backends.join(", "), `from ${originOf(plan)}`, `created ${ago(createdAt)}`];
+function reach(allow) {
+  if (!allow.length) return "no network";
+  return `reaches ${allow.slice(0, 3).join(", ")}${allow.length > 3 ? ` and ${allow.length - 3} more` : ""}`;
+}
+
+function factsOf({ plan, createdAt }, allow) {
+  const facts = [plan.backends.join(", "), `from ${originOf(plan)}`, reach(allow), `created ${ago(createdAt)}`];
   return [...facts.map((fact) => el("span.fact", {}, fact)), ...labelsOf(plan)];
 }
 
@@ -77,10 +82,11 @@ export function computerView(name, refreshList, signal) {
 
   async function step() {
     const before = info;
-    info = await computer.get(signal);
+    const [now, { allow }] = await Promise.all([computer.get(signal), computer.call("network.get", {}, signal)]);
+    info = now;
     redraw(state, info.state, () => stateBadge(info.state));
     redraw(power, info.state, () => (info.state === "awake" ? [icon("moon"), "Sleep"] : [icon("play"), "Wake"]));
-    redraw(facts, [info.createdAt, ago(info.createdAt)], () => factsOf(info));
+    redraw(facts, [info.createdAt, ago(info.createdAt), allow], () => factsOf(info, allow));
     if (before?.createdAt === info.createdAt) return;
     fill(node, header, usage.node, el("nav.tabs", { "aria-label": "Tabs" }, tabs), panel);
     showPanel();

@@ -45,8 +45,10 @@ export function askForComputer() {
 }
 
 export function askForFork(snapshot, { name, plan }) {
-  const text = `A new Computer with the plan of ${name} and the files of this snapshot.`;
+  const text = `A new Computer with the plan and the allow list of ${name}, and the files of this snapshot.`;
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
-  const forked = { ...plan, image: undefined, snapshot: snapshot.id };
-  ask({ title: "Fork", text, fields, verb: "Fork" }, (given) => create(given.name, forked));
+  ask({ title: "Fork", text, fields, verb: "Fork" }, async (given) => {
+    const { allow } = await new Computer(name).call("network.get"); // The plan's list may have been cut since.
+    await create(given.name, { ...plan, network: { allow }, image: undefined, snapshot: snapshot.id });
+  });
 }

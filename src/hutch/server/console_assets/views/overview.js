@@ -25,8 +25,8 @@ export function overview(signal) {
       ...[1, 2, 3].map(() => el("td", {}, "–")),
       el("td.dim"),
     ];
-    const link = el("a.row-link", { href: address(name), "data-stop": true }, name);
-    const title = el("td", {}, el("div.spread", {}, link, labelsOf(plan).slice(0, 2)));
+    const link = el("a.row-link.cut", { href: address(name), "data-stop": true }, name);
+    const title = el("td.yields", {}, el("div.spread", {}, link, labelsOf(plan).slice(0, 2)));
     const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim", {}, originOf(plan)), created);
     let awake = false;
     const gauge = async () => {

@@ -36,7 +36,7 @@ export function snapshotsTab({ computer, info, refresh, signal }) {
     fork.dataset.stop = "";
     const cells = [
       el("th", { scope: "row" }, snapshot.name ?? el("span.dim", {}, "Unnamed")),
-      el("td.dim.mono", {}, snapshot.id),
+      el("td.dim.mono.yields.cut", { title: snapshot.id }, snapshot.id),
       el("td.dim", {}, moment(snapshot.createdAt)),
       el("td", {}, el("div.actions", {}, fork, restore, remove)),
     ];
