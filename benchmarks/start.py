@@ -1,4 +1,7 @@
-"""From creating a Computer to its first output, and what Computers cost while they wait."""
+"""From creating a Computer to its first output, and what Computers cost while they wait.
+
+`scale.py` has the warm command in a crowd.
+"""
 
 import statistics
 import time
@@ -8,7 +11,7 @@ from measure import BARE_BWRAP, QUICK, medians, memory_mib, ratio, report, runni
 
 import hutch
 
-ROUNDS, CROWD, IDLE_SECONDS = (3, 4, 0.3) if QUICK else (100, 100, 10)
+ROUNDS, CROWDS, IDLE_SECONDS = (3, (2, 4), 0.3) if QUICK else (100, (20, 1000), 10)
 PAUSE = 0.2
 bare = spawn(*BARE_BWRAP)
 
@@ -60,24 +63,26 @@ def alone():
             _, pids = sandboxes_of(again.info().pid)
             total, own = sum(map(memory_mib, pids)), sum(memory_mib(pid, "Pss_Anon") for pid in pids)
     figure = f"{total:.2f} MiB, of which {total - own:.2f} is files that further Computers share"
-    report("a lone idle Computer's PSS", figure, "within 5 MiB", total <= 5)
+    report("an idle Computer's PSS, alone", figure, "within 5 MiB", total <= 5)
 
 
-def crowd(client):
+def crowds(client):
     host = client.info().pid
-    host_before = memory_mib(host)
-    for n in range(CROWD):
-        client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
-    time.sleep(1)
-    outer, pids = sandboxes_of(host)
-    each = sum(map(memory_mib, pids)) / len(outer) + (memory_mib(host) - host_before) / CROWD
-    what = f"an idle Computer's PSS among {CROWD:,}, with its share of the host's"
-    report(what, f"{each:.2f} MiB", "within 5 MiB", each <= 5)
+    host_before, awake = memory_mib(host), 0
+    for size in CROWDS:
+        for n in range(awake, size):
+            client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
+        awake = size
+        time.sleep(1)
+        outer, pids = sandboxes_of(host)
+        each, share = sum(map(memory_mib, pids)) / len(outer), max(memory_mib(host) - host_before, 0) / size
+        figure = f"{each + share:.2f} MiB, of which {share:.2f} is in the host"
+        report(f"an idle Computer's PSS, among {size:,}", figure, "within 5 MiB", each + share <= 5)
     before = cpu_seconds(pids), cpu_seconds([host])
     time.sleep(IDLE_SECONDS)
     guests_ms, host_ms = (cpu_seconds(pids) - before[0]) * 1000, (cpu_seconds([host]) - before[1]) * 1000
     figure = f"{guests_ms:.1f} ms in the guests, {host_ms:.1f} ms in the host"
-    report(f"CPU of {CROWD:,} idle Computers in {IDLE_SECONDS} s", figure, "none in the guests", guests_ms < 0.05)
+    report(f"CPU of {awake:,} idle Computers in {IDLE_SECONDS} s", figure, "none in the guests", guests_ms < 0.05)
 
 
 def main():
@@ -93,9 +98,10 @@ def main():
         sleeper = client.computer()
         waking = [sleeper.sleep() and seconds(lambda: sleeper.bash("echo up")) for _ in range(rounds + 1)]
         ratio("wake to first output, which takes no spare", statistics.median(waking[1:]), "bare bwrap", baseline)
-        sleeper.delete()
-        crowd(client)
     alone()
+    with running_host() as client:  # A fresh one, which has no freed memory to hide its growth in.
+        starts(client, 1, 0)
+        crowds(client)
 
 
 if __name__ == "__main__":
