@@ -6,10 +6,18 @@ from hutch.contract import BackendUnavailableError
 pytestmark = pytest.mark.places("container", "vm")
 
 
-def test_a_runaway_command_harms_only_itself(place):
+def test_usage_is_read_and_a_runaway_command_harms_only_itself(place):
     with place.computer(limits={"memory_mib": 64, "processes": 20}) as computer:
-        limits = computer.limits.usage().limits
+        asleep = computer.limits.usage()
+        assert (asleep.state, asleep.memory_bytes, computer.info().state) == ("asleep", None, "asleep")
+        computer.wake()
+        before, limits = computer.limits.usage(), asleep.limits
+        assert (before.state, before.processes, before.limits) == ("awake", 0, limits)
         assert (limits.memory_mib.value, limits.processes.value) == (64, 20)
+        run(computer, "{ head -c 20M /dev/zero; sleep 600; } | tail -c 20M > /dev/null &")
+        eventually(lambda: computer.limits.usage().memory_bytes > before.memory_bytes + 14 * 2**20)
+        assert 2 <= computer.limits.usage().processes <= 4
+        run(computer, "kill -9 -1")
 
         hog = computer.bash("head -c 1G /dev/zero | tail -c 1G > /dev/null", timeout_ms=120_000)
         assert hog.status == "failed"
@@ -23,25 +31,15 @@ def test_a_runaway_command_harms_only_itself(place):
 
         forks = computer.exec("for n in $(seq 100); do sleep 600 & echo $n; done", timeout_ms=120_000)
         assert forks.status == "failed" and 15 <= int(forks.output.stdout.split()[-1]) <= 20
+        last = computer.processes.start("exec sleep 600")
+        assert computer.limits.usage().processes >= 15  # Though the guest can start no thread to count them.
+        computer.processes.kill(last.id)
         run(computer, "kill -9 -1")
         eventually(lambda: computer.limits.usage().processes == 0)
         assert computer.bash("f() { f | f & }; f; while :; do :; done", timeout_ms=1000).output.exit_code == 124
         eventually(lambda: computer.limits.usage().processes == 0)
         assert run(computer, "echo fine") == "fine\n"
-
-
-def test_usage_is_read_without_waking(computer):
-    asleep = computer.limits.usage()
-    assert (asleep.state, asleep.memory_bytes, computer.info().state) == ("asleep", None, "asleep")
-    computer.wake()
-    before = computer.limits.usage()
-    assert (before.state, before.processes, before.limits) == ("awake", 0, asleep.limits)
-    run(computer, "{ head -c 30M /dev/zero; sleep 600; } | tail -c 30M > /dev/null &")
-    eventually(lambda: computer.limits.usage().memory_bytes > before.memory_bytes + 25 * 2**20)
-    after = computer.limits.usage()
-    assert 2 <= after.processes <= 4
-    run(computer, "for ((n = 0; n < 10000; n++)); do :; done")
-    assert computer.limits.usage().cpu_ms > after.cpu_ms
+        assert computer.limits.usage().cpu_ms > before.cpu_ms
 
 
 def test_a_cpu_limit_holds_or_is_refused(place):

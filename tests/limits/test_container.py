@@ -5,7 +5,6 @@ import os
 import signal
 from pathlib import Path
 
-import pytest
 from hosts import Host, eventually, run
 
 
@@ -35,34 +34,35 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("ordinary_user", [False, True])
-def test_a_new_computer_takes_the_spare_and_its_files_last(ordinary_user):
-    with Host(ordinary_user=ordinary_user) as host:
-        run(host.client.computer("first"), "touch first /tmp/first")
+def takes_the_spare(host):
+    run(host.client.computer("first"), "touch first /tmp/first")
+    spare = spare_of(host)
+    second = host.client.computer("second", env={"WORD": "kept"})
+    assert run(second, "echo $WORD > file; ls . /tmp") == ".:\nfile\n\n/tmp:\n"
+    assert host.guest_pids("second") == [spare]
+    second.sleep()
+    assert run(second, "cat file") == "kept\n"
+
+
+def test_a_new_computer_takes_the_spare_unless_it_is_of_another_kind_or_dead():
+    with Host(ordinary_user=True) as host:
+        takes_the_spare(host)
         spare = spare_of(host)
-        second = host.client.computer("second", env={"WORD": "kept"})
-        assert run(second, "echo $WORD > file; ls . /tmp") == ".:\nfile\n\n/tmp:\n"
-        assert host.guest_pids("second") == [spare]
-        second.sleep()
-        assert run(second, "cat file") == "kept\n"
+        small = host.client.computer("small", limits={"memory_mib": 64})
+        assert run(small, "df --output=size -m /tmp").split()[-1] == "16"
+        eventually(lambda: not is_running(spare))
+
+        os.kill(spare := spare_of(host), signal.SIGKILL)
+        eventually(lambda: not is_running(spare))
+        assert run(host.client.computer("next", limits={"memory_mib": 64}), "echo fine") == "fine\n"
         spare = spare_of(host)
     assert not is_running(spare)
 
 
-def test_a_spare_of_another_kind_or_a_dead_one_is_passed_over(own_host):
-    own_host.client.computer("first").wake()
-    spare = spare_of(own_host)
-    small = own_host.client.computer("small", limits={"memory_mib": 64})
-    assert run(small, "df --output=size -m /tmp").split()[-1] == "16"
-    eventually(lambda: not is_running(spare))
-
-    os.kill(spare := spare_of(own_host), signal.SIGKILL)
-    eventually(lambda: not is_running(spare))
-    assert run(own_host.client.computer("next", limits={"memory_mib": 64}), "echo fine") == "fine\n"
-
-
 def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host):
-    computer = own_host.client.computer("a")
+    takes_the_spare(own_host)
+    computer = own_host.client.get("first")
+    own_host.client.get("second").sleep()
     assert run(computer, "ls /proc/self/fd | xargs") == "0 1 2 3\n"
     limits, spare, killed = computer.limits.usage().limits, spare_of(own_host), own_host.process.pid
     group = json.loads(own_host.query("SELECT identity FROM guests")[0][0])["cgroup"]
@@ -82,3 +82,8 @@ def test_watching_usage_does_not_keep_a_computer_awake(each_host):
     with each_host.client.computer(idle_seconds=1) as computer:
         computer.wake()
         eventually(lambda: computer.limits.usage().state == "asleep")
+
+
+def test_the_largest_limits_can_be_set(client):
+    with client.computer(limits={"memory_mib": 2**24, "processes": 2**22}) as computer:
+        assert run(computer, "echo fine") == "fine\n"

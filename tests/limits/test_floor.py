@@ -41,7 +41,7 @@ def fill(path: Path):
                     file.write(bytes(size))
 
 
-def test_a_command_that_fills_the_disk_is_killed_and_others_are_not(small):
+def test_a_command_that_fills_the_disk_is_killed_and_a_full_disk_still_records_results(small):
     writer, bystander = small.client.computer("writer"), small.client.computer("bystander")
     run(bystander, "(while sleep 0.05; do echo tick >> log; done) > /dev/null 2>&1 & echo $! > pid")
     room = writer.limits.usage().disk_free_bytes
@@ -55,15 +55,12 @@ def test_a_command_that_fills_the_disk_is_killed_and_others_are_not(small):
         writer.files.write("more", "text")
     run(writer, "rm most")
     writer.files.write("more", "text")
+    bystander.sleep()
 
-
-def test_results_are_recorded_on_a_disk_that_is_wholly_full(small):
-    computer = small.client.computer("a")
-    computer.wake()
     fill(small.home.parent / "filler")
-    results = [computer.bash(f"echo {n}") for n in range(60)]
+    results = [writer.bash(f"echo {n}") for n in range(60)]
     small.restart()
     for n, result in enumerate(results):
-        assert computer.commands.status(result.request_id).output.stdout == f"{n}\n"
-    computer.delete()
-    assert small.client.computers() == []
+        assert writer.commands.status(result.request_id).output.stdout == f"{n}\n"
+    writer.delete()
+    assert [computer.name for computer in small.client.computers()] == ["bystander"]

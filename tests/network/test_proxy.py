@@ -43,10 +43,10 @@ def wheel():
     return data.getvalue()
 
 
-def test_pip_installs_from_a_listed_index_and_is_told_why_not_from_another(each_host, site):
+def test_pip_installs_from_a_listed_index_and_is_told_why_not_from_another(ordinary_host, site):
     name = "tiny-1-py3-none-any.whl"
     site.pages |= {"/simple/tiny/": f'<a href="/{name}">{name}</a>'.encode(), f"/{name}": wheel()}
-    with each_host.client.computer(network={"allow": [site.authority]}) as computer:
+    with ordinary_host.client.computer(network={"allow": [site.authority]}) as computer:
         if computer.bash("python3 -c 'import pip'").status != "succeeded":
             lacking("not installed in /usr: python3-pip")
         pip = "python3 -m pip install -q --disable-pip-version-check --retries 0 --target . tiny --index-url"
