@@ -69,13 +69,13 @@ def snapshots(client, folder):
 def first_output(client, **plan):
     """New Computers of one kind in a row, as a harness makes them, each after a pause."""
     times = []
-    for _ in range(4 if QUICK else 30):
+    for _ in range(3 if QUICK else 8):
         time.sleep(0.2)
         began = time.perf_counter()
         with client.computer(**plan) as computer:
             run(computer, "echo hi")
             times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return times[1:]  # The first finds a guest of the other kind started ahead.
 
 
 def forks(client, snapshot):
@@ -84,7 +84,8 @@ def forks(client, snapshot):
             run(computer, "echo hi")
 
     os.sync()
-    fork, empty = first_output(client, snapshot=snapshot.id), first_output(client)
+    runs = [(first_output(client, snapshot=snapshot.id), first_output(client)) for _ in range(1 if QUICK else 5)]
+    fork, empty = (statistics.median(each for times in kind for each in times) for kind in zip(*runs, strict=True))
     ratio("a fork of that snapshot, to first output", fork, "an empty Computer", empty, within=1.5)
     fork, empty = medians(20, lambda: start(snapshot=snapshot.id), start)
     ratio("the same with no guest started ahead, and deleted", fork, "an empty Computer", empty, within=1.5)

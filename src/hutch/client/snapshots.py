@@ -61,8 +61,10 @@ class AsyncSnapshots(Face):
         return Opening(self._fork(name, plan))
 
     async def _fork(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
-        own = (await AsyncComputer(self._transport, self._computer()).info()).plan
-        plan: Any = {key: getattr(own, key) for key in own.__struct_fields__ if key not in ("image", "snapshot")} | keys
+        parent = AsyncComputer(self._transport, self._computer())
+        own = (await parent.info()).plan
+        plan: Any = {key: getattr(own, key) for key in own.__struct_fields__ if key not in ("image", "snapshot")}
+        plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # The list may have been cut since.
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)
         passing = await self.create()
