@@ -123,6 +123,8 @@ def test_move(computer):
     refused("file_conflict", files.move, "one", "two")
     refused("file_conflict", files.move, "one", "d", overwrite=True)
     refused("invalid_request", files.move, "d", "d/empty/d")
+    refused("invalid_request", files.move, "one", "folder/")
+    refused("file_conflict", files.move, "d/link", "d/x", overwrite=True)
     files.move("one", "two", overwrite=True)
     assert files.move("two", "new/place").path == "/workspace/new/place"
     files.move("d", "/tmp/elsewhere/d")  # Another file system.

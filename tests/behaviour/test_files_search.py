@@ -24,6 +24,7 @@ def test_glob(computer):
     for pattern, expected in {
         "*.py": ["a-b.py", "a.py"],
         "**/*.py": PYTHON,
+        "**.py": PYTHON,
         "/workspace/**/*.py": PYTHON,
         "./a/**": ["a/b.txt", "a/b/c.py"],
         "*/*.{js,txt}": ["a/b.txt", "node_modules/m.js"],
@@ -61,6 +62,16 @@ def test_grep(computer):
     assert files_with("Needle", include="a/*") == ["a/b.txt"]
     assert files_with("Needle", include="./*.py") == ["a-b.py", "a.py"]
     assert files_with("Needle", "a", include="b/*.{py,js}") == ["a/b/c.py"]
+    for include, expected in {
+        "a/**.py": ["a/b/c.py"],
+        "a/": ["a/b.txt", "a/b/c.py"],
+        "{a/*.txt,*.{js,tsx}}": ["a/b.txt", "app/[id]/page.tsx", "node_modules/m.js"],
+        r"app/\[id\]/*": ["app/[id]/page.tsx"],
+        "[!a].py": [".hidden/h.py", "a/b/c.py"],
+        r"{#*,!a,\{ ,\\}": [],
+    }.items():
+        assert files_with("Needle", include=include) == expected, include
+    assert files_with("Needle", include="#*") == []
     assert files_with("Needle", "a.py") == ["a.py"]
     assert files_with("Needle", "binary.py") == files_with("Needle", "a.py", include="*.js") == []
     for limit in (6, 7):
@@ -78,6 +89,12 @@ def test_grep_of_files_as_people_save_them(computer):
     assert [(match.path, match.text) for match in found] == [
         ("/workspace/a:1", "word"), ("/workspace/b\\xe9\nc", "caf\ufffd word"),
     ]  # fmt: skip
+
+
+def test_grep_reads_utf16_in_a_folder_and_by_name(computer):
+    computer.files.write_bytes("f", "first\r\ncafé\r\n".encode("utf-16"))
+    for path in (".", "f"):
+        assert [(match.line, match.text) for match in computer.files.grep(path, "é").matches] == [(2, "café")]
 
 
 def test_a_regex_may_match_no_characters(computer):

@@ -27,7 +27,7 @@ def _bad(pattern: str, why: str) -> Refused:
     return Refused("invalid_request", f"The glob {pattern!r} {why}.")
 
 
-def _alternatives(pattern: str) -> list[str]:
+def alternatives(pattern: str) -> list[str]:
     """The pattern with its braces multiplied out, in the dialect of `fnmatch`."""
     current = [""]
     groups: list[tuple[list[str], list[str]]] = []  # For each open brace: what came before it, and its choices so far.
@@ -61,13 +61,16 @@ class Glob:
         self.parts: list[re.Pattern[str] | str] = []
         """A name's pattern, `**`, or what a match is: `file` or `folder`."""
         starts = []
-        for alternative in _alternatives(pattern):
+        for alternative in alternatives(pattern):
             names = [name for name in alternative.split("/") if name not in ("", ".")]
             if alternative.startswith("/") or ".." in names:
                 raise _bad(pattern, "leaves the folder. Make it relative to `path`, with no `..`")
             starts.append(len(self.parts))
             for name in [*names, "*"] if names[-1:] == ["**"] else names:
-                self.parts.append(name if name == "**" else re.compile(fnmatch.translate(name)))
+                if name.startswith("**"):  # So `**.py` crosses folders too.
+                    self.parts.append("**")
+                if name != "**":
+                    self.parts.append(re.compile(fnmatch.translate(name)))
             self.parts.append("folder" if alternative.endswith("/") else "file")
         self.start = self._closed(starts)
 

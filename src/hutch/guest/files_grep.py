@@ -9,13 +9,14 @@ from __future__ import annotations
 import _signal
 import _thread
 import os
+import re
 import select
 import time
 from typing import TYPE_CHECKING, Self
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
-from hutch.guest.files_glob import NOT_SEARCHED, Glob
+from hutch.guest.files_glob import NOT_SEARCHED, Glob, alternatives
 from hutch.guest.files_paths import on_path, open_regular, shown
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ _LEAD_BYTES = 150
 """Of a line that is cut: how much is kept before the match."""
 _NUMBER_BYTES = 21
 _BINARY_PROBE_BYTES = 64 * 1024
+_UTF16 = b"\xff\xfe", b"\xfe\xff"
+"""Ripgrep reads what starts so as text."""
 _LINES_SECONDS = 5
 """The least time that the second run gets, so that a search that ran out of time still shows what it found."""
 
@@ -116,12 +119,20 @@ class _Ripgrep:
             raise Refused("backend_unavailable", f"ripgrep ended with code {self._code}. {why}")
 
 
+def _ripgrep_globs(include: str) -> Iterator[str]:
+    """Ripgrep reads a glob as a line of .gitignore: braces do not nest, and a first # or ! means something."""
+    Glob(include)  # For its errors, which are the same as those of a glob.
+    for alternative in alternatives(include):
+        escaped = re.sub(r"(\[!?+\]?+[^\]]*+\])|[\\{} ]", lambda found: found[1] or f"[{found[0]}]", alternative)
+        path = re.sub(r"(?<![^/])\*\*+(?=[^/*])", "**/*", escaped).removeprefix("./")
+        yield ("/" if "/" in alternative else "**/") + path + "**" * path.endswith("/")
+
+
 def _matching_files(call: Call, root: str, search: list[str], deadline: float) -> tuple[list[bytes], bool]:
     """The first files by path that have a match, one more than the reply could show, and whether time ran out."""
     arguments = [*search, "--files-with-matches", "--hidden", "--no-ignore"]
     if include := call.header["include"]:
-        Glob(include)  # For its errors, which are the same as those of a glob.
-        arguments.append("--glob=" + ("/" + include[2:] if include.startswith("./") else include))
+        arguments += [f"--glob={glob}" for glob in _ripgrep_globs(include)]
     arguments.append("--glob=!.git/")
     if os.path.realpath(root) == "/":
         arguments += [f"--glob=!/{name}/" for name in NOT_SEARCHED]
@@ -144,7 +155,8 @@ def _is_searched(call: Call, path: str) -> bool:
     """ripgrep applies no filter to a file that it is given by name."""
     fd, _ = open_regular(path)
     try:
-        if b"\0" in os.read(fd, _BINARY_PROBE_BYTES):
+        start = os.read(fd, _BINARY_PROBE_BYTES)
+        if b"\0" in start and not start.startswith(_UTF16):
             return False
     finally:
         os.close(fd)

@@ -71,10 +71,16 @@ def _check_place(path: str, to: str, overwrite: bool) -> None:
         raise Refused("file_conflict", f"{shown(to)} is a folder. Give the whole new path, or remove that first.")
     if not overwrite or stat.S_ISDIR(os.lstat(path).st_mode):
         raise Refused("file_conflict", f"{shown(to)} already exists. Remove it first, or for a file set `overwrite`.")
+    if os.path.islink(path) and os.path.realpath(path) == to:
+        raise Refused(
+            "file_conflict", f"{shown(path)} is a symlink to {shown(to)}, which would be lost. Remove the link."
+        )
 
 
 def move(call: Call, path: str) -> Header:
-    os.lstat(path := entry_path(path))
+    is_folder = stat.S_ISDIR(os.lstat(path := entry_path(path)).st_mode)
+    if call.header["to"].endswith("/") and not is_folder:
+        raise Refused("invalid_request", "`to` ends with a slash. Give the whole new path, with the file's name.")
     try:
         folder = clear_footing(to := entry_path(call.agent.real_path(call.header["to"])))
     except OSError as error:
