@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.host.edits import Ambiguous, BadInput, NoMatch, edit
+from hutch.host.edits import Ambiguous, BadInput, File, NoMatch, apply, diff, edit, parse
 
 PATH = "/workspace/app.py"
 BOM = b"\xef\xbb\xbf"
@@ -16,6 +16,8 @@ CASES = {
     "endings changed on purpose": (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
     "CRLF typed on LF": (b"a\nb\n", "a\r\nb", "x\r\ny", b"x\ny\n"),
     "Latin-1": (b"caf\xe9 = 1\n", "= 1", "= 2", b"caf\xe9 = 2\n"),
+    "UTF-16": ("é\r\nb\r\n".encode("utf-16"), "é\nb", "😀\nc", "😀\r\nc\r\n".encode("utf-16")),
+    "only begins like UTF-16": (b"\xff\xfe a\n", "a", "b", b"\xff\xfe b\n"),
     "tabs": (b"all:\n\tcc a.c\n", "cc a.c", "cc b.c", b"all:\n\tcc b.c\n"),
     "no substitution syntax": (b"x\n", "x", r"$$ $& \1 \g<0>", b"$$ $& \\1 \\g<0>\n"),
     "BOM": (BOM + b"a\n", "a", "\ufeffb", BOM + b"b\n"),
@@ -28,8 +30,8 @@ def test_edit(before, old, new, after):
 
 
 def test_the_reply_shows_what_changed():
-    _, diff, line = edit(b"a\nb\nc\n", "a\nb", "a\nB", PATH)
-    assert (diff, line) == ("--- a/app.py\n+++ b/app.py\n@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n", 2)
+    _, shown, line = edit(b"a\nb\nc\n", "a\nb", "a\nB", PATH)
+    assert (shown, line) == ("--- a/app.py\n+++ b/app.py\n@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n", 2)
     assert edit(b"a\r\nb\n", "a\nb\n", "a\nb\n", PATH) == (b"a\r\nb\n", "", None)
 
 
@@ -55,6 +57,20 @@ def test_a_miss_shows_the_nearest_lines(old, lines):
     assert f"{lines[-1]}: {content.decode().splitlines()[lines[-1] - 1]}" in caught.value.message
 
 
+def test_a_miss_in_another_encoding_says_why():
+    with pytest.raises(NoMatch, match="not UTF-8"):
+        edit(b"caf\xe9 = 1\n", "café = 1", "", PATH)
+
+
+@given(*[st.text("a\n\n", max_size=10)] * 4)
+def test_the_diff_of_an_edit_is_that_of_the_whole_file(before, old, new, after):
+    content = f"{before}|{old}{after}".encode()
+    edited = edit(content, f"|{old}", f"{new}", PATH)
+    whole = diff(PATH, content, edited.content).decode().partition("\n")[2]
+    assert apply(parse(edited.diff), {PATH: File(content)}).files[PATH].content == edited.content
+    assert edited.diff.partition(",")[0] == whole.partition(",")[0]
+
+
 @pytest.mark.parametrize("old", ["", "\ud800"])
 def test_unusable_old_text(old):
     with pytest.raises(BadInput):
@@ -63,8 +79,8 @@ def test_unusable_old_text(old):
 
 def test_replies_about_large_files_are_short():
     line = b"x" * 2**22 + b" needle=1 " + b"x" * 2**21
-    diff = edit(line, "needle=1", "needle=2", PATH).diff
-    assert "needle=2" in diff and len(diff) < 1000
+    shown = edit(line, "needle=1", "needle=2", PATH).diff
+    assert "needle=2" in shown and len(shown) < 1000
     with pytest.raises(NoMatch, match="needle=1") as miss:
         edit(line, "needle=3", "", PATH)
     with pytest.raises(Ambiguous, match="more than 20") as many:

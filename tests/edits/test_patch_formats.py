@@ -43,6 +43,9 @@ SPELLINGS = {
     "mail": f"From {'0' * 40} Mon Sep 17 00:00:00 2001\nSubject: B\n\n- why\n---\n f | 2 +-\n\n{GIT}-- \n2.39.5\n\n",
     "saved on Windows": "\ufeff" + GIT.replace("\n", "\r\n"),
     "envelope": update(f"@@\n{BODY}"),
+    "envelope with a diff's names": update(f"{NAMES}@@ -1,4 +1,4 @@\n{BODY}"),
+    "envelope in prose": f"- first\n```\n{update(BODY)}```\n---\n- renamed b\n",
+    "a remark on the @@ line": f"{NAMES}@@ near the top @@\n{BODY}",
     "envelope with no @@": update(BODY + "\n"),
     "envelope in a heredoc": f"apply_patch <<'EOF'\n{update(BODY)}EOF".replace("\n", "\r\n"),
 }
@@ -66,6 +69,13 @@ SPLICES = {
     "exact beats earlier": (b" a\na \na\n", "-a\n+b\n", b" a\na \nb\n"),
     "trailing beats leading": (b" a\na \n", "-a\n+b\n", b" a\nb\n"),
     "anchor": (b"x\ndef f():\nx\n", "@@ def f():\n-x\n+y\n", b"x\ndef f():\ny\n"),
+    "the start of a line as anchor": (
+        b"def gg():\nx\n def g(a):\nx\n",
+        "@@ def g\n-x\n",
+        b"def gg():\nx\n def g(a):\n",
+    ),
+    "UTF-16": ("\ufeffé\r\nb\r\n".encode("utf-16-le"), "-é\n+😀\n", "\ufeff😀\r\nb\r\n".encode("utf-16-le")),
+    "UTF-16, only adding": ("\ufeffa\n".encode("utf-16-be"), "+b\n", "\ufeffa\nb\n".encode("utf-16-be")),
     "stacked anchors": (b"f\nx\nB\nx\nf\nx\n", "@@ B\n@@ f\n-x\n", b"f\nx\nB\nx\nf\n"),
     "shared anchor": (b"f\nx\ny\n", "@@ f\n-x\n@@ f\n-y\n", b"f\n"),
     "forward": (b"x\na\nx\n", "@@\n-a\n@@\n-x\n+y\n", b"x\ny\n"),
@@ -91,6 +101,8 @@ def test_end_of_file_pins_a_hunk():
     [
         ("@@ -2 +2 @@\n-x\n+y\n", b"y\na\nb\nc\nx\n"),
         ("@@ -4 +4 @@\n-x\n+y\n", b"x\na\nb\nc\ny\n"),
+        ("@@ -2 +2 @@ c\n-x\n+y\n", b"x\na\nb\nc\ny\n"),
+        ("@@ -1 +1 @@ c\n-x\n+y\n", b"y\na\nb\nc\nx\n"),
         ("@@ -2,0 +3 @@\n+y\n", b"x\na\ny\nb\nc\nx\n"),
         ("@@ -4 +4 @@\n-c\n+C\n@@ -2 +2 @@\n-a\n+A\n", b"x\nA\nb\nC\nx\n"),
     ],
@@ -103,6 +115,42 @@ def test_lines_that_look_like_headers():
     assert run(f"{NAMES}@@ -1 +1 @@\n--- x\n+++ y\n@@ -2 +1,0 @@\n-- \n", f=b"-- x\n- \n") == {"f": b"++ y\n"}
     swallowing = f"{NAMES}@@ -1,2 +1,2 @@\n-a\n+A\n--- a/g\n+++ b/g\n@@ -1 +1 @@\n-b\n+B\n"
     assert run(swallowing, f=b"a\n", g=b"b\n") == {"f": b"A\n", "g": b"B\n"}
+
+
+@pytest.mark.parametrize("form", ["--- /dev/null\n+++ b/n\n@@ -0,0 +1,3 @@\n%s", envelope("*** Add File: n\n@@\n%s")])
+def test_a_blank_line_of_a_new_file_may_lack_its_sign(form):
+    assert run(form % "+a\n\n+b\n\n") == {"n": b"a\n\nb\n"}
+
+
+FIRST, SECOND = "@@\n-a\n+A\n", "-b\n+B\n"
+HALVES = {
+    "a second fence with no header": f"```diff\n{NAMES}{FIRST}```\nand\n```diff\n{SECOND}```\n",
+    "a fence as context with no sign": f"```diff\n{NAMES}{FIRST}```python\n{SECOND}```\n",
+    "a closing one, likewise": f"```diff\n{NAMES}{FIRST}```\n{SECOND}```\n",
+    "lines after the envelope": f"{update(FIRST)}{SECOND}*** End Patch\n",
+    "a move after the envelope": f"{update(FIRST)}*** Move to: g\n",
+    "a diff after an envelope": f"{update(FIRST)}{NAMES}@@\n{SECOND}",
+    "an envelope after a diff": NAMES + FIRST + envelope("*** Delete File: f\n"),
+    "added lines with no sign": f"{NAMES}@@\n a\n+x = 1\ny = 2\n",
+    "the rest of a new file": "--- /dev/null\n+++ b/n\n@@ -0,0 +1,3 @@\n+import os\n\nmain()\n",
+}
+
+
+@pytest.mark.parametrize("patch", HALVES.values(), ids=HALVES)
+def test_no_part_of_a_change_is_skipped_as_prose(patch):
+    with pytest.raises(BadInput, match=r"^Line \d+ of the patch"):
+        run(patch, f=b"a\nb\n")
+
+
+@pytest.mark.parametrize("body", ["-x\n+y\n", "+y\n"])
+def test_a_diff_whose_anchor_is_missing_is_not_put_just_anywhere(body):
+    with pytest.raises(Mismatch, match="anchor"):
+        run(f"{NAMES}@@ def nowhere():\n{body}", f=b"x\nx\n")
+
+
+def test_a_patch_of_too_many_lines_is_refused():
+    with pytest.raises(BadInput, match="500000 lines"):
+        parse(envelope("*** Add File: n\n" + "+\n" * 500_000))
 
 
 def test_changes_build_on_each_other():
@@ -137,6 +185,7 @@ def test_a_mismatch_names_the_file_the_hunk_and_the_nearest_lines():
         (envelope(""), BadInput, "no hunks"),
         (update("@@\n"), BadInput, "no hunks"),
         ("*** Begin Patch\n*** Add File: n\n+a\n", BadInput, "cut short"),
+        ("*** Update File: f\n@@\n-a\n", BadInput, "needs an envelope"),
         (envelope("*** Add File: n\na\n"), BadInput, "Line 3"),
         (envelope("*** Add File: a\0b\n"), BadInput, "NUL"),
         (f"{NAMES}@@\n-a\nb\n+c\n", BadInput, "Line 6"),

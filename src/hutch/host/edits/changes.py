@@ -11,6 +11,9 @@ from .lines import show
 WORKSPACE = "/workspace"
 MAX_PATH = 4096
 NUMBERED = re.compile(rb"@@ *-(\d{1,12})(?:,(\d{1,12}))? +\+\d{1,12}(?:,(\d{1,12}))?")
+FENCES = b"```", b"~~~"
+_PATCH_LINE = re.compile(rb"@@|diff --git |\*\*\* (?:Add File|Delete File|Update File|Move to):")
+_PROSE_MARK = re.compile(rb"[-+] \S|-{3,}\s*$")
 
 
 class File(NamedTuple):
@@ -25,6 +28,8 @@ class Hunk:
     anchors: list[bytes] = field(default_factory=list)
     position: int | None = None
     """How many lines of the file come before it, if the patch says."""
+    heading: bytes = b""
+    """What follows the numbers on its @@ line: as a rule, the function that it is in."""
     at_end: bool = False
     padding: int = 0
     """How many of its last lines were empty in the patch, and so may be either context or mere spacing."""
@@ -50,6 +55,12 @@ class Hunk:
         self.padding = 0
         return True
 
+    def fill_blanks(self) -> None:
+        """For a new file, which has no context: a blank line between its lines is one of them, and has lost its +."""
+        inner = self.lines[: len(self.lines) - self.padding]
+        self.lines = [(b"+" if sign == b" " and not line.strip() else sign, line) for sign, line in inner]
+        self.padding = 0
+
 
 @dataclass
 class Change:
@@ -73,7 +84,8 @@ def open_hunk(header: bytes) -> Hunk:
     if numbers := NUMBERED.match(header):
         first = int(numbers[1])
         # An empty range is named after the line before it.
-        return Hunk(position=first if numbers[2] == b"0" else max(first - 1, 0))
+        heading = header[numbers.end() :].partition(b"@@ ")[2]
+        return Hunk(position=first if numbers[2] == b"0" else max(first - 1, 0), heading=heading)
     anchor = header[2:].removeprefix(b" ").removesuffix(b"@@")
     return Hunk(anchors=[anchor] if anchor.strip(b" \t\r.") else [])
 
@@ -84,6 +96,30 @@ def absolute(name: bytes) -> str:
     if not name or name.endswith(b"/") or b"\0" in name or len(path) > MAX_PATH:
         raise BadInput(f"{show(name)!r} is not a file's path. Give one of 1 to {MAX_PATH} characters, with no NUL.")
     return path
+
+
+class Around:
+    """The text around a patch. It is skipped unless it looks like part of the change, which would then be half made."""
+
+    def __init__(self) -> None:
+        self.in_message = True
+        """Before the first file of a patch or a commit, where - and + mean nothing."""
+        self._fenced = self._ended = False
+
+    def skips(self, line: bytes) -> bool:
+        if line.startswith(FENCES):  # One that names a language never closes.
+            self._fenced = not self._fenced or bool(line.strip(b"`~ \r"))
+            self._ended = not self._fenced
+        if line.startswith((b"+", b"-")):
+            return self.in_message or (self._ended and bool(_PROSE_MARK.match(line)))
+        return not _PATCH_LINE.match(line)
+
+    def saw_file(self) -> None:
+        self.in_message = self._ended = False
+
+    def saw_end(self) -> None:
+        """A list or a rule may follow from here, as it may a closing fence."""
+        self._ended = True
 
 
 def malformed(lines: list[bytes], index: int, advice: str) -> BadInput:

@@ -39,13 +39,22 @@ def diff(path: str, old: bytes | None, new: bytes | None, old_mode: int = 0o644,
     return header + _name_lines(a, b) + join(rows)
 
 
-def preview(path: str, old: bytes, new: bytes, column: int) -> str:
-    """A diff for reading, of bounded size. A long changed line is cut to a window around `column`."""
-    if old == new:
-        return ""
+def preview(path: str, old: bytes, new: bytes, same_start: int, same_end: int) -> str:
+    """A diff for reading, of bounded size, of two texts that share so many bytes at their start and at their end.
+
+    A long changed line is cut to a window around the first change.
+    """
+    column = same_start - old.rfind(b"\n", 0, same_start) - 1
+    # Only the lines around the change are split: a million short ones would take forty times the file's size.
+    start, end = same_start - column, len(old) - same_end
+    for _ in range(_CONTEXT):
+        start = old.rfind(b"\n", 0, max(0, start - 1)) + 1
+    for _ in range(_CONTEXT + 1):
+        end = old.find(b"\n", end) + 1 or len(old)
+    lines = split(old[start:end]), split(new[start : end + len(new) - len(old)])
     rows = [_name_lines(*_names(path)).decode()]
     size = 0
-    for line in _hunk_lines(split(old), split(new)):
+    for line in _hunk_lines(*lines, old.count(b"\n", 0, start)):
         if len(line) > _PREVIEW_LINE_BYTES:
             row = line[:1].decode() + show(line[1:], 0 if line.startswith(b" ") else column) + "\n"
         else:
@@ -68,11 +77,13 @@ def _name_lines(a: bytes, b: bytes) -> bytes:
     return b"--- %s\n+++ %s\n" % tuple(name + b"\t" if b" " in name else name for name in (a, b))
 
 
-def _range(start: int, end: int) -> bytes:
+def _range(start: int, end: int, above: int) -> bytes:
+    start, end = start + above, end + above
     return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
 
 
-def _hunk_lines(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+def _hunk_lines(old: list[bytes], new: list[bytes], above: int = 0) -> Iterator[bytes]:
+    """`above` is how many lines of the file come before these."""
     groups: list[list[Block]] = []
     for block in align(old, new):
         if not groups or block.old_start - groups[-1][-1].old_end > 2 * _CONTEXT:
@@ -82,8 +93,8 @@ def _hunk_lines(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
         first, last = group[0], group[-1]
         before, after = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
         done = first.old_start - before
-        ranges = _range(done, last.old_end + after), _range(first.new_start - before, last.new_end + after)
-        yield b"@@ -%s +%s @@\n" % ranges
+        old_range = _range(done, last.old_end + after, above)
+        yield b"@@ -%s +%s @@\n" % (old_range, _range(first.new_start - before, last.new_end + after, above))
         for block in group:
             yield from (b" " + line for line in old[done : block.old_start])
             yield from (b"-" + line for line in old[block.old_start : block.old_end])

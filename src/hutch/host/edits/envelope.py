@@ -1,37 +1,47 @@
 """Read the `*** Begin Patch` format."""
 
+import posixpath
 import re
 
-from .changes import Change, Hunk, absolute, malformed, open_hunk
+from .changes import Around, Change, Hunk, absolute, malformed, open_hunk
 from .errors import BadInput
+from .lines import encode
 
 BEGIN = b"*** Begin Patch"
 END = b"*** End Patch"
 _FILE = re.compile(rb"\*\*\* (Add|Delete|Update) File:(.*)")
 _MOVE = b"*** Move to:"
+_OUTSIDE = "is outside the envelope. Put every change between one '*** Begin Patch' and one '*** End Patch'."
 
 
 def parse_envelope(lines: list[bytes]) -> list[Change]:
-    """Text around an envelope, such as a code fence or a heredoc, is ignored."""
     changes: list[Change] = []
+    around = Around()
     inside = False
     index = 0
     while index < len(lines):
         line = lines[index].strip()
         if header := _FILE.match(line):
             if not inside:
-                raise malformed(lines, index, "is outside the envelope. Put it between Begin Patch and End Patch.")
+                raise malformed(lines, index, _OUTSIDE)
             change, index = _read_file(lines, index, header[1], absolute(header[2].strip()))
             changes.append(change)
+            around.saw_file()
             continue
         if line in (BEGIN, END):
             inside = line == BEGIN
+            around.saw_end()
         elif inside and line:
             advice = "should be '*** Add File: PATH', '*** Delete File: PATH', '*** Update File: PATH' or the end."
             raise malformed(lines, index, advice)
+        elif not around.skips(lines[index]):
+            raise malformed(lines, index, _OUTSIDE)
         index += 1
     if inside:
-        raise BadInput("The patch has no '*** End Patch' line, so it may have been cut short. Send all of it.")
+        raise BadInput(
+            "The patch has no '*** End Patch' line, so it may have been cut short. Send all of it, with nothing "
+            "before the *** on that line."
+        )
     return changes
 
 
@@ -41,20 +51,27 @@ def _read_file(lines: list[bytes], header: int, verb: bytes, path: str) -> tuple
         return Change("delete", path, envelope=True), index
     if verb == b"Add":
         hunk = Hunk()
+        index += index < len(lines) and lines[index].startswith(b"@@")
         while index < len(lines) and not lines[index].startswith(b"*** "):
             if lines[index].startswith((b" ", b"-")) or not hunk.take(lines[index]):
                 raise malformed(lines, index, "is in an added file. Start each of its lines with +.")
             index += 1
-        added = [(b"+", line) for _, line in hunk.lines[: len(hunk.lines) - hunk.padding]]
-        return Change("add", path, [Hunk(added)], envelope=True), index + _ends_file(lines, index)
+        hunk.fill_blanks()
+        return Change("add", path, [hunk], envelope=True), index + _ends_file(lines, index)
     change = Change("update", path, envelope=True)
     if index < len(lines) and lines[index].startswith(_MOVE):
         change.kind, change.target = "move", absolute(lines[index].removeprefix(_MOVE).strip())
         index += 1
-    change.hunks, index = _read_hunks(lines, index)
+    change.hunks, index = _read_hunks(lines, index + 2 * _names_again(lines[index : index + 2], path))
     if not change.hunks and not change.target:
         raise malformed(lines, header, "has no hunks. Follow it with context, -removed and +added lines.")
     return change, index
+
+
+def _names_again(pair: list[bytes], path: str) -> bool:
+    """Whether these are the --- and +++ lines of a unified diff, which models carry over."""
+    name = encode(posixpath.basename(path))
+    return [line[:4] for line in pair if line.endswith(name)] == [b"--- ", b"+++ "]
 
 
 def _ends_file(lines: list[bytes], index: int) -> bool:

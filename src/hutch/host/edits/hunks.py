@@ -5,11 +5,12 @@ Every hunk is placed in the file as it was. Context only finds the place: the fi
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import compress
+from functools import cached_property
+from itertools import chain, compress
 
 from .changes import Change, Hunk
 from .errors import Mismatch
-from .lines import BOM, ending, ends_lines_with_cr, join, local_ending, show, split, with_ending
+from .lines import BOM, ending, ends_lines_with_cr, join, local_ending, show, split, utf16, with_ending
 from .nearest import nearest
 from .search import LINE_WORK, Budget, Search
 
@@ -17,6 +18,8 @@ from .search import LINE_WORK, Budget, Search
 def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> bytes:
     if not change.hunks:
         return content
+    if encoding := utf16(content):
+        return apply_hunks(content.decode(encoding).encode(), change, path, budget).decode().encode(encoding)
     if ends_lines_with_cr(content) and _typed_with_lf(change):
         return apply_hunks(content.replace(b"\r", b"\n"), change, path, budget).replace(b"\n", b"\r")
     # A BOM is set aside, unless the patch itself has it on the first line.
@@ -50,8 +53,8 @@ class _Splice:
         """The file has no final newline, and no hunk has said anything about that."""
 
     def add(self, hunk: Hunk, number: int) -> None:
-        start = self._after_anchors(hunk, number)
         trimmed = replace(hunk, lines=hunk.lines[: len(hunk.lines) - hunk.padding])
+        start = self._after_anchors(trimmed, number)
         if not trimmed.old:
             self._record(trimmed, self._insertion_point(hunk, number, start))
             return
@@ -76,14 +79,24 @@ class _Splice:
     def _after_anchors(self, hunk: Hunk, number: int) -> int | None:
         start = None
         for anchor in hunk.anchors:
-            index = self._search.find([anchor], max(start or 0, self._cursor))
-            if index is None:  # Two hunks in one function share an anchor, which the first has passed.
-                index = self._search.find([anchor], start or 0, self._cursor)
-            if index is not None:
+            if (index := self._find_anchor(anchor, start or 0)) is not None:
                 start = index + 1
-            elif self._envelope:
+            elif self._envelope or not self._has_one_place(hunk):  # A diff's @@ line often holds a mere remark.
                 raise self._mismatch(number, f"its anchor {show(anchor)!r} is not a line of the file", [anchor])
         return start
+
+    def _find_anchor(self, anchor: bytes, start: int) -> int | None:
+        """Ahead, or else behind: two hunks in one function share an anchor, which the first has passed."""
+        starts = dict.fromkeys((max(start, self._cursor), start))
+        whole = (self._search.find([anchor], first, self._cursor) for first in starts)
+        opening = (self._search.find_opening(anchor, first) for first in starts)
+        return next((index for index in chain(whole, opening) if index is not None), None)
+
+    def _has_one_place(self, hunk: Hunk) -> bool:
+        if not hunk.old:
+            return not self.lines
+        first = self._search.find(hunk.old, self._cursor)
+        return first is None or self._search.find(hunk.old, first + 1) is None
 
     def _insertion_point(self, hunk: Hunk, number: int, start: int | None) -> int:
         index = start if hunk.position is None else hunk.position
@@ -99,7 +112,19 @@ class _Splice:
             index = self._search.find_at_end(hunk.old, start)
             if hunk.at_end or index is not None:
                 return index
-        return self._search.find(hunk.old, start, hunk.position)
+        index = self._search.find(hunk.old, start, hunk.position)
+        if index is None or index == hunk.position or not hunk.heading.strip():
+            return index
+        # Its line number is wrong, and the nearest place may be above the function that its heading names.
+        if (heading := self._first_lines.get(hunk.heading.strip(), 0)) <= index:
+            return index
+        under, size = self._search.find(hunk.old, heading), len(hunk.old)
+        same = under is not None and self.lines[under : under + size] == self.lines[index : index + size]
+        return under if same else index
+
+    @cached_property
+    def _first_lines(self) -> dict[bytes, int]:
+        return {self.lines[index].strip(): index for index in reversed(range(len(self.lines)))}
 
     def _record(self, hunk: Hunk, index: int) -> None:
         old = hunk.old

@@ -1,6 +1,7 @@
 """Lines as bytes. Only LF ends a line, and a line keeps its ending, so joining lines gives the file back."""
 
 import io
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from operator import ne
@@ -52,6 +53,15 @@ def local_ending(lines: list[bytes], index: int) -> bytes:
 def ends_lines_with_cr(content: bytes) -> bool:
     """As old Mac programs save text. Swapping its CRs for LFs, and back, then loses nothing."""
     return b"\n" not in content and b"\r" in content
+
+
+def utf16(content: bytes) -> str | None:
+    """The encoding of a file that says that it is UTF-16, as Windows tools save text, and is so throughout."""
+    encoding = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}.get(content[:2])
+    try:
+        return encoding if encoding and "\0" not in content.decode(encoding) else None
+    except UnicodeDecodeError:
+        return None
 
 
 def shared(old: Sequence[object], new: Sequence[object]) -> int:

@@ -44,6 +44,8 @@ def nearest(content: bytes, wanted: list[bytes]) -> tuple[str, list[int]]:
         text += "\nThe file ends there, but more lines were expected."
     elif [line.rstrip(b"\r\n") for line in there] != [line.rstrip(b"\r\n") for line in wanted]:
         text += "\nThey differ only in white space."
+    if "\ufffd" in text:
+        text += "\nNo text matches a byte that is not UTF-8, shown as \ufffd. Name only the text around it."
     return text, [index + 1 for index in shown]
 
 

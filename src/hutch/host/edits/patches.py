@@ -12,6 +12,8 @@ from .search import Budget
 from .unified import GIT, parse_unified
 
 _LETTERS = {"add": "A", "delete": "D", "update": "M", "move": "R", "copy": "C"}
+_MAX_LINES = 500_000
+"""Each costs a hundred times its shortest spelling in memory."""
 _MAX_WORK_BYTES = 256 * 1024 * 1024
 """Of files, counting each once for every change to it: a short patch can copy or change a large file many times."""
 
@@ -26,6 +28,8 @@ class Patched(NamedTuple):
 def parse(patch: str | bytes) -> list[Change]:
     """Read an envelope or a unified diff. Raises only `BadInput`."""
     text = (encode(patch) if isinstance(patch, str) else patch).removeprefix(BOM)
+    if text.count(b"\n") > _MAX_LINES:
+        raise BadInput(f"The patch has more than {_MAX_LINES} lines. Send it in parts, or upload the files.")
     lines = text.removesuffix(b"\n").split(b"\n")
     first = next((line for line in lines if line.strip() == BEGIN or line.startswith((GIT, b"+++ "))), b"")
     # A CR on a header came from how the patch was saved. Any other is part of a file's line.

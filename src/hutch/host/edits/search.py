@@ -4,6 +4,7 @@ Each degree reduces a line to a key. The file's keys are joined into one string,
 which takes linear time however repetitive the file is.
 """
 
+import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ _PLAIN = str.maketrans(
     | {0xFEFF: ""}
 )
 _SPARE_WORK = 1 << 30
+_OPENING_BYTES = 200
 LINE_WORK = 256
 """Work is counted in bytes scanned. Handling one line in Python costs about this many."""
 
@@ -98,6 +100,12 @@ class _Keys:
                 found.append(bisect_left(self._offsets, size - at - len(needle)))
         return min(found, key=lambda index: abs(index - near), default=None)
 
+    def find_opening(self, key: bytes, start: int) -> int | None:
+        pattern = re.compile(re.escape(b"\n" + key) + (rb"\b" if re.match(rb"\w", key[-1:]) else b""))
+        found = pattern.search(self._text, self._offsets[start])
+        self._budget.spend(16 * ((found.start() if found else len(self._text)) - self._offsets[start]))
+        return bisect_left(self._offsets, found.start()) if found else None
+
 
 class Search:
     def __init__(self, lines: list[bytes], budget: Budget) -> None:
@@ -111,11 +119,18 @@ class Search:
         for key in _degrees(wanted):
             if self._fits(key, wanted, near):
                 return near
-            if key not in self._keys:
-                self._keys[key] = _Keys(self._lines, key, self._budget)
-            if (found := self._keys[key].find(list(map(key, wanted)), start, near)) is not None:
+            if (found := self._keyed(key).find(list(map(key, wanted)), start, near)) is not None:
                 return found
         return None
+
+    def find_opening(self, words: bytes, start: int) -> int | None:
+        """The first line from `start` on that opens with these whole words, as `def f(x):` does with `def f`."""
+        return self._keyed(_plain).find_opening(_plain(words), start) if len(words) <= _OPENING_BYTES else None
+
+    def _keyed(self, key: Key) -> _Keys:
+        if key not in self._keys:
+            self._keys[key] = _Keys(self._lines, key, self._budget)
+        return self._keys[key]
 
     def find_at_end(self, wanted: list[bytes], start: int) -> int | None:
         index = len(self._lines) - len(wanted)

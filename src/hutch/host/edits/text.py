@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .align import align
 from .diffs import preview
 from .errors import Ambiguous, BadInput, NoMatch
-from .lines import BOM, encode, ending, ends_lines_with_cr, local_ending, shared, split, with_ending
+from .lines import BOM, encode, ending, ends_lines_with_cr, local_ending, shared, split, utf16, with_ending
 from .nearest import nearest
 
 _LISTED = 20
@@ -22,6 +22,9 @@ def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
     old, new = encode(old_text), encode(new_text)
     if not old:
         raise BadInput("oldText is empty. Give the text to replace, or write the whole file instead.", path=path)
+    if encoding := utf16(content):
+        edited = edit(content.decode(encoding).encode(), old_text, new_text, path)
+        return edited._replace(content=edited.content.decode().encode(encoding))
     if ends_lines_with_cr(content) and b"\r" not in old + new:
         edited = edit(content.replace(b"\r", b"\n"), old_text, new_text, path)
         return edited._replace(content=edited.content.replace(b"\n", b"\r"))
@@ -38,8 +41,8 @@ def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
     if result == content:
         return Edited(content, "", None)
     at = start + shared(content[start:], result[start:])
-    column = at - content.rfind(b"\n", 0, at) - 1
-    return Edited(result, preview(path, content, result, column), content.count(b"\n", 0, at) + 1)
+    same_end = min(len(content) - max(at, end), len(result) - at)
+    return Edited(result, preview(path, content, result, at, same_end), content.count(b"\n", 0, at) + 1)
 
 
 def _only(content: bytes, old: bytes, path: str) -> int:
@@ -68,6 +71,9 @@ def _across_endings(content: bytes, old: bytes, new: bytes, path: str) -> tuple[
     at = _only(plain, old, path)
     if len(plain) == len(content):
         return at, at + len(old), new
+    if len(content) - len(plain) == plain.count(b"\n") and b"\r" not in plain + new:  # It is CRLF throughout.
+        start = at + plain.count(b"\n", 0, at)
+        return start, start + len(old) + old.count(b"\n"), new.replace(b"\n", b"\r\n")
     lines = split(content)
 
     def offset(position: int) -> int:

@@ -7,7 +7,7 @@ looks like the rest of a broken hunk: applying half of a change would be worse t
 
 import re
 
-from .changes import NUMBERED, Change, Hunk, absolute, malformed, open_hunk
+from .changes import FENCES, NUMBERED, Around, Change, Hunk, absolute, malformed, open_hunk
 from .names import NULL, git_names, prefixed, read_name, unprefixed
 
 GIT = b"diff --git "
@@ -22,12 +22,17 @@ _REFUSED = (
     (re.compile(rb"Submodule \S+ [0-9a-f]+\.\."), "changes a submodule. Use a git command for that."),
     (re.compile(rb"diff --(?:cc|combined) |@@@ "), "is from a merge's combined diff. Send a diff against one parent."),
 )
+_NO_ENVELOPE = "needs an envelope. Make '*** Begin Patch' the first line and '*** End Patch' the last, with no diff."
+_SIGNS = "Every line of a hunk starts with a space (context), - (removed) or + (added)."
+_NO_HUNK = f"belongs to no file or hunk. A file needs '--- a/PATH', '+++ b/PATH' and '@@' lines. {_SIGNS}"
+_AFTER_HUNK = re.compile(rb"@@|[-+]{2}|diff |Index: |Only in |={8}|\*\*\* |</\w+>\s*$|['\"]*[A-Z_]*\s*$")
+"""What tools put there, and the end of a tag, a quotation or a heredoc."""
 
 
 def parse_unified(lines: list[bytes]) -> list[Change]:
     changes: list[Change] = []
     index = commit = 0
-    prose, fenced = True, False
+    around = Around()
     while index < len(lines):
         line = lines[index]
         _check_text(lines, index)
@@ -35,21 +40,14 @@ def parse_unified(lines: list[bytes]) -> list[Change]:
             change, index = _read_file(lines, index)
             change.commit = commit
             changes.append(change)
-            prose = False
+            around.saw_file()
             continue
         if _COMMIT.match(line):
-            commit, prose = commit + 1, True
-        elif line.startswith((b"```", b"~~~")):
-            prose, fenced = prose or fenced, not fenced
+            commit, around.in_message = commit + 1, True
         elif _is_signature(lines, index):
-            prose = True
-        elif line.startswith(b"@@") or (not prose and line.startswith((b"+", b"-"))):
-            raise malformed(
-                lines,
-                index,
-                "belongs to no file or hunk. A file needs '--- a/PATH', '+++ b/PATH' and '@@' lines, "
-                "and every line of a hunk starts with a space (context), - (removed) or + (added).",
-            )
+            around.in_message = True
+        elif not around.skips(line):
+            raise malformed(lines, index, _NO_ENVELOPE if line.startswith(b"***") else _NO_HUNK)
         index += 1
     return changes
 
@@ -116,6 +114,8 @@ def _read_file(lines: list[bytes], header: int) -> tuple[Change, int]:
         change = Change("copy", _field(fields, b"copy from"), target=_field(fields, b"copy to"))
     elif added:
         change = Change("add", absolute(new))
+        for hunk in hunks:
+            hunk.fill_blanks()
     elif deleted:
         change = Change("delete", absolute(old))
         if not hunks and b"e69de29" in fields.get(b"index", b""):  # Git's name for an empty file: check that it is.
@@ -172,9 +172,22 @@ def _read_hunks(lines: list[bytes], index: int) -> tuple[list[Hunk], int]:
             index += 1
         anchors += hunk.anchors
         if len(hunk.lines) > hunk.padding:
+            if not counted:
+                _check_end(lines, index, hunk)
             hunk.anchors, anchors = anchors, []
             hunks.append(hunk)
     return hunks, index
+
+
+def _check_end(lines: list[bytes], index: int, hunk: Hunk) -> None:
+    """Plain text after an added line may be more of them that lost their +, unless the counts say otherwise."""
+    line = _at(lines, index)
+    set_apart = hunk.padding and hunk.position is None
+    if hunk.lines[-1 - hunk.padding][0] != b"+" or set_apart or line.startswith(FENCES):
+        return
+    if not (_AFTER_HUNK.match(line) or _COMMIT.match(line)):
+        _check_text(lines, index)
+        raise malformed(lines, index, f"may be part of the hunk before it. Remove it, or give it its sign. {_SIGNS}")
 
 
 def _past_blanks(lines: list[bytes], index: int) -> int:

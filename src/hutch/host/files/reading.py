@@ -60,7 +60,7 @@ async def read(request: Request, asked: files.ReadFile) -> files.FileContent:
         line = data.count(b"\n", 0, error.start) + 1
         raise NotTextError(
             f"{asked.path} is not UTF-8 text: see byte {error.start}, in line {line}. Print it with `iconv` or `od`, "
-            "or use files.readBytes. Edit and patch still work on its ASCII parts."
+            "or use files.readBytes. Edit and patch still work on its ASCII parts, and on UTF-16."
         ) from None
 
 
