@@ -33,6 +33,16 @@ def test_replies_have_exactly_the_keys_of_the_contract(host, computer):
         assert post(operation, body)[0] == 400
 
 
+def test_more_than_one_write_holds_goes_by_upload(host, computer):
+    def post(operation, size):
+        route = f"/v1/computers/{computer.name}/files.{operation}?path=/workspace/f"
+        return host.http("POST", route, bytes(size))[0], computer.files.stat("f").size
+
+    assert post("writeBytes", 131_072) == post("upload", 131_072) == (200, 131_072)
+    assert post("writeBytes", 131_073) == post("writeBytes", 3_000_000) == (413, 131_072)
+    assert post("upload", 3_000_000) == (200, 3_000_000)
+
+
 def test_bytes_are_never_written_as_their_base64(computer):
     files = computer.files
     files.write("f", "text")

@@ -192,9 +192,6 @@ class Upload(Input, frozen=True):
     mode: Annotated[int, Meta(ge=0, le=0o777, description="Of a file. Default: its own, or 420 (0o644).")] | None = None
 
 
-UploadFolder = Upload
-
-
 class Download(Input, frozen=True):
     path: Path
     archive: Annotated[bool, Meta(description="True for a folder, which comes as a tar archive.")] = False

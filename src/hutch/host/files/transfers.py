@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.contract import files
 from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
+from hutch.contract.limits import MAX_FILE_BYTES
 from hutch.host.files import commits
 from hutch.host.link import Done
 from hutch.host.registry import handles
@@ -60,30 +61,33 @@ async def _stream(
             return (await exchange.result(shape))[0]
 
 
-async def _write(request: Request, header: dict[str, Any], body: _Body) -> None:
-    piece = await body.piece()
-    if body.ended:
-        link = await request.computer.link()
-        await link.call("patch-stage", "files_commit.write", header, Done, piece)
-    else:
-        await _stream(request, "files_commit.write", header, Done, body, piece)
+async def _write(request: Request, header: dict[str, Any], data: bytes) -> None:
+    link = await request.computer.link()
+    await link.call("patch-stage", "files_commit.write", header, Done, data)
 
 
 @handles("files.writeBytes")
 async def write_bytes(request: Request, asked: files.WriteBytes) -> files.FileWritten:
-    await _write(request, {"path": asked.path}, body := _Body(request))
-    return files.FileWritten(asked.path, body.size)
+    if len(data := await _Body(request).piece()) > MAX_FILE_BYTES:
+        raise ComputerFileTooLargeError(f"One write holds {MAX_FILE_BYTES} bytes. Send this body to files.upload.")
+    await _write(request, {"path": asked.path}, data)
+    return files.FileWritten(asked.path, len(data))
 
 
 @handles("files.upload")
 async def upload(request: Request, asked: files.Upload) -> files.Transferred:
     body = _Body(request)
+    piece = await body.piece()
+    header: dict[str, Any] = {"path": asked.path, "mode": asked.mode}
     if not asked.archive:
-        await _write(request, {"path": asked.path, "mode": asked.mode}, body)
+        if body.ended:
+            await _write(request, header, piece)
+        else:
+            await _stream(request, "files_commit.write", header, Done, body, piece)
         return files.Transferred(asked.path, 1, body.size)
     if asked.mode is not None:
         raise InvalidRequestError("`mode` is for one file, and an archive holds its own modes. Leave it out.")
-    if (piece := await body.piece()).startswith(_COMPRESSED):
+    if piece.startswith(_COMPRESSED):
         raise InvalidRequestError("The archive is compressed. Send a plain tar, or upload it as a file and run `tar`.")
     header = {"path": asked.path, "entries": files.MAX_TRANSFER_ENTRIES}
     return await _stream(request, "files_archive.unpack", header, files.Transferred, body, piece)
