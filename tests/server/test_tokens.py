@@ -106,3 +106,13 @@ def test_the_command_line_and_that_only_a_hash_is_stored(host, computer):
     assert subprocess.run(["grep", "-rqF", "--exclude-dir=store", "-Dskip", token, host.home]).returncode == 1
     assert host.cli("token", "revoke", "by-cli").returncode == 0
     assert host.cli("ls", env=remote).returncode == host.cli("token", "revoke", "by-cli").returncode == 1
+
+
+def test_a_token_cannot_shed_its_computers_limits(host):
+    mine = hutch.connect(host.url, host.client.tokens.create("tight", computers=["tight", "loose"]).token)
+    host.client.computer("tight", limits={"processes": 64})
+    for forbidden in (mine.get("tight").delete, lambda: mine.computer("loose", network={"allow": ["*"]})):
+        with pytest.raises(ForbiddenError):
+            forbidden()
+    mine.computer("loose").delete()
+    host.client.get("tight").delete()

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from hutch.guest.calls import Call, Handler, Header
 
 # The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
-_RUN = '_c=$_HUTCH; unset _HUTCH; eval "$_c"'
+# It also makes itself the first choice of a kill for memory: by the time that the guest does, it may have forked.
+_RUN = '{ echo 1000 >/proc/self/oom_score_adj || :; } 2>&-; _c=$_HUTCH; unset _HUTCH; eval "$_c"'
 _SHELLS = {"bash": ("bash",), "sh": ("sh",), "auto": ("bash", "sh")}
 
 
@@ -50,6 +51,8 @@ def start(call: Call) -> None:
             _spawn(job, call)
         except (OSError, ValueError, Refused) as error:
             cause = f"{error.filename or 'its shell'}: {error.strerror}" if isinstance(error, OSError) else error
+            if isinstance(error, BlockingIOError):
+                cause = "the Computer is at its process limit. Kill a process, or put it to sleep to end them all"
             job.logs[-1].append(f"[hutch: cannot start the command: {cause}]\n".encode(errors="replace"), 0)
             job.reason = "refused"
             job.exited(127 if isinstance(error, Refused) else 126)

@@ -30,12 +30,19 @@ async def create(request: Request, plan: Plan) -> ComputerInfo:
     return computer.info()
 
 
+def _check_may_decide(request: Request, plan: Plan) -> None:
+    """Deleting counts too: a token could otherwise shed its limits by making its Computer anew."""
+    plain = not plan.network.allow and plan.backends == Plan().backends and plan.limits == Plan().limits
+    if request.principal.computers is not None and not plain:
+        raise ForbiddenError(
+            "A limited token may not create or delete a Computer whose plan has `network`, `backends` or `limits`. "
+            "Ask the home's owner."
+        )
+
+
 async def _create(request: Request, plan: Plan) -> Computer:
     core, name = request.core, request.name
-    if request.principal.computers is not None and (
-        plan.network.allow or plan.backends != ("container",) or plan.limits != Plan().limits
-    ):
-        raise ForbiddenError("A limited token may not choose `network`, `backends` or `limits`. Ask the home's owner.")
+    _check_may_decide(request, plan)
     egress.check(plan.network.allow)
     image, base = origins.resolve(request, plan)
     disk = os.urandom(12).hex()
@@ -88,6 +95,7 @@ async def sleep(request: Request, _: Empty) -> ComputerInfo:
 @handles("computers.delete")
 async def delete(request: Request, _: Empty) -> Deleted:
     core, computer = request.core, request.computer
+    _check_may_decide(request, computer.plan)
     async with core.naming(computer.name), computer.lock:
         if not computer.deleted:
             await computer.stop_guests()

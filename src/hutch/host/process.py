@@ -118,7 +118,7 @@ class Watch:
             self._remarks += remarks
             if report.drained:  # No more output will come, so these can be its last lines.
                 notes = "".join(f"[hutch: {line}]\n" for line in self._remarks).encode()
-                total, log = total + len(notes), log + notes
+                total, log = total + len(notes), (log or b"") + notes
         sync = "unknown" if not brought else "synced" if report.drained else "pending"
         update = (
             "UPDATE processes SET ended_at = coalesce(ended_at, ?), exit_code = ?, sync = ?, "
