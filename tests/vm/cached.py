@@ -42,24 +42,21 @@ def image():
     return folder
 
 
-def install(host, like=None):
-    """Give a host the image, and the templates that the host `like` has made, which spares it their boots."""
-    _link(image(), host, "vm-images", "test")
-    if like and (like.home / "store/vm-templates").exists():
-        _link(like.home / "store/vm-templates", host, "vm-templates")
-
-
-def _link(source, host, *names):
-    target, owner = host.home.joinpath("store", *names), host.home.stat()
-    target.mkdir(parents=True, exist_ok=True)
-    for folder in (host.home / "store" / names[0], target):
-        os.chown(folder, owner.st_uid, -1)
+def install(host):
+    """Give a host the image, and a folder of templates that this checkout's hosts share, which spares them boots."""
+    source, store, owner = image(), host.home / "store", host.home.stat()
+    if (store / "vm-images/test").exists():
+        return
+    checkout = hashlib.sha256(os.fsencode(__file__)).hexdigest()[:8]
+    templates = Path(f"/var/tmp/hutch-test-vm-templates-{owner.st_uid}-{checkout}")
+    templates.mkdir(mode=0o700, exist_ok=True)
+    if not (store / "vm-templates").exists() and templates.stat().st_dev == owner.st_dev:
+        (store / "vm-templates").symlink_to(templates)
     # Another user may not link to root's files, and would copy the image for each Computer.
-    share = os.link if owner.st_uid == os.geteuid() and owner.st_dev == source.stat().st_dev else shutil.copy
-    for path in source.iterdir():
-        if not (target / path.name).exists():
-            share(path, target / path.name)
-            os.chown(target / path.name, owner.st_uid, -1)
+    linkable = owner.st_uid == os.geteuid() and owner.st_dev == source.stat().st_dev
+    shutil.copytree(source, store / "vm-images/test", copy_function=os.link if linkable else shutil.copy)
+    for path in (templates, store / "vm-images", *(store / "vm-images").rglob("*")):
+        os.chown(path, owner.st_uid, -1)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def vm(new_vm):
 
 
 @pytest.fixture
-def own_vm(own_host, host):
+def own_vm(own_host):
     """A Computer named `vm`, on a host that the test may kill."""
-    cached.install(own_host, like=host)
+    cached.install(own_host)
     return own_host.client.computer("vm", backends=[cached.BACKEND])

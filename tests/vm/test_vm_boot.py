@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from hosts import Host, run
+from hosts import Host, eventually, run
 from vm import cached
 
 import hutch
@@ -56,8 +56,20 @@ def test_a_sleep_keeps_the_whole_disk_even_when_commands_have_wrecked_it(vm):
     assert vm.files.read("a").content == "a\n"
 
 
-def test_qemu_is_confined(each_host, host):
-    cached.install(each_host, like=host)
+def test_memory_that_a_vm_frees_goes_back_to_this_machine(host, vm):
+    run(vm, "dd if=/dev/zero of=/tmp/a bs=1M count=200")
+    (pid,) = host.guest_pids(vm.name)
+
+    def resident_mib():
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) // 256
+
+    full = resident_mib()
+    run(vm, "rm /tmp/a")
+    eventually(lambda: resident_mib() < full - 50, 90)
+
+
+def test_qemu_is_confined(each_host):
+    cached.install(each_host)
     with each_host.client.computer(backends=[cached.BACKEND]) as vm:
         assert run(vm, "echo up") == "up\n"
         (pid,) = each_host.guest_pids(vm.name)
@@ -81,11 +93,11 @@ def test_a_computer_outlives_its_image_an_upgrade_and_a_damaged_template(own_hos
     shutil.copytree(Path(hutch.__file__).parent, newer)
     (newer / "guest/novelty.py").write_text("")
     own_host.env["PYTHONPATH"] = str(newer.parent)
-    templates = set((own_host.home / "store/vm-templates").iterdir())
+    (own_host.home / "store/vm-templates").rename(own_host.folder / "shared templates")
     own_host.restart()
     assert run(own_vm, "cat a; ls /.hutch/modules/hutch/guest | grep novelty") == "kept\nnovelty.pyc\n"
     own_vm.sleep()
-    (template,) = set((own_host.home / "store/vm-templates").iterdir()) - templates
+    (template,) = (own_host.home / "store/vm-templates").iterdir()
     os.truncate(template, template.stat().st_size // 2)
     assert run(own_vm, "cat a") == "kept\n"
 

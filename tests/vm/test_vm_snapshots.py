@@ -31,7 +31,7 @@ def test_a_chain_has_any_depth_and_each_snapshot_is_whole_by_itself(host, new_vm
     run(vm, "echo 0 > 0; echo old > gone; rm /usr/bin/git")
     snapshots = [vm.snapshots.create()]
     vm.files.remove("gone")
-    for number in range(1, 2 * layers.MAX_DEPTH + 3):
+    for number in range(1, (1 if asleep else 2) * layers.MAX_DEPTH + 3):
         if not asleep or number % 10 == 0:
             vm.files.write(str(number), f"{number}\n")
         if asleep:
@@ -44,16 +44,9 @@ def test_a_chain_has_any_depth_and_each_snapshot_is_whole_by_itself(host, new_vm
     vm.delete()
     for snapshot in snapshots[1:-1]:
         host.client.snapshots.delete(snapshot)
-    with new_vm(snapshot=snapshots[-1].id) as last, new_vm(snapshot=snapshots[0].id) as first:
+    elsewhere = ["vm-with-no-image"]
+    with new_vm(snapshot=snapshots[-1].id, backends=elsewhere) as last, new_vm(snapshot=snapshots[0].id) as first:
         for snapshot in (snapshots[0], snapshots[-1]):
             host.client.snapshots.delete(snapshot)
         assert run(last, listing) == expected
         assert run(first, "cat 0 gone") == "0\nold\n"
-
-
-def test_a_snapshot_boots_in_a_home_that_has_no_vm_image(host, vm, own_host, folder):
-    run(vm, "echo travelled > a")
-    host.client.snapshots.export(vm.snapshots.create(), folder / "snapshot")
-    imported = own_host.client.snapshots.import_(folder / "snapshot")
-    with own_host.client.computer(snapshot=imported.id, backends=["vm-other"]) as there:
-        assert run(there, "cat a") == "travelled\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import os
 import socket
@@ -126,9 +127,10 @@ class VmBackend:
     async def _probe(self, spec: Spec, image: images.Image) -> None:
         try:
             await templates.make(self._store, image, _machine(spec, "kvm"), accelerator.PROBE_SECONDS)
-        except BackendUnavailableError:
+        except BackendUnavailableError as error:
             await templates.make(self._store, image, _machine(spec, "tcg"))  # If this fails, KVM is not to blame.
             accelerator.record(self._store, works=False)
+            logging.getLogger("hutch").warning("VMs will be emulated, because KVM failed its probe: %s", error)
         else:
             accelerator.record(self._store, works=True)
 
