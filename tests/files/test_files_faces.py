@@ -119,3 +119,13 @@ def test_run_with_works_on_a_copy(host, folder):
     (folder / "tool").chmod(0o755)
     assert host.cli("run", "--with", folder, "./tool").stdout == "ran\n"
     assert (folder / "tool").exists()
+
+
+def test_a_download_into_a_read_only_folder_changes_nothing(ordinary_host):
+    host = ordinary_host
+    with host.client.computer() as computer:
+        run(computer, "mkdir fixed; echo old | tee a fixed/f z; chmod 555 fixed")
+        assert host.cli("cp", f"{computer.name}:.", computer.name).returncode == 0
+        run(computer, "echo new | tee a fixed/f z")
+        assert "fixed: The folder is read-only" in host.cli("cp", f"{computer.name}:.", computer.name).stderr
+    assert {(host.folder / computer.name / name).read_text() for name in ("a", "fixed/f", "z")} == {"old\n"}

@@ -152,6 +152,9 @@ class FolderSink:
             except (FileExistsError, FileNotFoundError):
                 raise _refused(f"holds a symlink {path[1:200]!r} that cannot be made") from None
         moves, shared = self._merge()
+        for folder in {os.path.dirname(self._root + path) for path in moves}:
+            if not os.access(folder, os.W_OK):  # Found by a rename, it would leave half of the files replaced.
+                raise OSError(errno.EACCES, "The folder is read-only, so nothing was written", folder)
         for path in moves:
             os.rename(self._staged + path, self._root + path)
         for path in sorted(self._folders.keys() - shared, reverse=True):

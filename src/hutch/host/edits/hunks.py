@@ -47,6 +47,8 @@ class _Splice:
         self._shows_cr = any(line.endswith(b"\r\n") for hunk in change.hunks for _, line in hunk.lines)
         self._search = Search(lines, budget)
         self._cursor = 0
+        self._anchors: list[bytes] = []
+        """Those of the hunk before."""
         self._kept = bytearray(b"\1") * len(lines)
         self._inserted: dict[int, list[bytes]] = defaultdict(list)
         self._stays_open = bool(lines) and not ending(lines[-1])
@@ -55,12 +57,14 @@ class _Splice:
     def add(self, hunk: Hunk, number: int) -> None:
         trimmed = replace(hunk, lines=hunk.lines[: len(hunk.lines) - hunk.padding])
         start = self._after_anchors(trimmed, number)
+        shares_anchors, self._anchors = hunk.anchors == self._anchors, hunk.anchors
         if not trimmed.old:
             self._record(trimmed, self._insertion_point(hunk, number, start))
             return
-        # Past the contract's order come two slips: an anchor repeated as context, and a diff's hunks out of order.
+        # Past the contract's order come three slips: an anchor repeated as context, a diff's hunks out of order, and
+        # a second hunk in one function whose anchor, such as `def __init__`, also occurs further on.
         starts = [max(start or 0, self._cursor), max((start or 0) - 1, self._cursor if self._envelope else 0)]
-        for first in dict.fromkeys(starts):
+        for first in dict.fromkeys(starts + [self._cursor] * shares_anchors):
             for reading in (hunk, trimmed) if hunk.padding else (hunk,):
                 old = reading.old
                 index = self._find(reading, first)

@@ -125,7 +125,8 @@ class Search:
 
     def find_opening(self, words: bytes, start: int) -> int | None:
         """The first line from `start` on that opens with these whole words, as `def f(x):` does with `def f`."""
-        return self._keyed(_plain).find_opening(_plain(words), start) if len(words) <= _OPENING_BYTES else None
+        key = _plain(words)
+        return self._keyed(_plain).find_opening(key, start) if 0 < len(key) <= _OPENING_BYTES else None
 
     def _keyed(self, key: Key) -> _Keys:
         if key not in self._keys:
