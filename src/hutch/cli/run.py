@@ -67,7 +67,7 @@ def _piped_stdin() -> BinaryIO | None:
 
 def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -> CommandResult:
     request_id, results = mint_request_id(), []
-    printed = {"stdout": 0, "stderr": 0}
+    printed, lost = {"stdout": 0, "stderr": 0}, 0
     try:
         for event in computer.commands.stream(
             command, shell="auto", whole_budget=True, request_id=request_id, **options
@@ -75,6 +75,7 @@ def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -
             if chunk := event.chunk:
                 if missed := chunk.offset - printed[chunk.stream]:
                     click.echo(f"\n[hutch: {missed} bytes of {chunk.stream} were lost with the connection]", err=True)
+                    lost += missed
                 printed[chunk.stream] = chunk.offset + len(chunk.data)
                 stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
                 stream.buffer.write(chunk.data)
@@ -84,4 +85,6 @@ def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -
         with contextlib.suppress(hutch.HutchError):
             computer.commands.cancel(request_id)
         raise
+    if lost and results[0].status == "succeeded":  # A pipeline must not take part of the output for the whole.
+        raise OutcomeUnknownError(f"The command succeeded, but {lost} bytes of its output were lost on the way.")
     return results[0]

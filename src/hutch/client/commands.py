@@ -62,6 +62,10 @@ def _prepare(command: str, options: CommandOptions) -> tuple[CommandRequest, Car
         command, None if cwd is None else resolve(cwd), options.get("backend"), options.get("timeout_ms"),
         options.get("request_id") or mint_request_id(),
     )  # fmt: skip
+    if isinstance(stdin, bytearray | memoryview):
+        stdin = bytes(stdin)
+    if not (stdin is None or isinstance(stdin, bytes | str) or hasattr(stdin, "read")):
+        raise TypeError(f"`stdin` must be bytes, text or an open file, not {type(stdin).__name__}")
     if isinstance(stdin, bytes | str) and len(stdin) > MAX_STDIN_BYTES // 4:
         stdin = io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin)
     if stdin is None or isinstance(stdin, bytes | str):
@@ -114,9 +118,11 @@ class AsyncCommands(Face):
     async def _feed(self, request_id: str, stdin: BinaryIO, failures: list[Exception]) -> None:
         """A command must not take part of its input for the whole, so a failure here cancels it."""
         offset, read = 0, getattr(stdin, "read1", stdin.read)
+        size = _INPUT_PIECE_BYTES if hasattr(stdin, "read1") else _INPUT_PIECE_BYTES // 4  # It may count characters.
         try:
             while True:
-                data = await self._transport.waiting.offload(read, _INPUT_PIECE_BYTES)
+                piece = await self._transport.waiting.offload(read, size)
+                data = piece.encode() if isinstance(piece, str) else piece
                 asked = CommandInput(request_id, offset, data, end=not data)
                 if not ((await self._call("commands.input", asked, InputTaken)).open and data):
                     return

@@ -48,7 +48,8 @@ def bounded_stream(stream: str, head: bytes, total: int, path: str | None, note:
         note = "\n" + note
     if total == len(head) and len((text + note).encode()) <= MAX_OUTPUT_BYTES:
         return text + note, None
-    room = MAX_OUTPUT_BYTES - TRUNCATION_MARKER_BYTES
+    longest = f"\n{truncation_marker(stream, MAX_OUTPUT_BYTES, total, path)}\n{note}"
+    room = max(0, MAX_OUTPUT_BYTES - max(TRUNCATION_MARKER_BYTES, len(longest.encode())))
     kept = utf8_prefix(head, room)
     if len(kept.decode(errors="replace").encode()) > room:
         low, high = 0, room

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _ctypes
 import _signal
 import _thread
+import os
 import sys
 
 import hutch.guest.jobs  # noqa: F401 - a spare guest should have this loaded before its first command
@@ -36,6 +37,7 @@ def harden() -> None:
 
 def main() -> None:
     harden()
+    os.umask(0o022)  # Not that of whichever client happened to start the host.
     agent = Agent()
     agent.listen(int(sys.argv[1]))
     agent.loop.run()

@@ -56,9 +56,9 @@ class Capture(Log):
             self._spill(SPILL_HEAD_BYTES)
 
     def close(self) -> None:
-        """Complete the file if the host may have to cut this stream: invalid bytes grow, and it may add a line."""
+        """Complete the file if the host may have to cut this stream: invalid bytes grow, and it may add lines."""
         if self.total > HEAD_BYTES // 4 and (
-            self.total > HEAD_BYTES or len(self.head.decode(errors="replace").encode()) > HEAD_BYTES - 256
+            self.total > HEAD_BYTES or len(self.head.decode(errors="replace").encode()) > HEAD_BYTES - 8192
         ):
             self._spill(self.total)
         if self._file is not None:

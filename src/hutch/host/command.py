@@ -35,6 +35,7 @@ from hutch.host.seam import Lease
 STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 _CANCELLED_UNSTARTED = jobs.Report(True, True, 130, "cancelled", [0, 0], [0, 0], [None, None])
 _TRIM_BYTES = 4 * 1024 * 1024
+_LINGER_SECONDS = 30
 
 
 class InFlight(dict[str, "Command"]):
@@ -42,7 +43,9 @@ class InFlight(dict[str, "Command"]):
 
     def __init__(self, computer: Computer) -> None:
         super().__init__()
-        self.bytes_until_trim = 0
+        self.bytes_until_trim = -_TRIM_BYTES  # Due at once, or hosts that each do little would never trim.
+        self.lingering: dict[str, Command] = {}
+        """Those whose stream may come back, for output that only their guest has."""
 
 
 class Command:
@@ -56,6 +59,7 @@ class Command:
         self._began = now_ms()
         self._cancelled = False
         self._followers = 0
+        self._lingering: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
         self._outcome: CommandResult | BaseException | None = None
         self._unrecorded: HutchError | None = None
@@ -116,6 +120,7 @@ class Command:
         if guest is None:
             self._outcome = await self._lose()
         else:
+            self.linger()
             header, patience = {"key": self.id, "until": "ended"}, self.timeout_ms / 1000 + PATIENCE
             waiting = jobs.insist(guest, "spawn-process", "jobs.wait", header, jobs.Report, b"", patience)
             self._outcome = await self._collect(guest, waiting, adopted=True)
@@ -126,6 +131,7 @@ class Command:
             report, heads = await ending
         except (GuestLost, HutchError) as error:
             if adopted and isinstance(error, NotFoundError):
+                self.running = False  # Its id may be run now, and that job is not this one's to release.
                 await self._record("unknown", (f"DELETE FROM commands WHERE {self._where[0]}", self._where[1]))
                 return None
             return await self._lose()
@@ -195,6 +201,21 @@ class Command:
     def __exit__(self, *_: object) -> None:
         self._followers -= 1
         self._release()
+
+    def linger(self) -> None:
+        """Have the guest keep the output for as long as a client goes on retrying."""
+        if self._lingering:
+            self._lingering.cancel()
+        else:
+            self.computer.part(InFlight).lingering[self.id] = self
+            self.__enter__()
+        self._lingering = self.computer.core.spawn(self._stop_lingering())
+
+    async def _stop_lingering(self) -> None:
+        await asyncio.sleep(_LINGER_SECONDS)
+        self._lingering = None
+        self.computer.part(InFlight).lingering.pop(self.id, None)
+        self.__exit__()
 
     async def cancel(self) -> None:
         """Returns once the guest has been told, which for one that is unreachable may take long."""

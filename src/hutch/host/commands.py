@@ -100,6 +100,11 @@ async def stream(request: Request, asked: StreamRequest) -> AsyncIterator[Comman
         if result := await found.result():
             found = result
             break
+    else:
+        if ended := request.computer.part(InFlight).lingering.get(request_id):
+            async with contextlib.aclosing(_live(ended, offsets, paces=True)) as events:
+                async for event in events:
+                    yield event
     for chunk in _recorded_chunks(found, offsets):
         yield CommandEvent(chunk)
     yield CommandEvent(result=found)
@@ -124,11 +129,17 @@ async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGener
     with command:
         await command.dispatched.wait()
         if command.guest and command.running:
-            yield CommandEvent()
-            with contextlib.suppress(GuestLost, NotFoundError):
+            try:
+                yield CommandEvent()
                 async with contextlib.aclosing(jobs.follow(command.guest, command.id, offsets, paces)) as output:
                     async for index, offset, data in output:
                         yield CommandEvent(OutputChunk(STREAMS[index], offset, data))
+            except (GuestLost, NotFoundError):
+                pass
+            except (GeneratorExit, asyncio.CancelledError):
+                if paces:
+                    command.linger()
+                raise
 
 
 def _recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:

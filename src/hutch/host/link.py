@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 PATIENCE = 120.0
 """Seconds for which a guest may leave an operation without a sign, unless the caller says otherwise."""
+_LATE_SECONDS = 0.5
 
 _CODECS = Codecs(
     loads=msgspec.json.decode,
@@ -111,8 +112,10 @@ class Exchange:
         loop = asyncio.get_running_loop()
         self._waiters.append(waiter := loop.create_future())
         timer = loop.call_later(self._patience, self.wake, False) if self._patience else None
+        due = loop.time() + (self._patience or 0)
         try:
-            if not await waiter:
+            # A timer that is late means that the host itself stood still, and the answer may be waiting unread.
+            if not await waiter and loop.time() < due + _LATE_SECONDS:
                 raise LinkLost(f"the guest was silent for {self._patience:.0f} s")
         finally:
             if timer:

@@ -89,6 +89,8 @@ async def start(request: Request, asked: StartProcess) -> Process:
             raise watch.refusal
         if watch.lease is None:
             await watch.look()
+        if watch.exited.is_set() and not watch.finished.is_set():
+            break  # A child holds its output open, and its record may have been dropped meanwhile.
         if computer.core.ledger.one("SELECT 1 FROM processes WHERE id = ?", process_id):
             break  # Otherwise an earlier host recorded it, and died before it was sent.
     return await describe(computer, process_id)

@@ -126,6 +126,17 @@ class Lease:
         await self._core.ledger.write((delete, self._row))
 
     async def _run(self, hook: Callable[..., Any], *more: Any, late: Callable[[], object] | None = None) -> Any:
+        """A hook that awaits a cancelled task raises CancelledError, which must not pass for the host's closing."""
+        try:
+            return await self._run_in_time(hook, more, late)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError("the hook was cancelled") from error
+
+    async def _run_in_time(
+        self, hook: Callable[..., Any], more: tuple[Any, ...], late: Callable[[], object] | None
+    ) -> Any:
         """Call a hook within the time limit. A thread cannot be stopped: `late` is called if it returns after all."""
         arguments = self._invocation, msgspec.json.decode(self._context), *more
         async with asyncio.timeout(self._hooks.timeout_ms / 1000 if self._hooks else None):
