@@ -273,3 +273,17 @@ def test_watching_neither_keeps_a_computer_awake_nor_wakes_it(page, host):
             tab(page, name)
             expect(page.get_by_text(seen, exact=True).first).to_be_visible()
         assert computer.info().state == "asleep"
+
+
+def test_a_long_list_is_not_laid_out_once_for_each_row(page, host, computer):
+    listed = host.http("GET", f"/v1/computers/{computer.name}")[1]
+    many = [listed | {"name": f"one-of-{number}"} for number in range(200)]
+    page.route("**/v1/computers", lambda route: route.fulfill(json={"computers": many, "nextAfter": None}))
+    browser = page.context.new_cdp_session(page)
+    browser.send("Performance.enable")
+    visit(page, host)
+    expect(page.get_by_text("200 Computers")).to_be_visible()
+    for _ in range(2):
+        page.wait_for_event("request")
+    metrics = {metric["name"]: metric["value"] for metric in browser.send("Performance.getMetrics")["metrics"]}
+    assert metrics["LayoutCount"] < 100

@@ -58,6 +58,11 @@ export function rows(parent, keyOf, make) {
   };
 }
 
+/** Set a node's text if it differs. Even the same text would have the browser lay the page out again. */
+export function write(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 /** Hand the user a file. Its type keeps a browser from ever showing it as a page of this origin. */
 export function save(blob, name) {
   const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));

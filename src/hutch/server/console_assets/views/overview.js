@@ -2,7 +2,7 @@
 
 import { Computer } from "../api.js";
 import { badge, button, notice, region, snippet, stateBadge, table } from "../controls.js";
-import { el, redraw, rows } from "../dom.js";
+import { el, redraw, rows, write } from "../dom.js";
 import { ago, count, size, visible } from "../format.js";
 import { poll } from "../lifetime.js";
 import { address } from "../routes.js";
@@ -13,10 +13,15 @@ export const originOf = (plan) => (plan.snapshot ? "a snapshot" : plan.image);
 
 export const labelsOf = (plan) => Object.entries(plan.labels).map((pair) => badge(visible(pair.join("=")), "label"));
 
+function isInSight(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
 export function overview(signal) {
   const body = el("tbody", { "data-list": true });
   const summary = el("p.facts");
-  const gauges = new Set();
+  const gauges = new Map();
 
   function row({ name, plan, createdAt }) {
     const read = meter(new Computer(name));
@@ -30,24 +35,24 @@ export function overview(signal) {
     const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim", {}, originOf(plan)), created);
     let awake = false;
     const gauge = async () => {
-      const { top, bottom } = node.getBoundingClientRect();
-      // With a thousand Computers, only those in sight are worth a request.
-      const usage = awake && bottom > 0 && top < innerHeight ? await read(signal).catch(() => ({})) : {};
-      cpu.textContent = usage.cpus == null ? "–" : percent(usage.cpus);
-      memory.textContent = usage.memoryBytes == null ? "–" : size(usage.memoryBytes);
-      processes.textContent = usage.processes ?? "–";
+      const usage = awake ? await read(signal).catch(() => ({})) : {};
+      write(cpu, usage.cpus == null ? "–" : percent(usage.cpus));
+      write(memory, usage.memoryBytes == null ? "–" : size(usage.memoryBytes));
+      write(processes, `${usage.processes ?? "–"}`);
     };
     const update = (computer) => {
       if (awake !== (awake = computer.state === "awake")) measure();
       redraw(state, awake, () => stateBadge(computer.state));
-      created.textContent = ago(createdAt);
+      write(created, ago(createdAt));
     };
-    gauges.add(gauge);
-    return { node, update, remove: () => gauges.delete(gauge) };
+    gauges.set(node, gauge);
+    return { node, update, remove: () => gauges.delete(node) };
   }
 
   const measure = poll(signal, 2000, async () => {
-    for (const gauge of gauges) await gauge();
+    // With a thousand Computers, only those in sight are worth a request. All are placed before any is written to,
+    // since each write would have the browser lay out the whole table again.
+    for (const [, gauge] of [...gauges].filter(([node]) => isInSight(node))) await gauge();
   });
   const show = rows(body, (computer) => `${computer.name} ${computer.createdAt}`, row);
   const empty = notice(
@@ -63,7 +68,7 @@ export function overview(signal) {
 
   function update(computers) {
     const awake = computers.filter((computer) => computer.state === "awake").length;
-    summary.textContent = `${count(computers.length, "Computer")}, ${awake} awake`;
+    write(summary, `${count(computers.length, "Computer")}, ${awake} awake`);
     show(computers);
     list.show(computers.length > 0);
   }

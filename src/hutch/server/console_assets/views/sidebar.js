@@ -1,7 +1,7 @@
 // The list of Computers that is always there.
 
 import { button, iconButton, input } from "../controls.js";
-import { el, rows } from "../dom.js";
+import { el, redraw, rows } from "../dom.js";
 import { icon } from "../icons.js";
 import { showShortcuts } from "../keys.js";
 import { address, route } from "../routes.js";
@@ -18,10 +18,12 @@ function row({ name }) {
   const state = el("small");
   const link = el("a", { "data-stop": true }, el("i.dot"), el("span.cut", {}, name), state);
   const update = (computer) => {
-    link.href = address(name, route().tab);
-    link.dataset.state = computer.state;
-    link.ariaCurrent = route().name === name ? "page" : null;
-    state.textContent = computer.state;
+    const [href, isShown] = [address(name, route().tab), route().name === name];
+    redraw(state, [computer.state, href, isShown], () => {
+      Object.assign(link, { href, ariaCurrent: isShown ? "page" : null });
+      link.dataset.state = computer.state;
+      return computer.state;
+    });
   };
   return { node: el("li", {}, link), update };
 }
