@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import distributed
 from measure import QUICK, medians, memory_mib, ratio, report, scratch
 
@@ -86,5 +87,7 @@ def measure(workers):
 
 
 if __name__ == "__main__":
+    # Dask's profiler keeps an hour of samples for a dashboard, so a worker would grow with time and not with rollouts.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     measure(1)
     measure(2)
