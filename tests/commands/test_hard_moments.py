@@ -114,3 +114,17 @@ def test_stdin_may_be_a_text_file_or_a_bytearray(computer):
 def test_the_hosts_umask_does_not_reach_a_command():
     with Host(prefix=["sh", "-c", 'umask 077; exec "$@"', "sh"]) as host:
         assert run(host.client.computer("dev"), "umask") == "0022\n"
+
+
+def test_a_command_is_accepted_once_however_long_its_stdin(folder):
+    accepts = []
+    with hutch.Host(folder / "home") as host:
+        computer = host.trusted(host.computer("dev"), accept=lambda: accepts.append(1))
+        assert run(computer, "wc -c", stdin=bytes(5_000_000)) == "5000000\n"
+    assert accepts == [1]
+
+
+def test_a_background_child_does_not_keep_its_command_s_output_in_the_guest(computer):
+    for _ in range(40):
+        run(computer, "head -c 1500000 /dev/zero; sleep 1000 &")
+    assert int(run(computer, "grep VmRSS /proc/1/status").split()[1]) < 40 * 1024

@@ -29,10 +29,13 @@ def start(
     Quote the command, or put `--` before it.
     """
     with hutch.connect() as client:
-        process = client.get(name).processes.start(
+        processes = client.get(name).processes
+        process = processes.start(
             command_text(command), cwd=cwd, port=port, backend=backend, request_scope=scope, env=variables(env)
         )
-    click.echo(process.id)
+        click.echo(process.id)
+        if code := processes.wait(process.id, timeout_ms=100).process.exit_code:  # A mistyped name or folder, say.
+            raise click.ClickException(f"It exited at once with {code}.\n{processes.logs(process.id).text}".rstrip())
 
 
 @click.command()

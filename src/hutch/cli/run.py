@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import sys
 from typing import Any, BinaryIO
@@ -53,6 +54,11 @@ def run(
             result = _stream(computer, command_text(command), options)
     except _Signalled as signalled:
         sys.exit(128 + signalled.args[0])
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        failed = error.filename or "The command's input or output"
+        raise hutch.HutchError(f"{failed}: {error.strerror}. Put that right, and run it again.") from None
     if result.output is None:
         raise OutcomeUnknownError("The guest was lost while the command ran, so how it ended is unknown.")
     sys.exit(result.output.exit_code)
@@ -63,6 +69,15 @@ def _piped_stdin() -> BinaryIO | None:
     if sys.stdin is None or sys.stdin.isatty() or os.path.samestat(os.fstat(0), os.stat(os.devnull)):
         return None
     return open(0, "rb", buffering=0, closefd=False)
+
+
+def _write(fd: int, data: bytes) -> None:
+    """All of it, also where another program has left the descriptor non-blocking."""
+    while data:
+        try:
+            data = data[os.write(fd, data) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
 
 
 def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -> CommandResult:
@@ -77,9 +92,7 @@ def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -
                     click.echo(f"\n[hutch: {missed} bytes of {chunk.stream} were lost with the connection]", err=True)
                     lost += missed
                 printed[chunk.stream] = chunk.offset + len(chunk.data)
-                stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
-                stream.buffer.write(chunk.data)
-                stream.buffer.flush()
+                _write(1 if chunk.stream == "stdout" else 2, chunk.data)
             results += [event.result] if event.result else []
     except (_Signalled, OSError):
         with contextlib.suppress(hutch.HutchError):

@@ -122,6 +122,9 @@ class AsyncCommands(Face):
         try:
             while True:
                 piece = await self._transport.waiting.offload(read, size)
+                if piece is None:  # A non-blocking file that has nothing yet.
+                    await self._transport.waiting.sleep(0.01)
+                    continue
                 data = piece.encode() if isinstance(piece, str) else piece
                 asked = CommandInput(request_id, offset, data, end=not data)
                 if not ((await self._call("commands.input", asked, InputTaken)).open and data):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal
 import os
+import time
 
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
@@ -174,12 +175,13 @@ class Job:
         if self.exit_code is None and not self._endings:
             self.reason = reason
         self._endings += 1
+        grace_ends = time.monotonic() + grace  # By the clock: on a busy Computer each look takes long.
 
         def tree() -> set[int]:
             return self.agent.children.tree(self.tag, self.pid)
 
         def look(waited: float, pause: float) -> None:
-            left = tree() if waited < grace else kill_tree(tree)
+            left = tree() if time.monotonic() < grace_ends else kill_tree(tree)
             if left and waited < grace + 5:  # Past that it is stuck in the kernel, and will never run again.
                 self.agent.loop.later(pause, lambda: look(waited + pause, min(pause * 2, 0.05)))
                 return
@@ -191,6 +193,12 @@ class Job:
         if grace:
             signal_each(tree(), _signal.SIGTERM)
         look(0, 0.002)
+
+    def forget(self) -> None:
+        """A child that holds its pipes keeps it in memory, and need not keep its output there too."""
+        if not self._followers:
+            for log in self.logs:
+                log.tail.clear()
 
     def answer(self, call: Call, when: Callable[[], bool], result: Callable[[], Header | tuple[Header, bytes]]) -> None:
         """Answer `call` as soon as `when` holds."""

@@ -132,7 +132,8 @@ def end(call: Call) -> None:
 
 def _forget(call: Call) -> None:
     for key in call.header.get("forget", ()):
-        call.agent.jobs.pop(key, None)
+        if job := call.agent.jobs.pop(key, None):
+            job.forget()
 
 
 def survey(call: Call) -> None:

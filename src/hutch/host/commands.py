@@ -158,7 +158,7 @@ def _recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputCh
     return chunks
 
 
-@handles("commands.input")
+@handles("commands.input", careful=True)  # It is part of a command that has been accepted.
 async def write_input(request: Request, asked: CommandInput) -> InputTaken:
     if command := request.computer.part(InFlight).get(asked.request_id.lower()):
         await command.dispatched.wait()
