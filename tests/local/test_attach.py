@@ -131,6 +131,8 @@ def test_without_a_sandbox_it_does_not_attach(host, computer, folder):
     (folder / "bwrap").chmod(0o755)
     assert "too old" in refusal(host, computer, folder / "new", env={"PATH": f"{folder}:{host.env['PATH']}"})
     assert len(computer.backends.list().backends) == 1
+    (folder / "new/mine").touch()
+    assert "did not put there" in refusal(host, computer, folder / "new")
 
 
 def test_unconfined_commands_see_the_machine_and_end_with_it(host, computer, folder):

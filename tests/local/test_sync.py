@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hosts import eventually, run
@@ -101,13 +102,19 @@ def test_what_cannot_be_read_is_reported_and_not_deleted(computer, attached):
     assert run(computer, "cat d/f") == "kept\nmore\n"
 
 
-def test_a_folder_that_was_removed_or_emptied_deletes_nothing(computer, attached):
-    run(computer, "echo a > a; echo b > b")
+def test_a_folder_that_was_tidied_while_detached_or_was_removed_deletes_nothing(computer, attached):
+    run(computer, "echo a > a; echo b > b; touch .hidden")
     attached.run("true")
+    assert attached.stop() == 0
+    for path in attached.folder.glob("[!.]*"):  # As `rm *` would.
+        path.unlink()
+    attached.start()
+    assert attached.run("ls") == run(computer, "ls") == "a\nb\n"
+
     shutil.rmtree(attached.folder)
     with pytest.raises(BackendUnavailableError, match="gone"):
         attached.bash("true")
-    attached.stop()
+    assert attached.stop() == 1 and "may be only in the folder" in attached.said()
     attached.start()
     (attached.folder / "c").write_text("c\n")
     assert attached.run("cat a b c") == run(computer, "cat a b c") == "a\nb\nc\n"
@@ -153,3 +160,19 @@ def test_two_attached_backends_share_the_one_workspace(host, computer, attached)
         attached.run("echo 1 > a; echo 1 > b")
         other.run("echo 2 >> a; rm b")
         assert attached.run("ls; cat a") == "a\n1\n2\n"
+
+        def churn(side):
+            for number in range(8):
+                side.run(f"mkdir -p {side.id}; rm -f {side.id}/*; echo {number} > {side.id}/{number}")
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(churn, (attached, other)))
+        assert attached.run("cat */*") == other.run("cat */*") == run(computer, "cat */*") == "7\n7\n"
+
+
+def test_a_conflict_in_the_pull_before_a_sleep_is_told_after_it(computer, attached):
+    attached.run("echo old > notes")
+    computer.files.write("notes", "mine\n")
+    (attached.folder / "notes").write_text("theirs\n")
+    computer.sleep()
+    assert "conflict: /workspace/notes " in attached.bash("true").output.stderr

@@ -73,20 +73,24 @@ class _Offer:
         self._obeying: asyncio.Task[Answer] | None = None
 
     async def run(self) -> None:
-        await self._machine.prepare()
-        dialling = asyncio.create_task(self._dial_again_and_again())
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, self._leave, dialling)
         try:
-            await asyncio.wait([dialling])
+            await self._machine.prepare()
+            await self._stay()
         finally:
             if self._obeying:
                 await asyncio.wait([self._obeying])
             await self._machine.stop("")
             self._machine.claim.note_contents()
-        if not dialling.cancelled():
-            dialling.result()
+
+    async def _stay(self) -> None:
+        dialling = asyncio.create_task(self._dial_again_and_again())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, self._leave, dialling)
+        await asyncio.wait([dialling])
+        said = None if dialling.cancelled() else dialling.result()
+        if said != messages.FAREWELL and (said or self._machine.claim.guest):
+            raise BackendUnavailableError(_printable(said or f"It left before the host was done. {messages.BEHIND}"))
 
     def _leave(self, dialling: "asyncio.Task[None]") -> None:
         if self._leaving or not self._tunnel:
@@ -97,22 +101,21 @@ class _Offer:
         self._tunnel.say(Leaving())
         asyncio.get_running_loop().call_later(_LEAVING_SECONDS, dialling.cancel)
 
-    async def _dial_again_and_again(self) -> None:
+    async def _dial_again_and_again(self) -> str | None:
+        """Returns the reason that the host gave for ending it, if any."""
         pause = 0.0
         # It starts no host: that would undo `hutch stop`.
         async with hutch.connect_async(retry_seconds=0, start=False) as client:
             backends = AsyncBackends(client._transport, self._computer.name)
-            while not self._leaving:
+            while True:
                 try:
                     dialling = backends._dial(self._computer.created_at)
                     reason = await self._serve(await asyncio.wait_for(dialling, messages.SILENCE_SECONDS))
                 except (HutchError, TimeoutError) as error:
                     final = isinstance(error, _FINAL) or not self._announced
                     reason = (str(error) or "The host did not answer.") if final else None
-                if self._leaving:
-                    return
-                if reason:
-                    raise BackendUnavailableError(_printable(reason))
+                if reason or self._leaving:
+                    return reason
                 if self._tunnel:
                     self._tunnel, pause = None, 0.0
                     _tell("The connection to the host was cut. Commands go on; dialling again.")

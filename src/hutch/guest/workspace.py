@@ -7,7 +7,7 @@ import os
 
 from hutch.channel import versions
 from hutch.channel.codecs import sha256
-from hutch.channel.payloads import PIECE_BYTES
+from hutch.channel.payloads import CREDIT, PIECE_BYTES
 from hutch.guest import workspace_changes
 from hutch.guest.calls import Refused, threaded
 from hutch.guest.workspace_tree import Tree
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
     Result = Header | tuple[Header, bytes]
 
+_BEAT_SECONDS = 2
+_open: list[Call] = []
+"""Not empty while a beat is due."""
 _tree = Tree()
 _turn = _thread.allocate_lock()
 """An operation whose connection was cut may still be at work when the one that resumes it arrives."""
@@ -27,24 +30,43 @@ _turn = _thread.allocate_lock()
 
 def _in_workspace(work: Callable[[Call, int], Result]) -> Handler:
     def run(call: Call) -> Result:
-        with _turn:
-            root = os.open(call.agent.workspace, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                if not os.fstat(root).st_nlink:  # It would look as if a command had deleted every file.
-                    raise Refused("backend_unavailable", "The folder that was /workspace is gone. Attach it again.")
+        root = os.open(call.agent.workspace, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not os.fstat(root).st_nlink:  # It would look as if a command had deleted every file.
+                raise Refused("backend_unavailable", "The folder that was /workspace is gone. Attach it again.")
+            if work is send:  # It changes nothing, and a slow reader must not hold up other backends' syncs.
                 return work(call, root)
-            finally:
-                os.close(root)
+            with _turn:
+                return work(call, root)
+        finally:
+            os.close(root)
 
-    return threaded(run)
+    def start(call: Call) -> None:
+        threaded(run)(call)
+        if not _open:
+            call.agent.loop.later(_BEAT_SECONDS, _show_life)
+        _open[:] = [call, *(other for other in _open if not other.closed)]
+
+    return start
+
+
+def _show_life() -> None:
+    """A grant of nothing, now and then, by which the host tells a long scan from a guest that has stopped."""
+    _open[:] = [call for call in _open if not call.closed]
+    for call in _open:
+        call._piece(CREDIT + bytes(4))
+    if _open:
+        _open[0].agent.loop.later(_BEAT_SECONDS, _show_life)
 
 
 def scan(call: Call, root: int) -> Result:
     whole = not _tree.token or call.header["token"] != _tree.token
     _tree.recall(call.body)
-    listing = b"".join(_tree.look(root, call.header["token"]))
+    changes = _tree.look(root, call.header["token"])
+    listing = b"".join(changes)
     if len(listing) > versions.MAX_LISTING_BYTES:
         raise Refused("backend_unavailable", "The paths in /workspace are too long to sync. Move some out of it.")
+    workspace_changes.make_durable(root, changes)
     call.write(listing)
     staged = list(workspace_changes.staged(root).items())[:64]
     sizes = {name.removeprefix(versions.STAGED).decode(errors="replace"): size for name, size in staged}

@@ -84,6 +84,32 @@ def staged(root: int) -> dict[bytes, int]:
     return {name: status.st_size for name, status in found.items() if stat.S_ISREG(status.st_mode)}
 
 
+def make_durable(root: int, changes: list[bytes]) -> None:
+    """Put on disk what a scan is about to list. Were a crash to undo it, the undoing would be copied as a change."""
+    if len(changes) > _FEW:
+        _flush_all(root)
+        return
+    listed = dict(change.split(b"\0")[:2] for change in changes)
+    contents = {path for path, version in listed.items() if versions.is_file(version) or versions.is_folder(version)}
+    for path in contents | {path.rpartition(b"/")[0] for path in listed}:
+        try:
+            fd = _open_file(root, path) if path else os.dup(root)
+        except OSError:  # It is gone, which this scan or the next tells.
+            continue
+        try:
+            os.fsync(fd)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # It has become a FIFO, or its file system has no disk.
+                raise
+        finally:
+            os.close(fd)
+
+
+def _flush_all(root: int) -> None:
+    if libc("syncfs", root):
+        raise OSError(errno.EIO, "the workspace could not be written to disk")
+
+
 def _is_resumable(version: bytes) -> bool:
     return versions.size_of(version) >= versions.RESUMABLE_BYTES
 
@@ -128,8 +154,8 @@ class Batch:
                 pass
 
     def _flush(self) -> None:
-        if not self._few and libc("syncfs", self._root):
-            raise OSError(errno.EIO, "the workspace could not be written to disk")
+        if not self._few:
+            _flush_all(self._root)
 
     def _read(self, size: int) -> Iterator[memoryview]:
         while size:

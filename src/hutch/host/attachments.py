@@ -16,7 +16,7 @@ from hutch.contract.backends import (
 )
 from hutch.contract.errors import ComputerNotFoundError, ConflictError, InvalidRequestError
 from hutch.contract.shape import Empty
-from hutch.host import backends
+from hutch.host import backends, workspace
 from hutch.host.computer import Computer
 from hutch.host.registry import handles, on_delete
 from hutch.host.request import Request
@@ -114,13 +114,15 @@ async def _leave(computer: Computer, dial: Dial, hello: messages.Hello) -> None:
     backend_id = messages.backend_id(hello.key)
     async with computer.lock:
         if dial.open:
-            await _dismiss(computer, backend_id, "Detached.")
+            await _dismiss(computer, backend_id, messages.FAREWELL)
 
 
 async def _dismiss(computer: Computer, backend_id: str, reason: str) -> None:
     """For a holder of the Computer's lock."""
     if guest := computer.guests.get(backend_id):
         await guest.stop()
+    if workspace.is_behind(computer, backend_id):
+        reason += f" {messages.BEHIND}"
     _local(computer, backend_id).dismiss(computer.name, reason)
 
 

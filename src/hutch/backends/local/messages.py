@@ -11,6 +11,9 @@ VERSION = 1
 ALIVE_SECONDS = 5
 SILENCE_SECONDS = 30
 """After this long with no message, an end takes the connection for cut."""
+FAREWELL = "Detached."
+"""The whole reason of the `Dismissed` that answers `Leaving`, if all is well."""
+BEHIND = "Some changes may be only in the folder. To fetch them, attach it again and run a command there."
 
 _Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{0,64}\Z")]
 _Text = Annotated[str, Meta(max_length=4096)]

@@ -5,6 +5,6 @@ the differences pass through the host (`transfer`), which never touches a file i
 is left, and so takes up again wherever a cut left off.
 """
 
-from hutch.host.workspace.sync import pull, push
+from hutch.host.workspace.sync import is_behind, pull, push
 
-__all__ = ["pull", "push"]
+__all__ = ["is_behind", "pull", "push"]

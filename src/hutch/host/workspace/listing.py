@@ -12,7 +12,7 @@ from hutch.host.guest import Guest
 from hutch.host.link import Exchange, Link
 
 _SCAN_SECONDS = 1800
-"""A boot's first scan reads every file."""
+"""A boot's first scan reads every file. Meanwhile the guest gives signs of life."""
 _VERSION = re.compile(rb"f[0-7]{3} (?:0|[1-9]\d{0,14}) [0-9a-f]{64}|d[0-7]{3}|l[^\0]{1,4095}|[?!]|")
 _OUTSIDE = re.compile(rb"(?:\A|/)\.{0,2}(?:/|\Z)|\A" + re.escape(versions.STAGED))
 _RECALL = "SELECT known FROM large_files WHERE computer = ? AND backend = ?"
@@ -41,7 +41,8 @@ class Listing:
         ledger, key = self.guest.computer.core.ledger, (self.guest.computer.id, self.guest.backend_id)
         row = None if self._token else ledger.one(_RECALL, *key)
         header = {"token": self._token, "known": self._known}
-        with link.open("file-snapshot", "workspace.scan", header, row[0] if row else b"", patience=None) as scan:
+        recalled, patience = row[0] if row else b"", self.guest.backend.patience
+        with link.open("file-snapshot", "workspace.scan", header, recalled, patience=patience) as scan:
             try:
                 async with asyncio.timeout(_SCAN_SECONDS):
                     changes = await _read(link, scan)

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable
 
 from hutch.host.computer import Computer
@@ -26,6 +27,8 @@ class Pair:
         self.agreed: dict[bytes, bytes] = {}
         self.stuck: set[bytes] = set()
         """What has been reported as impossible to copy."""
+        self.handed_back = False
+        """The pull at the guest's end left nothing behind."""
         self._loaded = False
         self._core, self._key = guest.computer.core, (guest.computer.id, guest.backend_id)
 
@@ -39,9 +42,10 @@ class Pair:
         def read(db: sqlite3.Connection) -> dict[bytes, bytes]:
             agreed = dict(db.execute(f"SELECT path, version {_ROWS}", self._key))
             if agreed.pop(_BOOT, None) != boot:
-                if not self.attached.versions:  # A new boot with no files has a new disk. It has deleted nothing.
-                    db.execute(f"DELETE {_ROWS}", self._key)
-                    agreed.clear()
+                # What a boot never had, none of its commands deleted. The disk may be new, or its owner tidied it.
+                for path in agreed.keys() - self.attached.versions.keys():
+                    db.execute(f"DELETE {_ROWS} AND path = ?", (*self._key, path))
+                    del agreed[path]
                 db.execute("INSERT OR REPLACE INTO agreed VALUES (?, ?, ?, ?)", (*self._key, _BOOT, boot))
             return agreed
 
@@ -72,17 +76,19 @@ class Pair:
 
 
 class Pairs:
-    """Those of one Computer. Their syncs take turns."""
+    """Those of one Computer."""
 
     def __init__(self, computer: Computer) -> None:
-        self.turn = asyncio.Lock()
+        self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By backend. An attached one's is held for a whole sync, and the first's only to list it or to change it."""
         self.by_backend: dict[str, Pair] = {}
         self._first: Listing | None = None
+        self._remarks: defaultdict[str, dict[bytes, str]] = defaultdict(dict)
 
     def of(self, guest: Guest) -> Pair:
         pair = self.by_backend.get(guest.backend_id)
         if pair is None or pair.attached.guest is not guest:
-            pair = self.by_backend[guest.backend_id] = Pair(guest, pair.remarks if pair else {})
+            pair = self.by_backend[guest.backend_id] = Pair(guest, self._remarks[guest.backend_id])
         return pair
 
     def first(self, guest: Guest) -> Listing:
@@ -92,7 +98,8 @@ class Pairs:
         return self._first
 
     async def look_at(self, first: Listing, link: Link) -> None:
-        self._suspect(await first.refresh(link))
+        async with self.turns[first.guest.backend_id]:
+            self._suspect(await first.refresh(link))
 
     def _suspect(self, paths: Iterable[bytes]) -> None:
         for pair in self.by_backend.values():

@@ -8,7 +8,9 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
+from hutch.channel.versions import ABSENT
 from hutch.contract.errors import BackendUnavailableError, ConflictError, HutchError, OutcomeUnknownError
+from hutch.host.computer import Computer
 from hutch.host.guest import Guest, GuestLost
 from hutch.host.link import Done, Link, LinkLost
 from hutch.host.registry import on_sleep
@@ -27,8 +29,22 @@ _LAST_PULL_SECONDS = 5
 _MOST_TOLD = 10
 
 
-async def push(guest: Guest) -> None:
-    """Before a command or process starts on an attached guest. If this raises, it is not started."""
+async def push(guest: Guest, cancelled: asyncio.Event | None = None) -> None:
+    """Before a command or process starts on an attached guest. If this raises, it is not started.
+
+    It returns as soon as `cancelled` is set, and the next sync goes on from there.
+    """
+    pushing, waiting = asyncio.create_task(_push(guest)), asyncio.create_task((cancelled or asyncio.Event()).wait())
+    try:
+        await asyncio.wait([pushing, waiting], return_when=asyncio.FIRST_COMPLETED)
+        if pushing.done():
+            pushing.result()
+    finally:
+        pushing.cancel()
+        waiting.cancel()
+
+
+async def _push(guest: Guest) -> None:
     try:
         pair, left = await _resuming(guest, homeward=False)
     except (LinkLost, GuestLost, TimeoutError, OutcomeUnknownError) as error:
@@ -59,7 +75,14 @@ async def _pull_last(guest: Guest) -> None:
     elif guest.backend_id in pairs.by_backend:
         with contextlib.suppress(HutchError, LinkLost, GuestLost, TimeoutError):
             async with asyncio.timeout(_LAST_PULL_SECONDS):
-                await _resuming(guest, homeward=True)
+                pair, left = await _resuming(guest, homeward=True)
+                pair.handed_back = not left
+
+
+def is_behind(computer: Computer, backend_id: str) -> bool:
+    """Just after an attached guest was stopped: whether some of its changes may not be in the Computer."""
+    pair = computer.part(Pairs).by_backend.get(backend_id)
+    return pair is not None and not pair.handed_back
 
 
 async def _resuming(guest: Guest, homeward: bool) -> tuple[Pair, Left]:
@@ -74,7 +97,7 @@ async def _resuming(guest: Guest, homeward: bool) -> tuple[Pair, Left]:
         except GuestLost:
             continue
         try:
-            async with pairs.turn:
+            async with pairs.turns[guest.backend_id]:
                 if there.closed or here.closed:  # Perhaps for good, and a later boot's listing must not be displaced.
                     raise LinkLost("the connection to the guest closed")
                 pair = pairs.of(guest)
@@ -105,18 +128,20 @@ async def _rounds(pairs: Pairs, pair: Pair, first: Listing, here: Link, there: L
         made = await _plan(pair, first)
         conflicted = conflicted or bool(made.conflicts)  # Then both sides get both versions at once.
         left_here = await _take(pair, made.outward, here, there, attached) if conflicted or not homeward else {}
-        left_there = await _take(pair, made.homeward, there, here, first) if conflicted or homeward else {}
+        left_there: Left = {}
+        if made.homeward and (conflicted or homeward):
+            async with pairs.turns[first.guest.backend_id]:
+                left_there = await _take(pair, made.homeward, there, here, first)
         moved_aside = [path for path, aside in made.conflicts.items() if aside]
         if not (left_here or left_there or moved_aside):
             break
     stuck = set(made.stuck_there if homeward else made.stuck_here) - pair.stuck
     pair.stuck = pair.stuck.intersection(made.stuck_here + made.stuck_there) | stuck
-    for listing, link, waiting in (
-        (first, here, made.homeward and not homeward),
-        (attached, there, made.outward and homeward),
-    ):
-        if listing.staged and not waiting:
-            await link.call("patch-stage", "workspace.sweep", {}, Done)
+    if first.staged and (homeward or not made.homeward):
+        async with pairs.turns[first.guest.backend_id]:
+            await here.call("patch-stage", "workspace.sweep", {}, Done)
+    if attached.staged and not (homeward and made.outward):
+        await there.call("patch-stage", "workspace.sweep", {}, Done)
     left = dict.fromkeys(moved_aside, "it keeps changing on both sides") | (left_there if homeward else left_here)
     return left | dict.fromkeys(sorted(stuck), "it cannot be read on one side, or is a special file")
 
@@ -128,7 +153,8 @@ async def _plan(pair: Pair, first: Listing) -> plan.Plan:
     sides = first.versions, pair.attached.versions
     made = await asyncio.to_thread(plan.make, list(pair.suspects), *sides, pair.agreed, backend_id)
     await pair.agree(made.agreed)
-    pair.suspects -= made.agreed.keys()
+    if not first.guest.gone:  # Another backend's sync may have listed it meanwhile, or its next boot.
+        pair.suspects -= {path for path, version in made.agreed.items() if first.versions.get(path, ABSENT) == version}
     for path, aside in made.conflicts.items():
         kept = f"the version from {backend_id} is {_shown(aside)}" if aside else "one deleted it, and it is kept"
         pair.remarks[path] = f"conflict: {_shown(path)} changed on {first.guest.backend_id} and {backend_id}; {kept}"
