@@ -84,6 +84,11 @@ def test_watching_usage_does_not_keep_a_computer_awake(each_host):
         eventually(lambda: computer.limits.usage().state == "asleep")
 
 
+def test_even_a_shells_first_child_is_killed_for_memory_before_the_guest(computer):
+    scores = {computer.exec("cat /proc/self/oom_score_adj /proc/1/oom_score_adj; :").output.stdout for _ in range(40)}
+    assert [score.split()[0] for score in scores] == ["1000"] and int(scores.pop().split()[1]) < 1000
+
+
 def test_the_largest_limits_can_be_set(client):
     with client.computer(limits={"memory_mib": 2**24, "processes": 2**22}) as computer:
         assert run(computer, "echo fine") == "fine\n"

@@ -67,6 +67,11 @@ def test_a_public_address_needs_no_entry_of_its_own(text):
     assert Policy(["example.com"]).refuses_address(destination("example.com", 443), address_of(text)) is None
 
 
+@pytest.mark.parametrize("entry", ["10.0.0.0/8", "127.0.0.0/8", "fc00::/7", "93.184.0.0/16", "2000::/3"])
+def test_a_range_that_is_all_private_or_public_is_taken(entry):
+    assert Policy([entry]).lists(entry.partition("/")[0])
+
+
 def test_a_listed_address_opens_only_its_port():
     policy, address = Policy(["*", "127.0.0.1:8000"]), ip_address("127.0.0.1")
     assert policy.refuses_address(destination("example.com", 8000), address) is None

@@ -165,6 +165,12 @@ def test_a_bad_entry_changes_nothing(client, online, site):
     assert online.network.get().allow == [site.authority]
 
 
+def test_a_fork_of_a_computer_that_was_cut_off_is_cut_off(online):
+    online.network.set([])
+    with online.snapshots.fork() as fork:
+        assert fork.network.get().allow == []
+
+
 def test_a_limited_token_cannot_widen_the_list(host, computer):
     token = host.client.tokens.create(computer.name, computers=[computer.name]).token
     path = f"/v1/computers/{computer.name}/network"
