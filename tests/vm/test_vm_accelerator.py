@@ -19,7 +19,7 @@ def store(folder, monkeypatch):
     return Store(folder)
 
 
-async def boots(store, monkeypatch, working):
+async def boots(store, monkeypatch, working, imported=False):
     """The boots that a new host tries for its first VM, with their time limits, and the accelerator that it takes."""
     tried = []
 
@@ -32,7 +32,10 @@ async def boots(store, monkeypatch, working):
         path.touch()
 
     monkeypatch.setattr(templates, "make", make)
-    machine = await VmBackend(store, "a")._booted(Spec("a", Plan(), store.disks), images.Image(None, None, "digest"))
+    images.folder_of(store, "a").mkdir(parents=True, exist_ok=True)
+    (manifest := images.folder_of(store, "a") / images.MANIFEST).touch()
+    image = images.Image(None, None, "another digest" if imported else images.digest_of(manifest))
+    machine = await VmBackend(store, "a")._booted(Spec("a", Plan(), store.disks), image)
     return tried, machine.accelerator
 
 
@@ -56,6 +59,12 @@ async def test_a_failed_probe_is_remembered_until_something_changes(store, monke
 async def test_an_image_that_boots_nowhere_is_not_held_against_kvm(store, monkeypatch):
     with pytest.raises(BackendUnavailableError):
         await boots(store, monkeypatch, set())
+    assert not accelerator.choose(store).settled
+
+
+async def test_an_imported_kernel_cannot_take_kvm_away(store, monkeypatch):
+    with pytest.raises(BackendUnavailableError, match="HUTCH_VM_ACCEL"):
+        await boots(store, monkeypatch, {"tcg"}, imported=True)
     assert not accelerator.choose(store).settled
 
 

@@ -1,5 +1,6 @@
 """A disk from elsewhere is not trusted, and one that is damaged gets a clear error."""
 
+import os
 import subprocess
 
 import pytest
@@ -42,9 +43,10 @@ def test_an_empty_layer_is_a_sound_qcow2_file(folder, size):
     layers.check(folder, size)
 
 
-def replace(path, data):
+def replace(path, data, size=None):
     path.unlink()
     path.write_bytes(data)
+    os.truncate(path, size or len(data))
 
 
 @pytest.mark.parametrize(
@@ -57,6 +59,7 @@ def replace(path, data):
         (lambda at: (at / "0.qcow2").unlink(), "lacks its first layer"),
         (lambda at: (at / "999999999.qcow2").hardlink_to(at / "0.qcow2"), "too many"),
         (lambda at: replace(at / "kernel", b"another"), "not the one in its manifest"),
+        (lambda at: replace(at / "modules.cpio", b"", 2**40), "not the one in its manifest"),
         (lambda at: (at / "modules.cpio").unlink(), "not the one in its manifest"),
         (lambda at: replace(at / "manifest.json", b'{"format": 2}'), "newer Hutch"),
         (lambda at: (at / "manifest.json").unlink(), "not of a VM"),

@@ -58,12 +58,13 @@ def _must(name: str, *arguments: int | bytes | None) -> None:
 
 
 def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
-    try:
-        os.makedirs(target, exist_ok=True)
-    except FileExistsError:  # A command put a file there. The Computer must still boot.
-        os.unlink(target)
-        os.mkdir(target)
-    _must("mount", source.encode(), target.encode(), kind.encode(), flags, options.encode())
+    arguments = source.encode(), target.encode(), kind.encode(), flags, options.encode()
+    if libc("mount", *arguments):
+        if not os.path.isdir(target):
+            if os.path.lexists(target):  # A command put a file there. The Computer must still boot.
+                os.unlink(target)
+            os.mkdir(target)
+        _must("mount", *arguments)
 
 
 def _put(path: str, text: str) -> None:
@@ -91,16 +92,24 @@ def _set_up() -> None:
     any_socket.close()
     _mount("/.hutch", "/.hutch", flags=_BIND)
     _mount("", "/.hutch", flags=_BIND | _REMOUNT | _RDONLY)
-    # With `nsdelegate`, the limits on the root of a cgroup namespace cannot be changed from inside it.
-    _mount("cgroup2", "/cgroup", "cgroup2", options="nsdelegate")
-    _put("/cgroup/cgroup.subtree_control", "+cpu +memory +pids")
-    os.mkdir("/cgroup/computer")
-    _put("/cgroup/computer/cgroup.procs", "1")
+    os.mkdir("/disk")
     _must("prctl", _PR_CAPBSET_DROP, _CAP_SYS_PTRACE, 0, 0, 0)  # The one power of root that would reach into the guest.
     resource.setrlimit(resource.RLIMIT_NOFILE, (65_536, 1_048_576))
     resource.setrlimit(resource.RLIMIT_NPROC, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     for name in os.listdir(os.path.dirname(__file__)):  # Importing is slow under emulation.
         __import__(f"hutch.guest.{name.partition('.')[0]}".removesuffix(".__init__"))
+
+
+def _enter_cgroup() -> dict[str, int]:
+    """Returns its limits' files, open. From inside its namespace, `nsdelegate` lets nobody open them to any effect."""
+    _mount("cgroup2", "/cgroup", "cgroup2", options="nsdelegate")
+    _put("/cgroup/cgroup.subtree_control", "+cpu +memory +pids")
+    os.mkdir("/cgroup/computer")
+    _put("/cgroup/computer/cgroup.procs", "1")
+    limits = {name: os.open(f"/cgroup/computer/{name}", os.O_WRONLY) for name in ("cpu.max", "memory.max", "pids.max")}
+    _must("unshare", _CLONE_NEWCGROUP)
+    _mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NOSUID | _NODEV)
+    return limits
 
 
 def refresh(seconds: float, seed: bytes) -> None:
@@ -117,6 +126,7 @@ class Init(Agent):
     def __init__(self, image_digest: str) -> None:
         super().__init__(image_digest)
         self.on_bind = self._enter_disk
+        self._limits = _enter_cgroup()
         self._disk: int | None = None
         self._halting = _thread.allocate_lock()
         self._unbound = self.loop.later(_UNBOUND_SECONDS, self.exit)  # Its host may die before it can bind.
@@ -125,10 +135,8 @@ class Init(Agent):
         self._unbound.cancel()
         try:
             for name, value in settings["cgroup"].items():
-                _put(f"/cgroup/computer/{name}", value)
+                os.write(self._limits[name], value.encode())
             _mount("", "/tmp", flags=_REMOUNT | _NOSUID, options=f"size={settings['tmpMiB']}m")
-            _must("unshare", _CLONE_NEWCGROUP)
-            _mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NOSUID | _NODEV)
             _mount("/dev/vda", "/disk", "ext4", _NOATIME, _DISK_OPTIONS)
             self._disk = os.open("/disk", os.O_RDONLY)
             for path in ("/dev", "/proc", "/sys", "/tmp", "/run", "/.hutch"):

@@ -128,6 +128,11 @@ class VmBackend:
         try:
             await templates.make(self._store, image, _machine(spec, "kvm"), accelerator.PROBE_SECONDS)
         except BackendUnavailableError as error:
+            if not images.was_built_here(self._store, image):  # A stranger's kernel must not take KVM from every VM.
+                raise BackendUnavailableError(
+                    "This VM's kernel did not boot under KVM, which has not been probed yet. Start a VM of an "
+                    f"image in `hutch vm ls` first, or set {accelerator.SETTING}. {error}"
+                ) from None
             await templates.make(self._store, image, _machine(spec, "tcg"))  # If this fails, KVM is not to blame.
             accelerator.record(self._store, works=False)
             logging.getLogger("hutch").warning("VMs will be emulated, because KVM failed its probe: %s", error)

@@ -18,6 +18,7 @@ from hutch.contract.shape import Reply
 
 MANIFEST, KERNEL, MODULES = "manifest.json", "kernel", "modules.cpio"
 _MAX_MANIFEST_BYTES = 1024 * 1024
+_MAX_BOOT_FILE_BYTES = 256 * 1024 * 1024
 
 
 class Manifest(Reply, frozen=True):
@@ -62,11 +63,16 @@ def read(folder: Path) -> Image:
         ) from None
 
 
+def was_built_here(store: Store, image: Image) -> bool:
+    return any(digest_of(folder_of(store, name) / MANIFEST) == image.digest for name in names(store))
+
+
 def verify(image: Image) -> None:
     """What is booted must be what the digest stands for: Computers with the same digest share the saved boot."""
     for name in (KERNEL, MODULES):
         path = image.folder / name
-        if not path.is_file() or digest_of(path) != image.manifest.files.get(name):
+        fits = path.is_file() and path.stat().st_size <= _MAX_BOOT_FILE_BYTES
+        if not fits or digest_of(path) != image.manifest.files.get(name):
             raise BackendUnavailableError(
                 f"The VM image's `{name}` is not the one in its manifest. Build it again, or use another snapshot."
             )

@@ -38,7 +38,8 @@ async def monitor(store: Store, identity: Identity) -> AsyncIterator[Monitor]:
             async with asyncio.timeout(_PATIENCE):
                 await client.connect(stream.dup())
             yield Monitor(client, stream)
-        except (QMPError, ConnectionError) as error:
+        except (QMPError, ConnectionError, LookupError, TypeError, ValueError, AttributeError) as error:
+            # All but the first two come of a reply that has not the shape that QEMU documents.
             raise BackendUnavailableError(f"QEMU failed: {str(error)[:500]}. Try again.") from None
         finally:
             with contextlib.suppress(QMPError, OSError, EOFError):

@@ -2,7 +2,8 @@
 
 QEMU is the only thing between a guest's kernel and this machine, so it is confined as if it had been taken over. It
 runs as sandboxes' user under its own seccomp filter, in a sandbox that has no network, no /proc and none of the home.
-Its disk and sockets come as descriptors, and all that it shares with other Computers is read-only.
+Its disk and sockets come as descriptors. All that it shares with other Computers is read-only, but for the layers that
+were frozen while it ran: a descriptor cannot be taken back.
 """
 
 import asyncio

@@ -13,6 +13,8 @@ from hutch.backends.vm.monitor import Monitor, monitor
 from hutch.contract.errors import BackendUnavailableError
 
 _FLUSH_SECONDS = 120
+_MERGE_SECONDS = 1800
+"""A merge that takes longer goes on, and the next snapshot waits for it."""
 
 
 async def of_sleeping(store: Store, image: images.Image) -> list[int]:
@@ -40,8 +42,10 @@ async def of_running(store: Store, image: images.Image, identity: Identity, boot
     async with monitor(store, identity) as vm:
         (disk,) = await vm.ask("query-block")
         top = int(disk["inserted"]["node-name"].removeprefix("layer"))
+        if top not in layers.numbers(folder)[1:]:
+            raise BackendUnavailableError("QEMU names a layer that the disk lacks. Put the Computer to sleep first.")
         if merging := len(layers.numbers(folder)) > layers.MAX_DEPTH:
-            await _merge(vm, top)
+            await asyncio.wait_for(_merge(vm, top), _MERGE_SECONDS)
         new = await asyncio.to_thread(layers.add, folder, image.manifest.disk_bytes)
         for mode in layers.modes(writable=True):
             with layers.path_of(folder, new).open(mode) as file:
