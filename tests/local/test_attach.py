@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -148,6 +149,16 @@ def test_unconfined_commands_see_the_machine_and_end_with_it(host, computer, fol
         attached.start()  # Confined, so the guest that it finds must go.
         eventually(lambda: not child.exists() or not child.read_bytes())
         assert attached.run(f"cat d/b; echo more >> d/b; test ! -e {folder}/outside") == "made\n"
+
+
+def test_an_unconfined_folder_that_is_replaced_deletes_nothing(host, computer):
+    with Attached(host, computer, "--unconfined") as attached:
+        attached.run("touch kept")
+        shutil.rmtree(attached.folder)
+        attached.folder.mkdir()
+        with pytest.raises(BackendUnavailableError, match="gone"):
+            attached.bash("true")
+    assert run(computer, "ls") == "kept\n"
 
 
 def test_ctrl_c_cancels_what_runs_and_hands_its_changes_back(computer, attached):

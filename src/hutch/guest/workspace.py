@@ -23,23 +23,32 @@ if TYPE_CHECKING:
 _BEAT_SECONDS = 2
 _open: list[Call] = []
 """Not empty while a beat is due."""
+_held: list[int] = []
 _tree = Tree()
 _turn = _thread.allocate_lock()
 """An operation whose connection was cut may still be at work when the one that resumes it arrives."""
 
 
+def _root(path: str) -> int:
+    """The folder that this boot first synced. Another in its place would look as if every file had been deleted."""
+    try:
+        if not _held:
+            _held.append(os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+        if (status := os.fstat(_held[0])).st_nlink and os.path.samestat(status, os.stat(path)):
+            return _held[0]
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    advice = "Put the Computer to sleep, and if that is an attached folder, attach it again."
+    raise Refused("backend_unavailable", f"The folder that was /workspace is gone, so nothing was synced. {advice}")
+
+
 def _in_workspace(work: Callable[[Call, int], Result]) -> Handler:
     def run(call: Call) -> Result:
-        root = os.open(call.agent.workspace, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            if not os.fstat(root).st_nlink:  # It would look as if a command had deleted every file.
-                raise Refused("backend_unavailable", "The folder that was /workspace is gone. Attach it again.")
-            if work is send:  # It changes nothing, and a slow reader must not hold up other backends' syncs.
-                return work(call, root)
-            with _turn:
-                return work(call, root)
-        finally:
-            os.close(root)
+        root = _root(call.agent.workspace)
+        if work is send:  # It changes nothing, and a slow reader must not hold up other backends' syncs.
+            return work(call, root)
+        with _turn:
+            return work(call, root)
 
     def start(call: Call) -> None:
         threaded(run)(call)
@@ -63,6 +72,7 @@ def scan(call: Call, root: int) -> Result:
     whole = not _tree.token or call.header["token"] != _tree.token
     _tree.recall(call.body)
     changes = _tree.look(root, call.header["token"])
+    _root(call.agent.workspace)  # It may have gone during the look.
     listing = b"".join(changes)
     if len(listing) > versions.MAX_LISTING_BYTES:
         raise Refused("backend_unavailable", "The paths in /workspace are too long to sync. Move some out of it.")

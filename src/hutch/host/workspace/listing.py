@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from hutch.channel import versions
+from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
 from hutch.host.guest import Guest
 from hutch.host.link import Exchange, Link
@@ -47,8 +48,10 @@ class Listing:
                 async with asyncio.timeout(_SCAN_SECONDS):
                     changes = await _read(link, scan)
                     scanned, known = await scan.result(_Scanned)
-            except TimeoutError:
-                raise link.drop("a listing that does not end") from None
+            except TimeoutError:  # The guest reads on, so the next try has less to do.
+                raise BackendUnavailableError(
+                    f"{self.guest.backend_id} is still reading /workspace. Try again, or move large files to HOME."
+                ) from None
         if 0 < len(known) <= versions.MAX_KNOWN_BYTES:
             await ledger.write(("INSERT OR REPLACE INTO large_files VALUES (?, ?, ?)", (*key, known)))
         if scanned.whole:
