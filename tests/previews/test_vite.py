@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from console.conftest import CHROMIUM, QUIET
 from needs import lacking, needs
 from playwright.sync_api import expect, sync_playwright
 
@@ -18,13 +19,12 @@ _PROJECT = {
     """,
     "src/style.css": "h1 { color: rgb(255, 0, 0) }",
 }
-_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
 def project(folder):
     """Installed outside, since a Computer has no network."""
-    needs("npm", "chromium")
+    needs("npm", CHROMIUM)
     for name, text in _PROJECT.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
@@ -42,7 +42,7 @@ def test_vite_loads_through_its_preview_and_an_edit_hot_reloads_the_page(project
     url = computer.ports.preview(5173).preview_url
     computer.wake()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        browser = playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET)
         page = browser.new_page()
         page.set_default_timeout(90_000)
         page.goto(url)

@@ -1,1 +1,0 @@
-"""Previews and terminals while an attached machine is away."""
