@@ -92,7 +92,7 @@ class _Offer:
         if said != messages.FAREWELL and (said or self._machine.claim.guest):
             raise BackendUnavailableError(_printable(said or f"It left before the host was done. {messages.BEHIND}"))
 
-    def _leave(self, dialling: "asyncio.Task[None]") -> None:
+    def _leave(self, dialling: "asyncio.Task[str | None]") -> None:
         if self._leaving or not self._tunnel:
             dialling.cancel()
             return
