@@ -57,7 +57,7 @@ class Command:
         self.dispatched = asyncio.Event()
         """Set once the guest has been sent the command, or never will be."""
         self._began = now_ms()
-        self._cancelled = False
+        self._cancelled = asyncio.Event()
         self._followers = 0
         self._lingering: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
@@ -99,12 +99,12 @@ class Command:
         self.lease = lease
         try:
             if guest.attached:
-                await workspace.push(guest)
+                await workspace.push(guest, self._cancelled)
             carriage = await lease.open(request.carriage)
         except Exception:
             await self._record("refused_start", (f"DELETE FROM commands WHERE {self._where[0]}", self._where[1]))
             raise
-        if self._cancelled:
+        if self._cancelled.is_set():
             return await self._finish(_CANCELLED_UNSTARTED, b"", [])
         header |= {"key": self.id, "kind": "command", "timeoutMs": self.timeout_ms, "until": "ended"}
         self.running = True
@@ -219,7 +219,7 @@ class Command:
 
     async def cancel(self) -> None:
         """Returns once the guest has been told, which for one that is unreachable may take long."""
-        self._cancelled = True
+        self._cancelled.set()
         if self.guest and self.running:
             with contextlib.suppress(GuestLost, HutchError):
                 await jobs.insist(
