@@ -1,22 +1,20 @@
 """`hutch cp`."""
 
-import contextlib
 import os
 import re
 import signal
-import sys
-from collections.abc import Callable, Iterator
 
 import click
 
 import hutch
+from hutch.cli.progress import quiet_option, transfer
 from hutch.contract import ComputerFileNotFoundError
 
 _REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
 
 
 @click.command()
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+@quiet_option
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination")
 def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
@@ -43,11 +41,8 @@ def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
             files = client.get(name or source_name).files
             if inside and not name and os.path.islink(place) and os.path.isdir(place):  # A download may have made it.
                 raise click.ClickException(f"{place} is a symlink, which a download does not follow. Move it first.")
-            try:
-                with _progress(own_name, quiet) as show:
-                    (files.upload if name else files.download)(source, place, on_progress=show)
-            except OSError as error:
-                raise click.ClickException(f"{error.filename or place}: {error.strerror}.") from None
+            with transfer(own_name or source, quiet) as show:
+                (files.upload if name else files.download)(source, place, on_progress=show)
 
 
 def _split(argument: str) -> tuple[str, str]:
@@ -63,19 +58,3 @@ def _is_folder(computer: "hutch.Computer", path: str) -> bool:
         return computer.files.stat(path, follow_symlinks=True).type == "directory"
     except ComputerFileNotFoundError:
         return False
-
-
-@contextlib.contextmanager
-def _progress(label: str, quiet: bool) -> Iterator[Callable[[int, int | None], None] | None]:
-    if quiet or not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    name = progress.TextColumn("{task.description}", markup=False)
-    columns = name, progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()
-    with progress.Progress(*columns, progress.TimeRemainingColumn(), console=Console(stderr=True)) as bar:
-        task = bar.add_task(click.format_filename(label), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-        bar.update(task, total=bar.tasks[0].completed)

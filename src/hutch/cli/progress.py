@@ -31,7 +31,8 @@ def _bar(label: str) -> Iterator[Show]:
 
     columns = (
         progress.SpinnerColumn(finished_text="…"), progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TimeElapsedColumn(),
+        progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn(),
+        progress.TimeElapsedColumn(),
     )  # fmt: skip
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(click.format_filename(label), total=None)
