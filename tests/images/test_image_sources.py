@@ -6,12 +6,15 @@ import json
 import lzma
 import os
 import socket
+import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from hosts import eventually, free_port
 from images.samples import busybox, digest_of, entry, layout, link, skopeo_copy, tar
 from images.samples import folder as folder_entry
+from needs import needs
 from snapshots.trees import is_reclaimed, kill_during, sh, stored
 
 from hutch.contract import BackendUnavailableError, InvalidRequestError, NotFoundError
@@ -50,6 +53,7 @@ def test_a_pulled_image_has_its_layers_env_and_working_dir(each_host, registry, 
 
 
 def test_every_kind_of_source_is_imported(ordinary_host, registry, folder):
+    needs("xz", "bzip2", "zstd")
     root = tar(*busybox(), entry("mark", b"here\n"))
     digest = layout(folder / "my layout", root, Env=["A=b"])
     source = f"oci:{folder}/my layout"
@@ -59,12 +63,13 @@ def test_every_kind_of_source_is_imported(ordinary_host, registry, folder):
     (folder / "saved.tar.gz").write_bytes(gzip.compress((folder / "saved.tar").read_bytes(), 1))
     (folder / "root.tar").write_bytes(root)
     (folder / "rôot.tar.xz").write_bytes(lzma.compress(root, preset=0))
+    subprocess.run(["zstd", "-qk1", folder / "oci.tar"], check=True)
     images = ordinary_host.client.images
-    names = ("my layout", "oci.tar", "saved.tar", "saved.tar.gz", "zstd", "root.tar", "rôot.tar.xz")
+    names = ("my layout", "oci.tar", "oci.tar.zst", "saved.tar", "saved.tar.gz", "zstd", "root.tar", "rôot.tar.xz")
     found = {name: images.import_(folder / name).digest for name in names}
     reference = push(registry, folder / "my layout", "docker-kind", "--format=v2s2")
     found["docker"] = images.pull(reference).digest
-    assert found["my layout"] == found["oci.tar"] == digest
+    assert found["my layout"] == found["oci.tar"] == found["oci.tar.zst"] == digest
     assert (found["saved.tar"], found["root.tar"]) == (found["saved.tar.gz"], found["rôot.tar.xz"])
     for each in set(found.values()):
         with ordinary_host.client.computer(image=each) as computer:
@@ -149,6 +154,16 @@ def test_bad_sources_are_refused_and_leave_nothing(own_host, registry, folder):
             images.pull(reference)
     with pytest.raises(NotFoundError, match="hutch image pull"):
         own_host.client.computer(image="absent")
+
+    def peak_mib():
+        return int(Path(f"/proc/{own_host.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+    header, before = entry("small file, vast header", type=tarfile.XGLTYPE, size=3 << 30)[0].tobuf(), peak_mib()
+    (folder / "vast").write_bytes(gzip.compress(header) + gzip.compress(bytes(1 << 20)) * 64)
+    for store in (images.import_, own_host.client.snapshots.import_):
+        with pytest.raises(InvalidRequestError, match="memory exhausted"):
+            store(folder / "vast")
+    assert peak_mib() < before + 32
     assert images.list() == [] and is_reclaimed(own_host, "images")
 
 

@@ -62,7 +62,8 @@ def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes
 async def unpack(store: Store, source: Path, into: Path) -> Label:
     """Unpack `source`/upload. Every path that the host or bubblewrap will later follow is checked to be no link."""
     try:
-        command = ["tar", "--numeric-owner", *_KEPT, "-xzpf", "/source/upload", "--warning=no-timestamp", "-C", "/into"]
+        options = "--numeric-owner", "--warning=no-timestamp", *_KEPT
+        command = [*workshop.BOUNDED, "tar", *options, "-xzpf", "/source/upload", "-C", "/into"]
         await workshop.run(store, command, reads={"/source": source}, writes={"/into": into})
         return _inspect(into / "snapshot")
     except (workshop.Failed, ValueError, OSError) as error:

@@ -4,18 +4,13 @@ Every image becomes the same kind of layout: one manifest, and layers in gzip. S
 so an image keeps its digest from one home to the next.
 """
 
-import asyncio
 import contextlib
-import io
-import lzma
 import os
 import platform
 import posixpath
 import re
 import shutil
-import tarfile
-import zlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -35,7 +30,19 @@ COPY = ("copy", "--quiet", "--format=oci", "--remove-signatures", "--dest-compre
 DESTINATION = "oci:oci:image"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _MAX_JSON_BYTES = 4 * 1024 * 1024
-_KINDS = "an OCI archive, a `docker save` archive or a tarball of a root with /bin or /usr: plain, gzip, bzip2 or xz"
+_KINDS = "an OCI archive, a `docker save` archive or a tarball of a root with /bin or /usr"
+_DECOMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+# Leaves the upload uncompressed, and prints skopeo's name for its kind. A root tarball's time would go into its digest.
+_IDENTIFY = r"""
+set -e; cd /source
+if [ "$1" ]; then "$1" -dc < upload > plain; touch -d @0 plain; mv -f plain upload; fi
+tar -tf upload > names; [ -s names ] || { echo it is empty >&2; exit 1; }
+has() { grep -aqE "^[./]*($1)(/|$)" names; }
+if has 'bin|usr'; then echo tarball
+elif has 'manifest\.json'; then echo docker-archive
+elif has 'index\.json'; then echo oci-archive
+fi
+"""
 
 
 class _Blob(msgspec.Struct):
@@ -63,9 +70,10 @@ class _Configuration(msgspec.Struct):
     config: _Runtime | None = None
 
 
-def require_tools() -> None:
-    if missing := [tool for tool in ("skopeo", "umoci") if not shutil.which(tool, path=workshop.PATH)]:
-        raise BackendUnavailableError(f"Images need skopeo and umoci. Run: sudo apt-get install {' '.join(missing)}")
+def require_tools(tools: Sequence[str] = ("skopeo", "umoci")) -> None:
+    if missing := [tool for tool in tools if not shutil.which(tool, path=workshop.PATH)]:
+        packages = " ".join(missing).replace("xz", "xz-utils")
+        raise BackendUnavailableError(f"This image needs {' and '.join(missing)}. Run: sudo apt-get install {packages}")
 
 
 def last_message(said: str) -> str:
@@ -85,52 +93,28 @@ def _as_bad_image() -> Iterator[None]:
 
 async def convert_archive(store: Store, source: Path, folder: Path) -> None:
     """Write the layout of the archive `source`/upload as `folder`/oci."""
+    with open(source / "upload", "rb") as file:
+        start = file.read(8)
+    tools = [tool for magic, tool in _DECOMPRESSORS.items() if start.startswith(magic)]
+    require_tools(tools)
+    os.utime(source / "upload", (0, 0))
+    command = [*workshop.BOUNDED, "sh", "-c", _IDENTIFY, "sh", *tools]
     try:
-        await _decompress(source / "upload", source / "archive.tar")
-        transport = await asyncio.to_thread(_transport, source / "archive.tar")
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # The disk's fault. That of gzip or bzip2 data has no number.
-            raise
+        transport = (await workshop.run(store, command, writes={"/source": source})).decode().strip()
+    except workshop.Failed as error:
         raise InvalidRequestError(
-            f"The file is cut short, or is not {_KINDS}. ({str(error).splitlines()[0]})"
+            f"The file is cut short, or is not {_KINDS}: plain, gzip, bzip2, xz or zstd. ({str(error).splitlines()[0]})"
         ) from None
-    os.utime(source / "archive.tar", (0, 0))  # A root tarball's time would go into its digest.
-    await convert(store, transport, source, "archive.tar", folder)
-
-
-async def _decompress(upload: Path, plain: Path) -> None:
-    with await asyncio.to_thread(tarfile.open, upload) as archive, open(plain, "wb") as output:
-        stream = archive.fileobj
-        assert stream
-        if isinstance(stream, io.BufferedReader):
-            upload.rename(plain)
-            return
-        stream.seek(0)
-        os.fchmod(output.fileno(), 0o644)
-        while await asyncio.to_thread(lambda: output.write(stream.read(8 * 1024 * 1024))):
-            pass
-    upload.unlink()
-
-
-def _transport(path: Path) -> str:
-    """skopeo's name for the kind of archive."""
-    seen = set()
-    with tarfile.open(path, "r:") as archive:
-        for member in archive:
-            if (top := posixpath.normpath(f"/{member.name}").lstrip("/").partition("/")[0]) in ("bin", "usr"):
-                return "tarball"
-            seen.add(top)
-    if "manifest.json" in seen:
-        return "docker-archive"
-    if "index.json" in seen:
-        return "oci-archive"
-    raise InvalidRequestError(f"The file is a tar archive, but not {_KINDS}.")
+    if transport not in ("tarball", "docker-archive", "oci-archive"):
+        raise InvalidRequestError(f"The file is a tar archive, but not {_KINDS}.")
+    await convert(store, transport, source, "upload", folder)
 
 
 async def convert(store: Store, transport: str, source: Path, name: str, folder: Path) -> None:
     """Write the layout of what skopeo finds at `source`/`name` as `folder`/oci."""
     with store.scratch_folder() as temporary, _as_bad_image():
-        command = ["skopeo", "--insecure-policy", *COPY, f"{transport}:/source/{name}", "oci:/image/oci:image"]
+        places = f"{transport}:/source/{name}", "oci:/image/oci:image"
+        command = [*workshop.BOUNDED, "skopeo", "--insecure-policy", *COPY, *places]
         await workshop.run(store, command, reads={"/source": source}, writes={"/image": folder, "/var/tmp": temporary})
 
 
@@ -190,7 +174,7 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
     store.make_folder(folder / "rootfs")
     furnish = [*runtime.guest_command("furnish"), "/rootfs", description.working_dir or "/workspace"]
     with _as_bad_image():
-        for command in (["umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
+        for command in ([*workshop.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
             await workshop.run(store, command, reads={"/oci": folder / "oci"}, writes={"/rootfs": folder / "rootfs"})
     (folder / "image.json").write_bytes(msgspec.json.encode(description))
 

@@ -7,6 +7,7 @@ whatever one has written, whoever owns it. They end with the host.
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import subprocess
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -24,7 +25,10 @@ Folders = Mapping[str, Path]
 PATH = "/usr/local/bin:/usr/bin:/bin"
 TAR = ("sh", "-c", 'tar "$@" || [ $? = 1 ]', "tar", "--numeric-owner", "--warning=no-file-changed")
 """For packing what never changes. tar would count a new hard link to a file as a change, and exit with 1."""
+BOUNDED = ("prlimit", f"--data={2 << 30}")
+"""For reading an upload. A header of a few bytes can have a tool allocate any amount of memory."""
 _NONE: Folders = {}
+_KEPT_BYTES = 1 << 20
 
 
 class Failed(ConflictError):
@@ -33,10 +37,13 @@ class Failed(ConflictError):
 
 async def run(
     store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: Sequence[str] = ()
-) -> None:
+) -> bytes:
+    """The start of what a tool prints."""
+    printed = b""
     async with contextlib.aclosing(stream(store, command, reads=reads, writes=writes, extra=extra)) as output:
-        async for _ in output:
-            pass
+        async for piece in output:
+            printed += piece[: _KEPT_BYTES - len(printed)]
+    return printed
 
 
 async def stream(
@@ -47,7 +54,9 @@ async def stream(
     for option, folders in (("--ro-bind", reads), ("--bind", writes)):
         for place, folder in folders.items():
             arguments += [option, store.seen(folder), place]
-    with open(os.memfd_create("stderr"), "w+b", buffering=0) as said:
+    with open(os.memfd_create("stderr", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b", buffering=0) as said:
+        said.truncate(_KEPT_BYTES)  # An archive may have millions of members for a tool to complain of.
+        fcntl.fcntl(said, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
         starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, said)
         try:
             outer, _ = await asyncio.shield(starting)
@@ -61,7 +70,7 @@ async def stream(
         finally:
             await asyncio.shield(_end(starting))
         said.seek(max(0, said.tell() - 1000))
-        text = said.read().decode(errors="replace").strip()
+        text = said.read(1000).rstrip(b"\0").decode(errors="replace").strip()
     if code and any(words in text.lower() for words in ("no space left on device", "quota exceeded")):
         raise DiskFullError(f"The disk that holds {store.path.parent} is full. Free some space and try again.")
     if code and text.startswith("bwrap:"):
