@@ -10,17 +10,19 @@ from hosts import Host, eventually, run
 from images import samples
 from snapshots.trees import is_reclaimed, listing, sh, stored
 
-from hutch.contract import ConflictError
+from hutch.contract import ComputerFileNotFoundError, ConflictError
 
 _ODD_FILES = r"""
 mkdir -p empty 'caf é/a b' closed; echo x > $'caf é/a b/\xff\n'; echo secret > closed/file; chmod 0 closed/file closed
 echo linked > one; ln one two; ln -s /nowhere dangling; ln -s / out; mkfifo fifo; install -m 4751 /bin/true program
 truncate -s 2G sparse; echo middle | dd of=sparse bs=1 seek=1G conv=notrunc status=none; touch -d 2001-02-03 one
+chmod 710 . ~
 python3 -c "import os, socket; os.setxattr('one', 'user.tag', b'v'); socket.socket(socket.AF_UNIX).bind('socket')"
 """
 _LOOK = r"""
 chmod 700 closed && stat -c %a closed/file && chmod 600 closed/file && cat closed/file $'caf é/a b/\xff\n'
-stat -c '%N %F %a' empty dangling out fifo program; date -r one +%F; [ one -ef two ] && [ ! -e socket ] && echo linked
+stat -c '%N %F %a' . ~ empty dangling out fifo program; date -r one +%F
+[ one -ef two ] && [ ! -e socket ] && echo linked
 stat -c %s sparse; [ $(stat -c %b sparse) -lt 1000 ] && dd if=sparse bs=1 skip=1G count=7 status=none
 python3 -c "import os; print(os.getxattr('one', 'user.tag'))"
 """
@@ -96,6 +98,13 @@ def test_a_second_snapshot_copies_only_what_changed_and_misses_nothing(host, com
             assert run(fork, "cat same sly mapped") == expected
 
 
+def test_forks_of_the_present_files_share_them(computer):
+    run(computer, "echo 0 > file")
+    with computer.snapshots.fork() as first, computer.snapshots.fork() as second:
+        assert run(second, "stat -c %h file; echo 2 > file") == "2\n"
+        assert run(first, "cat file; echo 1 > file") + run(computer, "cat file") == "0\n0\n"
+
+
 def test_a_snapshot_is_of_one_moment_and_its_processes_go_on(each_host):
     writer = "while :; do i=$((i + 1)); echo $i >> a-first; echo $i >> z-second; done"
     with each_host.client.computer() as computer, ThreadPoolExecutor(1) as pool:
@@ -154,7 +163,10 @@ def test_the_patch_turns_the_snapshot_into_the_computer(computer):
         computer,
         "git init -q; mkdir old; echo a | tee x old/file tool turns 'sp ace' > /dev/null; echo b > y; ln -s x link",
     )
+    run(computer, "head -c 99 /dev/zero | tee changed.bin gone.bin emptied.bin > /dev/null; mkdir private")
     snapshot = computer.snapshots.create()
+    run(computer, "cat /bin/true | tee -a changed.bin > new.bin; chmod +x changed.bin; rm gone.bin; : > emptied.bin")
+    run(computer, "chmod 700 private; printf 'a\\nBinary files a and b differ\\n' > words")
     run(computer, r"mv y x; chmod +x tool; ln -sfn tool link; rm -r old turns; mkdir turns; printf 'é\r\n' > turns/é")
     run(computer, "printf 'no end' >> 'sp ace'; ln -s x new-link; touch empty; git add -A; echo elsewhere > ~/note")
     patch = computer.snapshots.patch(snapshot)
@@ -170,6 +182,9 @@ def test_the_patch_turns_the_snapshot_into_the_computer(computer):
         ("added", "directory", "/workspace/turns"),
         ("added", "file", "/workspace/turns/é"),
     ]
+    assert changes("private") == [("modified", "directory", "/workspace/private")]
+    with pytest.raises(ComputerFileNotFoundError, match="/workspace/mistyped"):
+        changes("mistyped")
     assert changes("/") == [("added", "file", "/root/note"), *changes("/workspace")]
     run(computer, "head -c 9M /dev/zero | tr '\\0' a > large")
     assert computer.snapshots.patch(snapshot, "large").endswith(b"Binary files /dev/null and b/large differ\n")

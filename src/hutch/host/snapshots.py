@@ -33,6 +33,11 @@ from hutch.host.registry import handles
 from hutch.host.request import Request
 
 _TRIES = 4
+# One that is deleted but has a fork is still whole. `fork` leaves only such ones.
+_LAST = (
+    "SELECT id FROM snapshots WHERE owner = ? AND (listed OR id IN (SELECT base FROM computers)) "
+    "ORDER BY id DESC LIMIT 1"
+)
 
 
 class _Resumed(Reply, frozen=True):
@@ -85,7 +90,7 @@ async def create(request: Request, asked: CreateSnapshot) -> Snapshot:
             return replayed
         async with reserving(core, asked.name), contextlib.AsyncExitStack() as unfinished:
             await request.accept()
-            async with commits.settled(computer):
+            async with space.syncing(core), commits.settled(computer):  # It is at work again before the last sync.
                 if computer.deleted:
                     raise not_found(computer.name)
                 backend_id = computer.plan.backends[0]
@@ -94,14 +99,13 @@ async def create(request: Request, asked: CreateSnapshot) -> Snapshot:
                 core.store.make_folder(folder)
                 snapshot_file.label(folder, snapshot)
                 await space.above_floor(core, _take(computer, origins.snapshot_disk(core, snapshot.id)))
-            await space.sync(core)  # The Computer is at work again meanwhile.
             await core.ledger.write(listing(snapshot), *receipt.keep(snapshot))
             return snapshot
 
 
 async def _take(computer: Computer, into: Path) -> None:
     core = computer.core
-    last = core.ledger.one("SELECT id FROM snapshots WHERE owner = ? AND listed ORDER BY id DESC LIMIT 1", computer.id)
+    last = core.ledger.one(_LAST, computer.id)
     with origins.holding(core, last["id"] if last else None):
         for _ in range(_TRIES):
             core.store.make_folder(into)

@@ -5,15 +5,19 @@ So this works on any backend, in bounded memory, and the host opens none of the 
 """
 
 import asyncio
+import base64
 import contextlib
+import hashlib
 import os
 import posixpath
 import secrets
 import stat
+import string
+import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Literal, NamedTuple
 
-from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.errors import BackendUnavailableError, ComputerFileNotFoundError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import MAX_EDIT_FILE_BYTES
 from hutch.contract.snapshots import CompareSnapshot, FileChange
@@ -27,6 +31,7 @@ from hutch.host.request import Request
 _MAX_ENTRY_BYTES = 8192
 _PATIENCE = 600
 """One large file is read to its end before anything more is said."""
+_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _TYPES: dict[int, Literal["file", "directory", "symlink"]] = {stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
 
@@ -103,6 +108,8 @@ async def _differences(request: Request, asked: CompareSnapshot) -> AsyncGenerat
             contextlib.aclosing(_manifest(await computer.link(), top, False)) as news,
         ):
             old, new = await anext(olds, None), await anext(news, None)
+            if not (old or new):  # "No changes" would be believed.
+                raise ComputerFileNotFoundError(f"Neither {computer.name} nor the snapshot has {top}. Check the path.")
             while entry := min(filter(None, (old, new)), key=lambda entry: entry.path.split(b"/"), default=None):
                 was = old if old and old.path == entry.path else None
                 now = new if new and new.path == entry.path else None
@@ -116,7 +123,7 @@ async def _differences(request: Request, asked: CompareSnapshot) -> AsyncGenerat
 
 
 def _alike(was: _Entry, now: _Entry) -> bool:
-    return was.type == "directory" or (was.mode, was.fingerprint) == (now.mode, now.fingerprint)
+    return (was.mode, was.fingerprint) == (now.mode, now.fingerprint)
 
 
 @handles("snapshots.changes")
@@ -133,12 +140,29 @@ async def patch(request: Request, asked: CompareSnapshot) -> AsyncIterator[bytes
         async for entry, was, now in differences:
             if entry.type != "directory":
                 old, new = await _content(was), await _content(now)
-                modes = (was or entry).mode, (now or entry).mode
-                text = await asyncio.to_thread(edits.diff, os.fsdecode(entry.path), old, new, *modes)
-                if entry.type == "symlink":  # To git, a file that holds its target and has a mode of its own.
-                    text = text.replace(b" file mode 100755\n", b" file mode 120000\n", not (was and now))
-                if text:
+                if text := await asyncio.to_thread(_diff, entry, was, now, old, new):
                     yield text
+
+
+def _diff(entry: _Entry, was: _Entry | None, now: _Entry | None, old: bytes | None, new: bytes | None) -> bytes:
+    text = edits.diff(os.fsdecode(entry.path), old, new, (was or entry).mode, (now or entry).mode)
+    if entry.type == "symlink":  # To git, a file that holds its target and has a mode of its own.
+        return text.replace(b" file mode 100755\n", b" file mode 120000\n", not (was and now))
+    header, is_binary, _ = text.partition(b"\nBinary files ")
+    if not is_binary or any(side and side.size > MAX_EDIT_FILE_BYTES for side in (was, now)):
+        return text
+    # git refuses the whole of a patch in which one file, be it only a .pyc, has a note in place of its content.
+    packed = zlib.compress(new or b"")
+    rows = [packed[start : start + 52] for start in range(0, len(packed), 52)]
+    lines = b"".join([b"%c%b\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows])
+    ids = _blob_id(old), _blob_id(new)
+    return b"%b\nindex %b..%b\nGIT binary patch\nliteral %d\n%b\n" % (header, *ids, len(new or b""), lines)
+
+
+def _blob_id(content: bytes | None) -> bytes:
+    if content is None:
+        return b"0" * 40
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest().encode()
 
 
 async def _content(entry: _Entry | None) -> bytes | None:

@@ -5,7 +5,7 @@ import contextlib
 import ctypes
 import hashlib
 import os
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,6 +65,28 @@ async def sync(core: Core) -> None:
             os.close(fd)
 
     await asyncio.to_thread(flush)
+
+
+@contextlib.asynccontextmanager
+async def syncing(core: Core) -> AsyncIterator[None]:
+    """`sync` after the block, and all through a long one, so that the disk works while the processor does."""
+    ended = asyncio.Event()
+
+    async def meanwhile() -> None:
+        while not ended.is_set():
+            try:
+                await asyncio.wait_for(ended.wait(), 0.2)
+            except TimeoutError:
+                await sync(core)
+
+    ahead = asyncio.create_task(meanwhile())
+    try:
+        yield
+        ended.set()
+        await asyncio.gather(ahead, sync(core))  # The kernel reports a failed write once, to either.
+    finally:
+        ahead.cancel()
+        await asyncio.gather(ahead, return_exceptions=True)
 
 
 async def reclaim(core: Core) -> None:

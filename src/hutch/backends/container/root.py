@@ -8,6 +8,7 @@ laid over the snapshot's. A folder has `work` if, and only if, its `files` are t
 import asyncio
 import os
 import shutil
+import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,11 +108,13 @@ def _lasting_folders(store: Store, spec: Spec) -> list[str]:
     store.make_folder(files)
     arguments = []
     for name in LASTING:
-        store.make_folder(files / name)
         if spec.snapshot and work.exists():
+            lower = spec.snapshot / "files" / name
+            store.make_folder(files / name, stat.S_IMODE(lower.lstat().st_mode))  # An overlay shows its top's mode.
             store.make_folder(work / name)
-            arguments += _overlay(store, [spec.snapshot / "files" / name], files / name, work / name, f"/{name}")
+            arguments += _overlay(store, [lower], files / name, work / name, f"/{name}")
         else:
+            store.make_folder(files / name)
             arguments += ["--bind", store.seen(files / name), f"/{name}"]
     return arguments
 
