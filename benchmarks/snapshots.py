@@ -1,11 +1,12 @@
 """Snapshots, forks, and the cost of a Computer's disk."""
 
+import functools
 import os
 import statistics
 import subprocess
 import time
 
-from measure import QUICK, medians, ratio, report, running_host, scratch, seconds
+from measure import QUICK, ratio, report, running_host, scratch, seconds
 
 FILES = 400 if QUICK else 20_000
 ROUNDS = 1 if QUICK else 3
@@ -29,8 +30,9 @@ def make_sources(folder):
             file.write(os.urandom(500).hex().encode() * 10)
     os.mkdir(f"{folder}/sources")
     shell(folder, "tar -cf sources/tree.tar tree && git init -q --bare sources/repository")
-    git = f"{GIT} --git-dir=sources/repository --work-tree=tree"
-    shell(folder, f"{git} add -A && {git} commit -qm tree && {git} repack -adq")
+    # Straight into one pack. For a while after many files are deleted, ext4 may be slow to make others.
+    git = f"{GIT} -c core.bigFileThreshold=1 --git-dir=sources/repository --work-tree=tree"
+    shell(folder, f"{git} add -A && {git} commit -qm tree")
 
 
 def settled(work):
@@ -40,14 +42,19 @@ def settled(work):
 
 
 def in_turns(*works):
-    times = [[settled(lambda work=work, turn=turn: work(turn)) for work in works] for turn in range(ROUNDS)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    """The median time of each work. Another goes first in each round."""
+    times = [[] for _ in works]
+    for turn in range(ROUNDS):
+        for index in [(turn + step) % len(works) for step in range(len(works))]:
+            times[index].append(settled(functools.partial(works[index], turn)))
+    return [statistics.median(each) for each in times]
 
 
 def snapshots(client, folder):
     computers = [client.computer() for _ in range(ROUNDS)]
     for computer in computers:
-        computer.files.upload(f"{folder}/tree", "tree")
+        computer.files.upload(f"{folder}/sources/tree.tar", "tree.tar")
+        run(computer, "tar -xf tree.tar && rm tree.tar")
     ours, theirs = in_turns(
         lambda turn: computers[turn].snapshots.create(), lambda turn: shell(folder, f"cp -a tree copy-{turn} && sync")
     )
@@ -66,29 +73,25 @@ def snapshots(client, folder):
     return computers[0].snapshots.list()[0]
 
 
-def first_output(client, **plan):
-    """New Computers of one kind in a row, as a harness makes them, each after a pause."""
-    times = []
-    for _ in range(3 if QUICK else 8):
-        time.sleep(0.2)
-        began = time.perf_counter()
-        with client.computer(**plan) as computer:
-            run(computer, "echo hi")
-            times.append(time.perf_counter() - began)
-    return times[1:]  # The first finds a guest of the other kind started ahead.
+def first_output(client, plan):
+    """Seconds from asking for a new Computer to its first output. It is deleted off the clock."""
+    time.sleep(0.1)
+    began = time.perf_counter()
+    with client.computer(**plan) as computer:
+        run(computer, "echo hi")
+        return time.perf_counter() - began
 
 
 def forks(client, snapshot):
-    def start(**plan):
-        with client.computer(**plan) as computer:
-            run(computer, "echo hi")
-
+    """The host starts a guest ahead, of the last kind: the first of a run finds none, and the others do."""
     os.sync()
-    runs = [(first_output(client, snapshot=snapshot.id), first_output(client)) for _ in range(1 if QUICK else 5)]
-    fork, empty = (statistics.median(each for times in kind for each in times) for kind in zip(*runs, strict=True))
-    ratio("a fork of that snapshot, to first output", fork, "an empty Computer", empty, within=1.5)
-    fork, empty = medians(20, lambda: start(snapshot=snapshot.id), start)
-    ratio("the same with no guest started ahead, and deleted", fork, "an empty Computer", empty, within=1.5)
+    plans = {"snapshot": snapshot.id}, {}
+    runs = [[[first_output(client, plan) for _ in range(3)] for plan in plans] for _ in range(2 if QUICK else 20)]
+    for what, part in (("to first output", slice(1, None)), ("with no guest started ahead", slice(1))):
+        fork, empty = (
+            statistics.median(each for times in kind for each in times[part]) for kind in zip(*runs, strict=True)
+        )
+        ratio(f"a fork of that snapshot, {what}", fork, "an empty Computer", empty, within=1.5)
 
 
 def disk(client, folder):
