@@ -8,6 +8,7 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,8 @@ from needs import needs
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 _DEBIAN = ("mmdebstrap", "--quiet", "--variant=apt")
+_UNUSED = r"\./usr/(share/(doc|info|locale|man|perl)|lib/[^/]+/(gconv|perl))/."
+"""Three fifths of Debian's bytes and files, which every import and export would have to move."""
 
 
 def entry(name, content=b"", **fields):
@@ -103,19 +106,29 @@ def registry(data):
 
 
 def debian():
-    """A root tarball with apt. Like an installed package, it is fetched once and kept, under the name of its recipe."""
+    """An OCI layout with apt. Like an installed package, it is fetched once and kept, under the name of its recipe."""
     needs("mmdebstrap", "skopeo", "umoci")
     cache = Path(f"/var/tmp/hutch-test-cache-{os.geteuid()}")
     cache.mkdir(exist_ok=True)
-    tarball = cache / f"debian-{hashlib.sha256(repr((_DEBIAN, 'bookworm')).encode()).hexdigest()[:16]}.tar"
+    whole, slim = (
+        cache / f"debian-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.{kind}"
+        for kind, recipe in (("tar", (_DEBIAN, "bookworm")), ("oci", (_DEBIAN, "bookworm", _UNUSED)))
+    )
     with open(cache / "debian.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not tarball.exists():
+        if not whole.exists():
             subprocess.run(
                 ["unshare", "--mount"] * (not os.geteuid()) + [*_DEBIAN, "bookworm", cache / "new.tar"], check=True
             )
-            (cache / "new.tar").rename(tarball)
-    return tarball
+            (cache / "new.tar").rename(whole)
+        if not slim.exists():
+            with tarfile.open(whole) as source:
+                kept = [member for member in source if not re.match(_UNUSED, member.name)]
+                root = tar(*[(member, source.extractfile(member).read() if member.isreg() else b"") for member in kept])
+            shutil.rmtree(cache / "new", ignore_errors=True)
+            layout(cache / "new", root)
+            (cache / "new").rename(slim)
+    return slim
 
 
 if __name__ == "__main__":

@@ -156,13 +156,13 @@ def test_a_bad_file_is_refused_and_leaves_nothing(own_host, folder):
 def test_what_does_not_fit_on_the_disk_is_refused_and_leaves_nothing(folder):
     needs_root("to mount a small disk")
     (disk := folder / "disk").mkdir()
-    large = samples.entry("snapshot/disk/files/workspace/large", bytes(150 * 2**20))
+    large = samples.entry("snapshot/disk/files/workspace/large", bytes(100 * 2**20))
     (folder / "snapshot").write_bytes(_file(large))
     samples.layout(folder / "image", samples.tar(*samples.busybox(), large))
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=112m", "tmpfs", disk], check=True)
     try:
         with Host(home=disk / "home") as host, host.client.computer() as computer:
-            run(computer, "head -c 60M /dev/zero > large")
+            run(computer, "head -c 45M /dev/zero > large")
             for attempt in (
                 computer.snapshots.create,
                 lambda: host.client.snapshots.import_(folder / "snapshot"),
