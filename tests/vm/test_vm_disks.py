@@ -97,3 +97,15 @@ async def test_a_boot_that_takes_too_long_is_ended_and_leaves_nothing(store, spe
     with pytest.raises(BackendUnavailableError, match="did not boot within"):
         await templates.make(store, images.read(spec.snapshot), qemu.Machine("tcg", 256, 1), 0.01)
     assert not [*store.run.iterdir(), *store.scratch.iterdir(), *store.path.glob("vm-templates/*")]
+
+
+def test_an_image_with_a_damaged_manifest_is_listed_and_can_be_removed(host):
+    cached.install(host)
+    (folder := host.home / "store/vm-images/damaged").mkdir()
+    (folder / "manifest.json").write_text("{")
+    listed = {image.name: image.suite for image in host.client.vms.list().images}
+    assert (listed["damaged"], listed["test"]) == ("unreadable", "bookworm")
+    with pytest.raises(BackendUnavailableError, match="build the image again"):
+        host.client.computer(backends=["vm-damaged"])
+    host.client.vms.delete("damaged")
+    assert not folder.exists()

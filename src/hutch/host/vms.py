@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 
 from hutch.backends.store import Store
 from hutch.backends.vm import images
-from hutch.contract.errors import NotFoundError
+from hutch.contract.errors import BackendUnavailableError, NotFoundError
 from hutch.contract.shape import Empty
 from hutch.contract.vms import BuildVm, VmBuildEvent, VmImage, VmList, VmName
 from hutch.host.registry import handles
@@ -15,8 +15,12 @@ from hutch.host.request import Request
 def _describe(store: Store, name: str) -> VmImage:
     if name not in images.names(store):
         raise NotFoundError(f"There is no VM image named {name!r}. `hutch vm ls` lists those that there are.")
-    folder, manifest, digest = images.read(images.folder_of(store, name))
+    folder = images.folder_of(store, name)
     size = sum(path.stat().st_size for path in folder.iterdir())
+    try:
+        _, manifest, digest = images.read(folder)
+    except BackendUnavailableError:  # It must still be listed and removable. Booting it says what is wrong.
+        return VmImage(name, images.digest_of(folder / images.MANIFEST), "unreadable", [], "", 0, size, 0)
     disk_gib = manifest.disk_bytes // 2**30
     return VmImage(
         name, digest, manifest.suite, manifest.packages, manifest.kernel, disk_gib, size, manifest.created_at
