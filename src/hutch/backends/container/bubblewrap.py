@@ -31,7 +31,11 @@ def start(
         rules = stack.enter_context(open(os.memfd_create("seccomp"), "w+b", buffering=0))
         rules.write(boundary.seccomp_program(ignore_chown=not many))
         rules.seek(0)
-        reader, writer = os.pipe()
+        reader, only_writer = os.pipe()
+        # Open for reading too, so that it never breaks. If the host died now, bubblewrap would end of that, and leave
+        # its child waiting for ever.
+        writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
+        os.close(only_writer)
         info = stack.enter_context(open(reader, "rb"))
         try:
             argv = [
