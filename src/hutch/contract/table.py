@@ -1,14 +1,29 @@
 """The table of operations, gathered from the modules that hold their shapes."""
 
-import importlib
-import pkgutil
-
-from hutch import contract
+from hutch.contract import (
+    backends,
+    commands,
+    computers,
+    files,
+    images,
+    keys,
+    losses,
+    network,
+    ports,
+    processes,
+    snapshots,
+    terminals,
+    tokens,
+    usage,
+    vms,
+)  # fmt: skip
 from hutch.contract.operation import Operation
 
 OPERATIONS: dict[str, Operation] = {
     operation.name: operation
-    for module in pkgutil.iter_modules(contract.__path__)
-    if module.name not in ("table", "catalog")
-    for operation in getattr(importlib.import_module(f"hutch.contract.{module.name}"), "OPERATIONS", ())
-}
+    for module in (
+        computers, commands, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
+        tokens, keys, losses,
+    )
+    for operation in module.OPERATIONS
+}  # fmt: skip

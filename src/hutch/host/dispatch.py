@@ -3,13 +3,10 @@
 import asyncio
 import contextlib
 import errno
-import importlib
-import pkgutil
 import time
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
-from hutch import host
 from hutch.contract.errors import (
     BackendUnavailableError,
     DiskFullError,
@@ -19,15 +16,12 @@ from hutch.contract.errors import (
 )
 from hutch.contract.operation import Operation
 from hutch.contract.shape import Name, convert
-from hutch.host import floor, receipts
+from hutch.host import floor, parts, receipts  # noqa: F401 - `parts` fills HANDLERS
 from hutch.host.computer import not_found
 from hutch.host.guest import GuestLost
 from hutch.host.link import LinkLost
 from hutch.host.registry import HANDLERS
 from hutch.host.request import Request
-
-for _module in pkgutil.iter_modules(host.__path__):
-    importlib.import_module(f"hutch.host.{_module.name}")
 
 _WATCHING = frozenset({
     "computers.get", "commands.list", "commands.status", "commands.follow", "processes.list", "processes.scopes",

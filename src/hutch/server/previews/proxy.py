@@ -16,10 +16,10 @@ from hutch.host import ports
 from hutch.host.core import Core
 from hutch.host.guest import GuestLost
 from hutch.host.link import Link, LinkLost
-from hutch.server.previews_headers import request_head, response_headers, wants_websocket
-from hutch.server.previews_pages import page
-from hutch.server.previews_tunnel import tunnel
-from hutch.server.previews_upstream import BadResponse, Head, Pool, Upstream
+from hutch.server.previews.headers import request_head, response_headers, wants_websocket
+from hutch.server.previews.pages import page
+from hutch.server.previews.tunnel import tunnel
+from hutch.server.previews.upstream import BadResponse, Head, Pool, Upstream
 
 _BROKEN = (BadResponse, LinkLost, GuestLost, HutchError)
 _SMALL_BODY_BYTES = 65_536

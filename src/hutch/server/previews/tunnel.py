@@ -7,7 +7,7 @@ from aiohttp import web
 
 from hutch.contract.errors import HutchError
 from hutch.host.link import LinkLost
-from hutch.server.previews_upstream import Upstream
+from hutch.server.previews.upstream import Upstream
 
 _GOODBYE_SECONDS = 2
 

@@ -1,0 +1,27 @@
+"""Every part of the host. Importing one registers its handlers, and what it does at the moments in `registry.py`."""
+
+from hutch.host import (  # noqa: F401
+    attachments,
+    commands,
+    computers,
+    egress,
+    files,
+    floor,
+    history,
+    images,
+    keys,
+    losses,
+    ports,
+    processes,
+    receipts,
+    seam,
+    snapshots,
+    snapshots_compare,
+    snapshots_transfer,
+    space,
+    terminals,
+    tokens,
+    usage,
+    vms,
+    workspace,
+)  # fmt: skip

@@ -1,0 +1,5 @@
+"""Previews: a reverse proxy from an origin of its own to a port in a Computer."""
+
+from hutch.server.previews.proxy import intercept
+
+__all__ = ["intercept"]

@@ -1,0 +1,81 @@
+"""What is public lasts for ever, so `public_api.txt` pins it. Lines may be added or grow, and never go or shrink.
+
+After adding something on purpose, run this file as a script to write the list again.
+"""
+
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import click
+
+import hutch.client
+from hutch.cli import main
+from hutch.client.face import Blocking
+from hutch.contract.table import OPERATIONS
+from hutch.host import dispatch
+
+PINNED = Path(__file__).with_name("public_api.txt")
+MODULES = (
+    "",
+    ".contract",
+    ".tools",
+    ".fleet",
+    ".integrations.mcp",
+    ".integrations.inspect",
+    ".integrations.deepagents",
+)
+
+
+def _parameters(function):
+    return " ".join(name for name in inspect.signature(function).parameters if name != "self")
+
+
+def _methods(kind):
+    for name, member in vars(kind).items():
+        if inspect.isfunction(member) and (name[0] != "_" or name == "__init__"):
+            yield f"method {kind.__name__}.{name}: {_parameters(member)}"
+
+
+def _python():
+    for module in (importlib.import_module(f"hutch{name}") for name in MODULES):
+        for name in module.__all__:
+            value = getattr(module, name)
+            detail = (
+                _parameters(value) if inspect.isfunction(value) else " ".join(getattr(value, "__struct_fields__", ()))
+            )
+            yield f"name {module.__name__}.{name}: {detail}"
+            if (inspect.isclass(value) and module.__name__ in ("hutch.tools", "hutch.fleet")) or name == "Host":
+                yield from _methods(value)
+    for found in pkgutil.iter_modules(hutch.client.__path__):
+        for kind in vars(importlib.import_module(f"hutch.client.{found.name}")).values():
+            if inspect.isclass(kind) and issubclass(kind, Blocking) and kind is not Blocking:
+                yield from _methods(kind)
+
+
+def _commands(command, path):
+    flags = [flag for option in command.params if isinstance(option, click.Option) for flag in option.opts]
+    yield f"command {path}: {' '.join(flags)}"
+    if isinstance(command, click.Group):
+        for name in command.list_commands(None):
+            yield from _commands(command.get_command(None, name), f"{path} {name}")
+
+
+def surface():
+    routes = [
+        f"route {row.method} {row.path}: {row.input.__name__} {row.output.__name__}" for row in OPERATIONS.values()
+    ]
+    return sorted({line.strip() for line in (*_python(), *_commands(main, "hutch"), *routes)})
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert surface() == PINNED.read_text().splitlines()
+
+
+def test_every_operation_has_its_handler():
+    assert dispatch.HANDLERS.keys() == OPERATIONS.keys()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))
