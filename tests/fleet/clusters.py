@@ -27,6 +27,13 @@ async def main(scheduler, folder):
         await it.finished()
 asyncio.run(main(*sys.argv[1:]))
 """
+QUIET = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "5s",
+}
+"""Dask watching itself costs CPU that no test needs."""
 
 
 class Cluster:
@@ -45,7 +52,7 @@ class Cluster:
         self._stack.close()
 
     def _start(self, argv, folder, env=None, **options):
-        env = plain_environment() | {"HOME": str(folder), "TMPDIR": str(folder)} | (env or {})
+        env = plain_environment() | QUIET | {"HOME": str(folder), "TMPDIR": str(folder)} | (env or {})
         process = self._stack.enter_context(subprocess.Popen(argv, env=env, cwd="/", **options))
         self._stack.callback(process.kill)
         return process
@@ -56,6 +63,18 @@ class Cluster:
             unprivileged.give(folder)
         argv = [*(unprivileged.prefix() if ordinary_user else []), sys.executable, "-c", WORKER, self.address, folder]
         self.workers[name] = self._start(argv, folder, env)
+
+    @contextlib.contextmanager
+    def joined_by(self, name, **options):
+        """One more worker, for a while."""
+        self.add_worker(name, **options)
+        try:
+            self.wait_for(len(self.workers))
+            yield
+        finally:
+            self.workers.pop(name).kill()
+            self.wait_for(len(self.workers))
+            eventually(lambda: not list(self.folder.glob(f"{name}/*/hutch-*")))
 
     def wait_for(self, count):
         eventually(lambda: len(self.client.nthreads()) == count, 120)

@@ -30,6 +30,9 @@ def test_200_rollouts_are_right_though_a_worker_is_killed_among_them(client):
             if not started and len(outcomes) >= 40 and doomed.pid in {it.value[0] for it in outcomes}:
                 assert len(cluster.homes()) == 2
                 started = cluster.descendants()
+                children = [it for it in psutil.process_iter(["ppid", "cmdline"]) if it.info["ppid"] == doomed.pid]
+                (sweeper,) = [it for it in children if "_passing_home" in str(it.info["cmdline"])]
+                sweeper.terminate()  # As a batch system would.
                 doomed.kill()
         assert started and doomed.wait() == -9
         assert sorted((it.item, it.value[1], it.error) for it in outcomes) == [
@@ -39,24 +42,27 @@ def test_200_rollouts_are_right_though_a_worker_is_killed_among_them(client):
         assert psutil.Process(cluster.workers["one"].pid).children() == []
 
 
-def test_a_snapshot_travels_once_to_each_worker_also_one_that_joins_later(client, computer):
+def test_a_snapshot_travels_once_to_each_worker_also_one_that_joins_later(cluster, client, computer):
     run(computer, "head -c 9000000 /dev/urandom > data")  # More than one piece.
     digest, snapshot = run(computer, "sha256sum data"), computer.snapshots.create()
 
     def roll_out(computer, _):
         return os.getpid(), computer.bash("sha256sum data; rm data", timeout_ms=60_000).output.stdout
 
-    with Cluster() as cluster, Fleet(cluster.client, source=client) as fleet:
-        seen = set()
-        for name in ("first", "late"):
-            cluster.add_worker(name, ordinary_user=name == "late")
-            cluster.wait_for(len(cluster.workers))
-            while cluster.workers[name].pid not in seen:
-                for outcome in fleet.map(roll_out, range(8), snapshot=snapshot.id):
-                    assert outcome.error is None and outcome.value[1] == digest
-                    seen.add(outcome.value[0])
-        fetches = [event["worker"] for _, event in cluster.client.get_events("hutch")]
-        assert sorted(fetches) == sorted(cluster.client.nthreads())
+    def until_every_worker_has_run(fleet):
+        unseen = {worker.pid for worker in cluster.workers.values()}
+        while unseen:
+            for outcome in fleet.map(roll_out, range(9), snapshot=snapshot.id):
+                assert outcome.error is None and outcome.value[1] == digest
+                unseen.discard(outcome.value[0])
+
+    earlier = len(cluster.client.get_events("hutch"))
+    with Fleet(cluster.client, source=client) as fleet:
+        until_every_worker_has_run(fleet)
+        with cluster.joined_by("late"):
+            until_every_worker_has_run(fleet)
+            fetches = [event["worker"] for _, event in cluster.client.get_events("hutch")[earlier:]]
+            assert sorted(fetches) == sorted(cluster.client.nthreads())
     client.snapshots.delete(snapshot.id)
 
 
@@ -91,16 +97,14 @@ def test_a_snapshot_that_is_damaged_on_its_way_is_never_used(cluster, client, co
     client.snapshots.delete(snapshot.id)
 
 
-def test_a_worker_that_cannot_start_computers_costs_few_items_and_no_wrong_one(client, folder):
+def test_a_worker_that_cannot_start_computers_costs_few_items_and_no_wrong_one(cluster, client, folder):
     (folder / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (folder / "bwrap").chmod(0o755)
-    with Cluster() as cluster, Fleet(cluster.client, source=client, retries=0) as fleet:
-        cluster.add_worker("good")
-        cluster.add_worker("broken", env={"PATH": f"{folder}:{os.environ['PATH']}"})
-        cluster.wait_for(2)
-        outcomes = list(fleet.map(lambda computer, _: computer.bash("true", timeout_ms=60_000).status, range(80)))
+    with cluster.joined_by("broken", env={"PATH": f"{folder}:{os.environ['PATH']}"}):
+        fleet = Fleet(cluster.client, source=client, retries=0)
+        outcomes = list(fleet.map(lambda computer, _: computer.bash("true", timeout_ms=60_000).status, range(48)))
     lost = [it for it in outcomes if it.value != "succeeded"]
-    assert 0 < len(lost) < 40 and all(isinstance(it.error, MachineLostError) for it in lost)
+    assert 0 < len(lost) < 20 and all(isinstance(it.error, MachineLostError) for it in lost)
 
 
 def test_a_plans_limits_must_fit_the_worker(cluster, client):

@@ -1,5 +1,6 @@
 """What holds with a cluster and without. Functions are local, so that they travel by value as a script's would."""
 
+import asyncio
 import contextlib
 import itertools
 import json
@@ -16,7 +17,9 @@ from pathlib import Path
 import distributed
 import pytest
 from hosts import eventually
+from needs import needs
 
+import hutch
 from hutch import contract
 from hutch.fleet import Fleet, MachineLostError
 
@@ -68,14 +71,40 @@ def test_a_lost_guest_never_becomes_a_value(make_fleet, host, folder):
     assert [len(list(folder.glob(f"{name}*"))) for name, _ in items] == [2, 3, 1]
 
 
+def test_a_host_that_stops_under_a_rollout_gives_no_value(own_host):
+    tries = itertools.count()
+
+    def roll_out(computer, _):
+        computer.files.write("/tmp/work", "done")
+        if next(tries) == 0:
+            own_host.client.stop()
+            own_host.process.wait(30)
+            own_host.start()
+        return computer.bash("cat /tmp/work", timeout_ms=60_000).status
+
+    assert [it.value for it in Fleet(source=own_host.client).map(roll_out, [1])] == ["succeeded"]
+    assert own_host.client.computers() == [] and own_host.query("SELECT * FROM boots") == []
+
+
+def test_a_full_disk_gives_no_value(folder, monkeypatch):
+    needs("bwrap")
+    with hutch.Host(folder / "home") as host:
+        fleet = Fleet(source=host, retries=0)
+        (outcome,) = fleet.map(lambda *_: monkeypatch.setattr("hutch.host.floor.room", lambda _: -1), [1])
+    assert isinstance(outcome.error, MachineLostError) and "disk was full" in str(outcome.error)
+
+
 def test_a_function_may_sleep_or_delete_its_computer_or_report_an_outage(make_fleet):
     def roll_out(computer, item):
         if item == "outage":
             raise MachineLostError("the model's server is down")
+        if item == "cancelled":
+            raise asyncio.CancelledError
         getattr(computer, item)()
         return item
 
-    outcomes = {it.item: it for it in make_fleet().map(roll_out, ["sleep", "delete", "outage"])}
+    outcomes = {it.item: it for it in make_fleet().map(roll_out, ["sleep", "delete", "outage", "cancelled"])}
+    assert isinstance(outcomes["cancelled"].error, asyncio.CancelledError)
     assert [outcomes[item].value for item in ("sleep", "delete")] == ["sleep", "delete"]
     assert isinstance(outcomes["outage"].error, MachineLostError)
 

@@ -9,7 +9,7 @@ from hutch.contract.shape import Empty, Reply
 
 
 class Losses(Reply, frozen=True):
-    guests: Annotated[int, Meta(description="Guests that ended without being put to sleep, since this host started.")]
+    guests: Annotated[int, Meta(description="Guests that failed, or were ended because the host stopped.")]
 
 
 OPERATIONS = (

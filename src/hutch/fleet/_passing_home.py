@@ -16,7 +16,10 @@ import hutch
 from hutch.backends.ids import remove_subordinates_files
 from hutch.contract import HutchError
 
-_WAIT = 'read _ || exec "$0" -c "import sys, hutch.fleet._passing_home as it; it.sweep(sys.argv[1])" "$1"'
+_WAIT = (
+    'trap "" TERM; '  # A batch system that ends a job sends it to every process at once.
+    'read _ || exec "$0" -c "import sys, hutch.fleet._passing_home as it; it.sweep(sys.argv[1])" "$1"'
+)
 """Its stdin ends without a line only if the home's process has died."""
 
 

@@ -68,7 +68,7 @@ class Machine:
                 raise
             except _OUTAGES as error:
                 raise MachineLostError(error.message) from error
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # No signal comes to this thread, so even these are the function's own.
                 result = None, error
             _check_not_lost(computer)
             return result
@@ -106,10 +106,12 @@ class Machine:
 def _check_not_lost(computer: hutch.Computer) -> None:
     """Ask the host. A function can take `unknown` for a failed test, or never notice that its server has gone."""
     try:
-        lost = computer.call("losses.count").guests
+        lost, room = computer.call("losses.count").guests, computer.limits.usage().disk_free_bytes
     except contract.ComputerNotFoundError:  # The function deleted it.
         return
     except _OUTAGES as error:
         raise MachineLostError(error.message) from error
     if lost:
         raise MachineLostError("The Computer's guest was lost during the rollout, so its result was thrown away.")
+    if not room:  # The host kills writers then, which looks like a command that failed.
+        raise MachineLostError("The host's disk was full as the rollout ended, so its result was thrown away.")
