@@ -59,6 +59,17 @@ def run(fleet, count):
     assert sum(outcome.value == outcome.item * 2 for outcome in fleet.map(roll_out, range(count))) == count
 
 
+def measure_memory(fleet, pids):
+    sizes = []
+    for count in (ROLLOUTS, 9 * ROLLOUTS):
+        run(fleet, count)
+        sizes.append(sum(memory_mib(pid, "Anonymous") for pid in pids))
+    report(
+        f"memory of client, scheduler and workers after {ROLLOUTS} and after {10 * ROLLOUTS} rollouts",
+        f"{sizes[0]:.0f} MiB, {sizes[1]:.0f} MiB", "within 1.1 x", sizes[1] <= 1.1 * sizes[0],
+    )  # fmt: skip
+
+
 def measure(workers):
     with (
         scratch() as folder,
@@ -69,21 +80,13 @@ def measure(workers):
         distributed.Client(cluster) as client,
         Fleet(client, progress=False) as fleet,
     ):  # fmt: skip
+        if workers > 1:  # First, so that no earlier rollout has had the chance to grow it.
+            measure_memory(fleet, [os.getpid(), *client.run(os.getpid).values()])
         with without_dask(folder, workers) as plain:
-            ours, theirs = medians(5, lambda: run(fleet, ROLLOUTS), plain)
+            ours, theirs = medians(3, lambda: run(fleet, ROLLOUTS), plain)
         on = "one worker" if workers == 1 else f"{workers} workers"
         report(f"rollouts a second on {on}", f"{ROLLOUTS / ours:.1f}")
         ratio(f"{ROLLOUTS} rollouts on {on}", ours, "as many embedded hosts without Dask", theirs, within=1.3)
-        if workers > 1:
-            pids = [os.getpid(), *client.run(os.getpid).values()]
-            sizes = []
-            for count in (ROLLOUTS, 10 * ROLLOUTS):
-                run(fleet, count)
-                sizes.append(sum(memory_mib(pid, "Anonymous") for pid in pids))
-            report(
-                f"memory of client, scheduler and workers after {ROLLOUTS} and then {10 * ROLLOUTS} rollouts",
-                f"{sizes[0]:.0f} MiB, {sizes[1]:.0f} MiB", "within 1.1 x", sizes[1] <= 1.1 * sizes[0],
-            )  # fmt: skip
 
 
 if __name__ == "__main__":
