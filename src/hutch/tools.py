@@ -17,6 +17,7 @@ __all__ = ["AsyncTools", "ToolResult", "Tools"]
 _Arguments = Mapping[str, Any] | str | None
 
 _PATHS = ("path", "cwd")
+_COMMAND_SHOWN = 256
 _CALLERS_TO_MEND = ("host_unavailable", "ledger_damaged", "unauthorized", "computer_not_found")
 """Nothing that a model could do would help, so these are raised."""
 _WITHOUT_OUTPUT = {
@@ -105,9 +106,7 @@ class _Definitions:
         values = {key: value for key, value in given.items() if value is not None}
         for key in _PATHS:
             if isinstance(path := values.get(key), str):
-                values[key] = (
-                    "/workspace" if path in ("", ".") else posixpath.join("/workspace", path.removeprefix("./"))
-                )
+                values[key] = _absolute(path)
         if isinstance(timeout := values.get("timeoutMs"), int):
             self._budget.timeout(timeout)
         elif "timeoutMs" in allowed and self._budget.maximum_time_ms < contract.DEFAULT_TIMEOUT_MS:
@@ -200,10 +199,18 @@ def _for_a_model(capability: Capability) -> Capability:
         kept = {word: value for word, value in merged.items() if word not in ("anyOf", "pattern") and value is not None}
         if key in _PATHS:
             kept["description"] = f"Absolute, or relative to /workspace. {kept.get('description', '')}".strip()
+        elif key == "backend":
+            kept["description"] = "Leave this out, unless you were given a backend's id."
         properties[key] = kept
     required = capability.parameters.get("required", [])
     parameters = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     return msgspec.structs.replace(capability, parameters=parameters)
+
+
+def _absolute(path: str) -> str:
+    if path.partition("/")[0] == "~":  # It would make a folder named ~, and the model would then `rm -r ~`.
+        raise InvalidRequestError("~ is not expanded in a path. Give the whole path: `echo ~` prints it.")
+    return "/workspace" if path in ("", ".") else posixpath.join("/workspace", path.removeprefix("./"))
 
 
 def _admitted(identity: contract.RequestIdentity) -> str:
@@ -223,8 +230,7 @@ def _failure(error: HutchError) -> ToolResult:
 
 def _result(reply: Any) -> ToolResult:
     """Text from files and commands is shown as it is, and not escaped as JSON: a model must quote it to edit it."""
-    shown = contract.model_result(reply) if isinstance(reply, contract.CommandResult) else reply
-    as_json, is_error = msgspec.json.encode(shown), False
+    as_json, is_error = msgspec.json.encode(_shown(reply)), False
     match reply:
         case contract.CommandResult(output=contract.CommandOutput() as output):
             text = _output_text(output)
@@ -238,6 +244,17 @@ def _result(reply: Any) -> ToolResult:
         case _:
             text = as_json.decode()
     return ToolResult(text, msgspec.json.decode(as_json), is_error)
+
+
+def _shown(reply: Any) -> Any:
+    match reply:
+        case contract.CommandResult():
+            return contract.model_result(reply)
+        case contract.ProcessList(processes=processes):  # Their whole commands could come to a megabyte.
+            return contract.ProcessList([_shown(process) for process in processes])
+        case contract.Process(command=command) if len(command) > _COMMAND_SHOWN:
+            return msgspec.structs.replace(reply, command=f"{command[:_COMMAND_SHOWN]}...")
+    return reply
 
 
 def _output_text(output: contract.CommandOutput) -> str:

@@ -1,4 +1,7 @@
 import pytest
+from deepagents import create_deep_agent
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 import hutch
@@ -13,10 +16,28 @@ class TestLangChainsSuite(SandboxIntegrationTests):
             yield HutchSandbox(computer)
 
 
+def test_an_agent_works_and_a_long_result_goes_to_a_file_and_not_to_its_model(computer):
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    calls = {
+        "write_file": {"file_path": "/workspace/count.sh", "content": "seq 50000"},
+        "execute": {"command": "sh count.sh", "timeout": 60},
+        "read_file": {"file_path": "/root/.deepagents/large_tool_results/execute", "offset": 30_000, "limit": 1},
+    }
+    turns = [AIMessage("", tool_calls=[{"name": name, "args": args, "id": name}]) for name, args in calls.items()]
+    agent = create_deep_agent(Scripted(messages=iter([*turns, "Done."])), backend=HutchSandbox(computer))
+    results = {it.name: it.text for it in agent.invoke({"messages": ["Count."]})["messages"] if it.type == "tool"}
+    assert len(results["execute"]) < 5000 and calls["read_file"]["file_path"] in results["execute"]
+    assert results["read_file"].split()[:2] == ["30001", "30001"]
+
+
 def test_a_command_of_any_length_runs_and_leaves_nothing(computer):
     response = HutchSandbox(computer).execute(f"printf %s {'x' * 200_000} | wc -c; exit 7")
     assert (response.output, response.exit_code, response.truncated) == ("200000\n", 7, False)
     assert "hutch-command" not in computer.bash("ls -a /tmp").output.stdout
+    assert HutchSandbox(computer).execute(f"find /tmp -type f -delete #{'x' * 20_000}").exit_code == 0
 
 
 def test_long_output_keeps_its_end(computer):

@@ -6,11 +6,11 @@ import pytest
 from hosts import plain_environment
 from needs import needs
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+EXAMPLES = sorted(it for it in (Path(__file__).parents[2] / "examples").glob("*.py") if it.stem != "inspect_eval")
+"""test_inspect.py runs that one, in a process that has paid for importing Inspect already."""
 PRINTS = {
     "agent_loop": ["NameError", "hello\n[exit code 0]"],
     "best_of_n": ["a + b: passes", "a * b: fails"],
-    "inspect_eval": ["accuracy: 1.0"],
     "preview_a_server": ["<h1>Served from a Computer</h1>"],
 }
 

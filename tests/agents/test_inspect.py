@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hosts import eventually
@@ -8,6 +9,7 @@ from inspect_ai.util import SandboxEnvironmentSpec, SandboxUnavailableError, San
 
 from hutch.integrations.inspect import HutchPlan, HutchSandboxEnvironment
 
+EXAMPLE = Path(__file__).parents[2] / "examples/inspect_eval.py"
 TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
@@ -37,14 +39,16 @@ async def sandbox(host, monkeypatch):
     await HutchSandboxEnvironment.sample_cleanup("test", None, environments, False)
 
 
-def test_an_eval_finds_the_provider_by_its_entry_point_and_leaves_nothing(own_host, folder):
+def test_evals_find_the_provider_by_its_entry_point_and_leave_nothing(own_host, folder):
     (folder / "words.py").write_text(TASK)
     (folder / "hutch.json").write_text('{"env": {"WORD": "é"}}\r\n', "utf-8-sig")
     program = (
+        f"import runpy; runpy.run_path({str(EXAMPLE)!r}, run_name='__main__')\n"
         "import inspect_ai; (log,) = inspect_ai.eval('words.py', model='mockllm/model', display='none')\n"
         "print(log.error or log.results.scores[0].metrics['accuracy'].value)"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], env=own_host.env, cwd=folder) == b"1.0\n"
+    env = {name: value for name, value in own_host.env.items() if not name.endswith("_API_KEY")}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env, cwd=folder) == b"accuracy: 1.0\n1.0\n"
     assert own_host.client.computers() == []
 
 
@@ -74,10 +78,11 @@ async def test_cancelling_ends_the_command_and_a_lost_guest_is_no_result(sandbox
     (task := await sleeper()).cancel()
     await asyncio.wait([task])
     assert computer.commands.list().commands[0].reason == "cancelled"
-    task = await sleeper()
-    host.kill_guest(computer.name)
-    with pytest.raises(SandboxUnavailableError):
-        await task
+    for outage in (computer.sleep, lambda: host.kill_guest(computer.name)):
+        task = await sleeper()
+        outage()
+        with pytest.raises(SandboxUnavailableError):
+            await task
 
 
 async def test_cleanup_deletes_only_what_inspect_made(own_host, monkeypatch, capsys):

@@ -66,10 +66,11 @@ def test_every_tool_answers_in_its_output_schema(computer):
     assert len(call("grep", path=".", pattern="two").data["matches"]) == 2
     assert call("bash", command="pwd", cwd="a b").data["output"]["stdout"] == "/workspace/a b\n"
     assert call("exec", command="true").data.keys() == {"status", "output"}
-    process = call("start_process", command="echo up; sleep 100", port=3000).data["id"]
+    process = call("start_process", command=f"echo up; sleep 100 #{'x' * 16_000}", port=3000).data["id"]
     assert call("wait_process", id=process, log="up", timeoutMs=60_000).data["reason"] == "log"
     assert call("process_logs", id=process).data["text"] == "up\n"
     assert [found["id"] for found in call("list_processes").data["processes"]] == [process]
+    assert len(call("list_processes").text) < 1000
     assert ".localhost:" in call("preview_port", port=3000).text
     assert call("kill_process", id=process).data["signalled"]
     assert seen == schemas.keys()
@@ -89,6 +90,7 @@ def test_mistakes_come_back_as_text_that_says_what_to_do(computer):
         ("bash", {"command": "ls", "timeoutMs": "9999999"}, "$.timeoutMs"),
         ("bash", {"command": "ls", "requestId": contract.mint_request_id()}, "no keys but these: command, cwd"),
         ("start_process", {"command": "ls", "requestScope": "theirs"}, "no keys but these"),
+        ("read", {"path": "~/.bashrc"}, "not expanded"),
         ("read", {"path": "missing"}, "/workspace/missing does not exist"),
         ("edit", {"path": "twice", "oldText": "a", "newText": "b"}, "edit_ambiguous"),
         ("patch", {"patch": "--- a/twice\n+++ b/twice\n@@\n-c\n+d\n"}, "twice"),
@@ -130,6 +132,11 @@ def test_a_replay_takes_effect_once_after_the_caller_and_the_host_restart(own_ho
     computer = own_host.client.get("agent")
     assert run(computer, "cat count file") == "x\nfirst edited"
     assert len(computer.processes.list().processes) == 1
+    assert computer.call("losses.count").guests == 0  # It was adopted.
+    own_host.kill_guest("agent")
+    computer.wake()
+    own_host.restart()
+    assert computer.call("losses.count").guests >= 1
 
 
 def test_a_call_id_names_one_call_in_its_scope(computer):

@@ -1,6 +1,14 @@
 """A Computer as a sandbox backend for deepagents."""
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+import contextlib
+
+from deepagents.backends.composite import CompositeBackend
+from deepagents.backends.protocol import (
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+    SandboxBackendProtocol,
+)
 from deepagents.backends.sandbox import BaseSandbox
 
 from hutch import Computer, contract
@@ -21,13 +29,25 @@ _BY_ERRNO = {
 }  # fmt: skip
 
 
-class HutchSandbox(BaseSandbox):
+class HutchSandbox(CompositeBackend, SandboxBackendProtocol):
     """Give it to `create_deep_agent(backend=...)`. Its image needs `python3`, which deepagents' file tools run.
 
     A command runs for as long as the model asks, within `budget`, and for all of that if it does not say.
     """
 
     def __init__(self, computer: Computer, *, budget: Budget = ORDINARY_BUDGET) -> None:
+        # deepagents moves long results and old messages out of the model's context into files. They go under /, which
+        # the `host` image cannot write, unless the backend is a composite: only that can name another place.
+        super().__init__(_Sandbox(computer, budget), {}, artifacts_root="/root/.deepagents")
+        self.computer = computer
+
+    @property
+    def id(self) -> str:
+        return self.computer.name
+
+
+class _Sandbox(BaseSandbox):
+    def __init__(self, computer: Computer, budget: Budget) -> None:
         self.computer, self._budget = computer, budget
 
     @property
@@ -48,7 +68,8 @@ class HutchSandbox(BaseSandbox):
         except contract.InvalidRequestError as error:
             return ExecuteResponse(f"Error: {error.message}", 1)
         if script:
-            self.computer.files.remove(script)
+            with contextlib.suppress(HutchError):  # The command may have emptied /tmp.
+                self.computer.files.remove(script)
         if not (result and result.output):
             lost = "\n[hutch: the Computer was lost while the command ran, so its outcome is unknown]"
             return ExecuteResponse(output.text() + lost, None, output.cut)

@@ -186,6 +186,8 @@ class HutchSandboxEnvironment(SandboxEnvironment):
                         await self.computer.files.remove(script)
         if not (result and result.output):
             raise SandboxUnavailableError(f"The Computer was lost while {cmd[0]} ran, so its outcome is unknown.")
+        if result.output.status == "cancelled" and result.output.exit_code != 124:
+            raise SandboxUnavailableError(f"{cmd[0]} was ended from outside: by a sleep, or because the host stopped.")
         return result.output, list(streams.values())
 
     async def _home(self, user: str, switch: str) -> str:
