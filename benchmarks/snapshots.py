@@ -9,6 +9,8 @@ import time
 from measure import QUICK, ratio, report, running_host, scratch, seconds
 
 FILES = 400 if QUICK else 20_000
+SOURCE_FILES = 200 if QUICK else 3_000
+"""For untar and git clone, which have more places and rounds. Removing their files is what takes longest."""
 ROUNDS = 1 if QUICK else 3
 GIT = "git -c user.name=a -c user.email=a@example.com -c gc.auto=0"
 
@@ -23,16 +25,17 @@ def shell(folder, command):
 
 
 def make_sources(folder):
-    """A tree of 10 kB files, as a tar archive and as a git repository."""
+    """A tree of 10 kB files, and a part of it as a tar archive and as a git repository."""
     for number in range(FILES):
         os.makedirs(parent := f"{folder}/tree/{number // 100}", exist_ok=True)
         with open(f"{parent}/{number}", "wb") as file:
             file.write(os.urandom(500).hex().encode() * 10)
     os.mkdir(f"{folder}/sources")
-    shell(folder, "tar -cf sources/tree.tar tree && git init -q --bare sources/repository")
+    part = " ".join(map(str, range(SOURCE_FILES // 100)))
+    shell(folder, f"tar -cf tree.tar tree && tar -cf sources/tree.tar -C tree {part}")
     # Straight into one pack. For a while after many files are deleted, ext4 may be slow to make others.
-    git = f"{GIT} -c core.bigFileThreshold=1 --git-dir=sources/repository --work-tree=tree"
-    shell(folder, f"{git} add -A && {git} commit -qm tree")
+    git = f"{GIT} -c core.bigFileThreshold=1 --git-dir=../sources/repository --work-tree=."
+    shell(f"{folder}/tree", f"git init -q --bare ../sources/repository && {git} add {part} && {git} commit -qm tree")
 
 
 def settled(work):
@@ -41,10 +44,10 @@ def settled(work):
     return seconds(work)
 
 
-def in_turns(*works):
+def in_turns(*works, rounds=ROUNDS):
     """The median time of each work. Another goes first in each round."""
     times = [[] for _ in works]
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         for index in [(turn + step) % len(works) for step in range(len(works))]:
             times[index].append(settled(functools.partial(works[index], turn)))
     return [statistics.median(each) for each in times]
@@ -53,7 +56,7 @@ def in_turns(*works):
 def snapshots(client, folder):
     computers = [client.computer() for _ in range(ROUNDS)]
     for computer in computers:
-        computer.files.upload(f"{folder}/sources/tree.tar", "tree.tar")
+        computer.files.upload(f"{folder}/tree.tar", "tree.tar")
         run(computer, "tar -xf tree.tar && rm tree.tar")
     ours, theirs = in_turns(
         lambda turn: computers[turn].snapshots.create(), lambda turn: shell(folder, f"cp -a tree copy-{turn} && sync")
@@ -103,9 +106,9 @@ def disk(client, folder):
         ("git clone", "git clone -q --no-hardlinks sources/repository clone-{0}"),
     ):
         works = [lambda turn, each=each, text=command: run(each, text.format(turn)) for each in places.values()]
-        bare, *inside = in_turns(lambda turn, text=command: shell(folder, text.format(turn)), *works)
+        bare, *inside = in_turns(lambda turn, text=command: shell(folder, text.format(turn)), *works, rounds=2 * ROUNDS)
         for place, ours in zip(places, inside, strict=True):
-            ratio(f"{what} of {FILES:,} files in {place}", ours, "the bare disk", bare, within=1.1)
+            ratio(f"{what} of {SOURCE_FILES:,} files in {place}", ours, "the bare disk", bare, within=1.1)
 
 
 with scratch() as work, running_host() as host:

@@ -15,14 +15,20 @@ from hutch.backends.container import boundary, diagnosis
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
+# Pid 1 exits when the command does, or when its stdin ends. `--die-with-parent` will not do: until bubblewrap's two
+# processes have met, it ends only the outer one, and the inner one then waits for ever.
+# The command is started last, so that its pids are always the same: tar writes its own into an export.
+_TIED = ("sh", "-c", 'trap "exit 1" TERM; exec 3<&0; { read _ <&3; kill $$; } >&- & "$@" 3<&- & wait $!', "sh")
+
 
 def start(
     store: Store, arguments: Sequence[str], command: Sequence[str],
     *, stderr: IO[bytes], stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), users: bool = False,
+    tied: bool = False,
 ) -> tuple["subprocess.Popen[bytes]", processes.ProcessName | None]:  # fmt: skip
     """bubblewrap's outer process and the sandbox's pid 1, which is None if bubblewrap failed before it had one.
 
-    With `users`, root may own and become other users.
+    With `users`, root may own and become other users. A sandbox that is `tied` ends with the host, and needs `sh`.
     """
     if not (bwrap := shutil.which("bwrap")):
         raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
@@ -41,8 +47,8 @@ def start(
             argv = [
                 *store.launcher(), bwrap, *boundary.FLAGS, *(boundary.USERS_FLAGS if users else ()), *arguments,
                 "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
-                # It waits for the end of its stdin. Any other descriptor would stay open in the sandbox.
-                "--userns-block-fd", "0", *command,
+                # It waits for a byte on its stdin, or the end. Any other descriptor would stay open in the sandbox.
+                "--userns-block-fd", "0", *(_TIED if tied else ()), *command,
             ]  # fmt: skip
             outer = subprocess.Popen(
                 argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True, umask=0o022,
@@ -51,7 +57,8 @@ def start(
         finally:
             os.close(writer)
         assert outer.stdin
-        stack.enter_context(outer.stdin)
+        closing = stack.enter_context(contextlib.ExitStack())
+        closing.enter_context(outer.stdin)
         if not (told := info.read()):
             return outer, None
         pid: int = msgspec.json.decode(told)["child-pid"]
@@ -61,4 +68,9 @@ def start(
             os.killpg(outer.pid, signal.SIGKILL)  # Pid 1 has not left the group yet.
             outer.wait()
             raise BackendUnavailableError(diagnosis.explain(f"setting up uid map: {error}")) from None
-        return outer, processes.name_of(pid)
+        name = processes.name_of(pid)
+        if tied:
+            with contextlib.suppress(BrokenPipeError):  # Its last words will say why it ended.
+                os.write(outer.stdin.fileno(), b"\n")
+            closing.pop_all()
+        return outer, name

@@ -88,9 +88,9 @@ def _start(store: Store, arguments: list[str], command: Sequence[str], said: IO[
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
         "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/run",
         "--setenv", "PATH", PATH, "--setenv", "HOME", "/tmp",
-        "--die-with-parent",
     ]  # fmt: skip
-    return bubblewrap.start(store, [*tree, *arguments], command, stdout=subprocess.PIPE, stderr=said, users=True)
+    tree += arguments
+    return bubblewrap.start(store, tree, command, stdout=subprocess.PIPE, stderr=said, users=True, tied=True)
 
 
 async def _end(starting: "asyncio.Future[_Started]") -> None:
