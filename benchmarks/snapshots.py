@@ -21,7 +21,8 @@ def run(computer, command):
 
 
 def shell(folder, command):
-    subprocess.run(command, shell=True, check=True, cwd=folder)
+    """In a session of its own, as a guest is, since a busy kernel shares its time out by session."""
+    subprocess.run(command, shell=True, check=True, cwd=folder, start_new_session=True)
 
 
 def make_sources(folder):
