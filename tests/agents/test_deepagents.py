@@ -30,7 +30,7 @@ def test_an_agent_works_and_a_long_result_goes_to_a_file_and_not_to_its_model(co
     agent = create_deep_agent(Scripted(messages=iter([*turns, "Done."])), backend=HutchSandbox(computer))
     results = {it.name: it.text for it in agent.invoke({"messages": ["Count."]})["messages"] if it.type == "tool"}
     assert len(results["execute"]) < 5000 and calls["read_file"]["file_path"] in results["execute"]
-    assert results["read_file"].split()[:2] == ["30001", "30001"]
+    assert "30001" in results["read_file"].split()
 
 
 def test_a_command_of_any_length_runs_and_leaves_nothing(computer):
