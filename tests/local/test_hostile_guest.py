@@ -1,13 +1,15 @@
 """A guest that breaks the rules is dropped, and the host and every Computer go on."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hosts import eventually, run
 from local.scripted import Scripted, file
 
 from hutch.channel.frames import Channel
-from hutch.contract import BackendUnavailableError
+from hutch.contract import BackendUnavailableError, mint_request_id
 
 STATE = "find /workspace /root /tmp -mindepth 1 | sort; cat kept"
 EVIL = file(b"evil")
@@ -84,6 +86,21 @@ def test_it_is_dropped_with_nothing_run(host, victim, name):
             victim.bash("true", backend=guest.id)
         assert guest.stopped.wait(30) and not guest.ran
     assert why in refused.value.message + host.log.read_text()[logged:]
+
+
+def test_one_that_never_answers_a_scan_holds_up_neither_a_cancel_nor_another_backend(host, victim):
+    asked = threading.Event()
+    with (
+        ThreadPoolExecutor() as pool,
+        Scripted(host, victim, scan=lambda _: asked.set()) as silent,
+        Scripted(host, victim, scan=lists(b"kept\0%b\0" % file(b"kept\n"))) as other,
+    ):
+        request_id = mint_request_id()
+        waiting = pool.submit(victim.bash, "true", backend=silent.id, request_id=request_id)
+        assert asked.wait(30)
+        assert victim.bash("true", backend=other.id).status == "succeeded" and not waiting.done()
+        assert victim.commands.cancel(request_id).output.status == "cancelled"
+        assert waiting.result().output.exit_code == 130 and not silent.ran
 
 
 def offers_after_the_command(content):
