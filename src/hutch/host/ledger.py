@@ -2,7 +2,7 @@
 
 Writes go to one thread, so that a slow disk never stalls the host, and those that wait together share one commit. Reads
 are made on the spot and see only what is committed. The database's `user_version` is the version of the home's whole
-format, and `migrations/NNN_*.sql` lead up to it.
+format, and `migrations/NNN.sql` lead up to it.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ class Ledger:
             raise self._explain(sqlite3.DatabaseError(verdict))
         self._writer.execute("PRAGMA journal_mode = WAL")
         for step in range(version + 1, FORMAT_VERSION + 1):
-            script = "".join(path.read_text() for path in sorted(_MIGRATIONS.glob(f"{step:03}_*.sql")))
+            script = (_MIGRATIONS / f"{step:03}.sql").read_text()
             self._writer.executescript(f"BEGIN; {script}; PRAGMA user_version = {step}; COMMIT")
 
     def _explain(self, error: BaseException) -> BaseException:
