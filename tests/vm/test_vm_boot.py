@@ -126,6 +126,6 @@ def test_a_failed_build_says_why_and_spares_the_image_of_that_name(folder):
         cached.install(host)
         before, steps = host.client.vms.list().images, []
         with pytest.raises(BackendUnavailableError, match="no package nonesuch"):
-            host.client.vms.build("test", packages=["nonesuch"], progress=steps.append)
+            host.client.vms.build("test", packages=["nonesuch"], on_progress=steps.append)
         assert steps == ["fetching Debian", "fetching"]
         assert host.client.vms.list().images == before

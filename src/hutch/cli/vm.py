@@ -26,7 +26,7 @@ def build(name: str, packages: tuple[str, ...], suite: str, mirror: str | None, 
         image = client.vms.build(
             name, packages=[package for group in packages for package in group.replace(",", " ").split()],
             suite=suite, mirror=mirror, disk_gib=disk,
-            progress=lambda step: click.echo(f"{time.monotonic() - began:4.0f} s  {step}", err=True),
+            on_progress=lambda step: click.echo(f"{time.monotonic() - began:4.0f} s  {step}", err=True),
         )  # fmt: skip
         click.echo(f"VMs run under {client.vms.list().acceleration}.", err=True)
     click.echo(f"Try it: hutch run --backends vm-{name} 'uname -r'", err=True)

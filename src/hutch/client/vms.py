@@ -15,16 +15,16 @@ class AsyncVms(Face):
 
     async def build(
         self, name: str, *, packages: Sequence[str] = (), suite: str = "bookworm", mirror: str | None = None,
-        disk_gib: int = 32, progress: Callable[[str], object] | None = None,
+        disk_gib: int = 32, on_progress: Callable[[str], object] | None = None,
     ) -> VmImage:  # fmt: skip
-        """Build the image that the backend `vm-<name>` boots. `progress` is called with each step."""
+        """Build the image that the backend `vm-<name>` boots. `on_progress` is called with each step."""
         asked = BuildVm(name, (packages,) if isinstance(packages, str) else tuple(packages), suite, mirror, disk_gib)
         image: VmImage | None = None
         async with contextlib.aclosing(self._transport.stream(self._operation("vms.build"), "", asked)) as events:
             async for event in events:
                 image = event.image
-                if progress:
-                    progress(event.step)
+                if on_progress:
+                    on_progress(event.step)
         if image is None:
             raise OutcomeUnknownError("The build's progress ended early. List the images to see if it is there.")
         return image

@@ -142,7 +142,10 @@ def launch(
     """Start QEMU on the disk in `folder`, with more `arguments` and with `lent` for bubblewrap. Does not wait."""
     boot = os.urandom(12).hex()
     with contextlib.ExitStack() as files:
-        reader, writer = os.pipe()
+        reader, only_writer = os.pipe()
+        # Open for reading too, so that it never breaks: bubblewrap would end of that, and leave its child waiting.
+        writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
+        os.close(only_writer)
         info, passed = files.enter_context(open(reader, "rb")), [*fds, writer]
         try:
             argv = [
