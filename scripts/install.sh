@@ -38,3 +38,4 @@ python_packages() {
 }
 
 RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
+VM_PACKAGES=(qemu-system-x86 qemu-utils mmdebstrap fakeroot fakechroot e2fsprogs)

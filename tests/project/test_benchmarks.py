@@ -9,7 +9,9 @@ import pytest
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("*.py") if "__main__" in path.read_text()))
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in FOLDER.glob("*.py") if path.stem not in ("measure", "chart"))
+)
 def test_a_benchmark_runs(name):
     done = subprocess.run([sys.executable, FOLDER / name, "--quick"], input="", capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.startswith("| "), done.stdout + done.stderr
