@@ -50,7 +50,8 @@ def check(client, computer, record):
             _whole_patches(fork)
             assert set(map(str, edits)) <= _lines(fork, "edited"), "a snapshot lacks an acknowledged edit"
         counts["snapshots"] += 1
-    assert computer.bash("find . -name '.hutch*'").output.stdout == "", "staged files were left"
+    left = computer.bash("find . -name '.hutch*'").output.stdout
+    assert not left, f"staged files were left: {left}"
     return counts
 
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from hutch.guest.job import Job
 
 ORPHAN_SECONDS = 600
+WAYPOINTS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
+"""One for each lasting mount. A write's content passes through there, so a boot knows where a kill may have left it."""
 
 
 class Agent:
@@ -78,6 +80,12 @@ class Agent:
             os.set_inheritable(fd, False)
         if self.on_bind:
             self.on_bind(settings)
+        for waypoint in WAYPOINTS if self.workspace == "/workspace" else ():
+            if os.path.isfile(waypoint):
+                try:
+                    os.unlink(waypoint)
+                except OSError:
+                    pass
 
     def part(self, connection: Connection) -> None:
         if connection is self._host:

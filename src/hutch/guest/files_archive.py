@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.files import send_content
-from hutch.guest.files_commit import Incoming, Scratch, Step, fill, rename_all, renaming
+from hutch.guest.files_commit import Incoming, Scratch, Step, rename_all, renaming
 from hutch.guest.files_paths import check_folder, clear_footing, on_path, open_regular, refusal, shown, sync_folder
+from hutch.guest.files_staging import fill
 from hutch.guest.main import libc
 
 if TYPE_CHECKING:

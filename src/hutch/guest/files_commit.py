@@ -27,14 +27,13 @@ from hutch.guest.files_paths import (
     shown,
     sync_folder,
 )
+from hutch.guest.files_staging import Staged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterator
 
     from hutch.guest.calls import Call, Handler, Header
-
-_WRITE_BEHIND_BYTES = 32 * 1024 * 1024
 
 renaming = _thread.allocate_lock()
 """Held from the check of a precondition to the last rename."""
@@ -75,48 +74,6 @@ def spelled(path: str) -> str:
 
 def _unspelled(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
-
-
-def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
-    size = flushed = 0
-    for part in parts:
-        view = memoryview(part)
-        size += len(view)
-        while view:
-            view = view[os.write(fd, view) :]
-        if size - flushed >= _WRITE_BEHIND_BYTES:  # The disk works while more arrives, and the last sync is short.
-            os.posix_fadvise(fd, flushed, size - flushed, os.POSIX_FADV_DONTNEED)
-            flushed = size
-    return size
-
-
-def _stage(step: Step, parts: Iterable[bytes | memoryview], mode: int | None) -> int:
-    """Put content on disk as a step's token, with the owner and mode of the file that it will replace."""
-    try:
-        before: os.stat_result | None = os.lstat(step.path)
-    except (FileNotFoundError, NotADirectoryError):
-        before = None
-    try:  # With no name until it is whole, it leaves nothing behind if the guest is killed.
-        fd, named = os.open(os.path.dirname(step.token), os.O_WRONLY | os.O_TMPFILE, 0o600), False
-    except OSError as error:
-        if error.errno != errno.EOPNOTSUPP:
-            raise
-        fd, named = os.open(step.token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), True
-    try:
-        size = fill(fd, parts)
-        if before and stat.S_ISREG(before.st_mode):
-            mode = stat.S_IMODE(before.st_mode) if mode is None else mode
-            try:
-                os.fchown(fd, before.st_uid, before.st_gid)
-            except OSError:
-                pass  # Only a guest that is truly root can give a file away.
-        os.fchmod(fd, 0o644 if mode is None else mode)
-        os.fsync(fd)
-        if not named:  # Python calls linkat, which can follow this link, only if it is given a descriptor.
-            os.link(f"/proc/self/fd/{fd}", step.token, src_dir_fd=fd)
-    finally:
-        os.close(fd)
-    return size
 
 
 def make_parents(path: str, undo: list[Callable[[], object]]) -> set[str]:
@@ -205,10 +162,14 @@ def write(call: Call, path: str) -> Header:
     except (FileNotFoundError, NotADirectoryError):
         pass
     with Scratch(call, clear_footing(path)) as token:
-        step = Step(path, token)
-        _stage(step, iter(call.read, b"") if call.header.get("streamed") else [call.body], call.header.get("mode"))
-        with renaming:
-            folders = rename_all([step])
+        parts = iter(call.read, b"") if call.header.get("streamed") else [call.body]
+        with Staged(path, token, parts, call.header.get("mode")) as staged, renaming:
+            step = Step(path, staged.name_at_waypoint())
+            try:
+                folders = rename_all([step])
+            except Refused:
+                erase(step.token)
+                raise
     for folder in folders:
         sync_folder(folder)
     return {}
@@ -270,7 +231,8 @@ def stage(call: Call) -> Header:
     try:
         for step, asked in zip(steps, call.header["steps"], strict=True):
             try:
-                _stage(step, incoming.exactly(asked["size"] or 0), asked["mode"])
+                with Staged(step.path, step.token, incoming.exactly(asked["size"] or 0), asked["mode"]) as staged:
+                    staged.name()
             except OSError as error:
                 raise refusal(error, step.path) from None
         for folder in {os.path.dirname(step.token) for step in steps}:

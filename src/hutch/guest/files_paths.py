@@ -115,7 +115,7 @@ def footing(path: str) -> tuple[str, str | None]:
         raise OSError(errno.ENAMETOOLONG, "")
     blocker = None
     while not os.path.isdir(path := os.path.dirname(path)):
-        blocker = path if os.path.lexists(path) else None
+        blocker = path if os.path.lexists(path) and not os.path.isdir(path) else None  # It may just have been made.
     return path, blocker
 
 

@@ -1,0 +1,81 @@
+"""Content on its way to a file. It has no name until it is whole and on disk, so a kill leaves nothing behind."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from hutch.guest.agent import WAYPOINTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_WRITE_BEHIND_BYTES = 32 * 1024 * 1024
+
+
+def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
+    size = flushed = 0
+    for part in parts:
+        view = memoryview(part)
+        size += len(view)
+        while view:
+            view = view[os.write(fd, view) :]
+        if size - flushed >= _WRITE_BEHIND_BYTES:  # The disk works while more arrives, and the last sync is short.
+            os.posix_fadvise(fd, flushed, size - flushed, os.POSIX_FADV_DONTNEED)
+            flushed = size
+    return size
+
+
+class Staged:
+    """Content beside `token`, with the owner and mode of the file at `path`. Name it within the `with` block."""
+
+    def __init__(self, path: str, token: str, parts: Iterable[bytes | memoryview], mode: int | None) -> None:
+        self._token = token
+        try:
+            before: os.stat_result | None = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            before = None
+        try:
+            self._fd, self._named = os.open(os.path.dirname(token), os.O_WRONLY | os.O_TMPFILE, 0o600), False
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+            self._fd, self._named = os.open(token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), True
+        try:
+            fill(self._fd, parts)
+            if before and stat.S_ISREG(before.st_mode):
+                mode = stat.S_IMODE(before.st_mode) if mode is None else mode
+                try:
+                    os.fchown(self._fd, before.st_uid, before.st_gid)
+                except OSError:
+                    pass  # Only a guest that is truly root can give a file away.
+            os.fchmod(self._fd, 0o644 if mode is None else mode)
+            os.fsync(self._fd)
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def __enter__(self) -> Staged:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+    def name(self) -> str:
+        return self._token if self._named else self._link(self._token)
+
+    def name_at_waypoint(self) -> str:
+        """For a holder of the renaming lock. On another mount, or in a closed folder, the name is the token."""
+        if not self._named:
+            try:
+                return self._link(next(way for way in WAYPOINTS if self._token.startswith(way[: way.rindex("/") + 1])))
+            except OSError:
+                pass
+        return self.name()
+
+    def _link(self, name: str) -> str:
+        # Python calls linkat, which can follow this link, only if it is given a descriptor.
+        os.link(f"/proc/self/fd/{self._fd}", name, src_dir_fd=self._fd)
+        return name
