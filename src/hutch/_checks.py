@@ -23,8 +23,8 @@ _NO_USERS = (
     "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER"
 )
 _NO_OVERLAYS = (
-    "Imported images and forks need bubblewrap 0.11 or later. Install it from your distribution's backports, or with: "
-    "conda install -c conda-forge bubblewrap"
+    "Imported images, and forks that copy nothing, need bubblewrap 0.11 or later. Install it from your distribution's "
+    "backports, or with: conda install -c conda-forge bubblewrap"
 )
 
 

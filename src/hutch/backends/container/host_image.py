@@ -13,7 +13,6 @@ ENV = {
     "PATH": "/root/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/etc/hutch/bin",
     "HOME": "/root",
     "USER": "root",
-    "SHELL": "/bin/bash",
     "LANG": "C.UTF-8",
 }
 
