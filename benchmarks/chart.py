@@ -2,7 +2,7 @@
 
 from html import escape
 
-_LABELS, _PANEL, _BAR, _ROW, _TOP = 124, 236, 164, 26, 44
+_LABELS, _PANEL, _BAR, _ROW, _TOP = 140, 236, 164, 26, 44
 _STYLE = (
     "text{font:13px system-ui,sans-serif;fill:#1f2328}.title,.ours{font-weight:600}.note{font-size:11px;fill:#59636e}"
     "rect{fill:#b6bec8}rect.ours{fill:#d9730d}rect.page{fill:#fff}"
