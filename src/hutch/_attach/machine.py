@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from hutch import _linux
 from hutch._attach import confinement
 from hutch._attach.claim import Claim, shared
 from hutch._home import socket_address
@@ -98,7 +99,8 @@ class Machine:
 
 async def _ask_to_end(name: processes.ProcessName) -> None:
     """Only the guest itself knows its descendants. It gets a few seconds to end them."""
-    with contextlib.suppress(ProcessLookupError, TimeoutError), open(os.pidfd_open(processes.pid_of(name))) as handle:
+    pid = processes.pid_of(name)
+    with contextlib.suppress(ProcessLookupError, TimeoutError), open(_linux.pidfd_open(pid)) as handle:
         if processes.is_alive(name):
-            signal.pidfd_send_signal(handle.fileno(), signal.SIGTERM)
+            _linux.pidfd_send_signal(handle.fileno(), signal.SIGTERM)
             await asyncio.wait_for(processes.readable(handle.fileno()), 5)

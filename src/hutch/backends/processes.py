@@ -8,6 +8,8 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
+from hutch import _linux
+
 ProcessName = str
 """`boot id/pid/start time`: no two processes ever share one."""
 
@@ -39,7 +41,7 @@ def is_alive(name: ProcessName) -> bool:
 def _handle(name: ProcessName) -> Iterator[int | None]:
     """A pidfd, opened before the name is checked, so that it can be of no later process."""
     try:
-        fd = os.pidfd_open(pid_of(name))
+        fd = _linux.pidfd_open(pid_of(name))
     except (ProcessLookupError, FileNotFoundError):
         yield None
         return
@@ -64,5 +66,5 @@ async def end(name: ProcessName) -> None:
     with _handle(name) as fd:
         if fd is not None:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(fd, signal.SIGKILL)
+                _linux.pidfd_send_signal(fd, signal.SIGKILL)
             await readable(fd)

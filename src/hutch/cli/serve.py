@@ -14,6 +14,7 @@ import click
 import uvloop
 
 import hutch
+from hutch import _linux
 from hutch._home import EXIT_HOME_IN_USE, find_home
 from hutch.contract import RESERVED_PORTS, HostUnavailableError
 
@@ -66,4 +67,4 @@ def stop() -> None:
             pid = client.stop().pid
         with contextlib.suppress(ProcessLookupError):
             if not remote:
-                select.select([os.pidfd_open(pid)], [], [], 10)
+                select.select([_linux.pidfd_open(pid)], [], [], 10)

@@ -51,6 +51,14 @@ def _share(name: str, source: int, target: int) -> bool:
     return True
 
 
+def _copy_range(source: int, target: int, start: int, size: int) -> int:
+    """copy_file_range shares blocks where the file system can. Some builds of Python, such as conda's, lack it."""
+    if hasattr(os, "copy_file_range"):
+        return os.copy_file_range(source, target, size, start, start)
+    os.lseek(target, start, os.SEEK_SET)
+    return os.sendfile(target, source, start, size)
+
+
 def _copy_bytes(source: int, target: int, status: os.stat_result) -> None:
     start, end = 0, status.st_size
     has_holes = status.st_blocks * 512 < status.st_size
@@ -65,7 +73,7 @@ def _copy_bytes(source: int, target: int, status: os.stat_result) -> None:
                     raise
                 return
             end = os.lseek(source, start, os.SEEK_HOLE)
-        if not (copied := os.copy_file_range(source, target, end - start, start, start)):
+        if not (copied := _copy_range(source, target, start, end - start)):
             return
         start += copied
 

@@ -5,10 +5,10 @@ What it can see of the machine's files is in `root.py`. bubblewrap itself sets n
 
 import errno
 import functools
-import os
 import socket
 import termios
 
+from hutch import _linux
 from hutch.contract.errors import BackendUnavailableError
 
 FLAGS = (
@@ -83,7 +83,7 @@ def seccomp_program(ignore_chown: bool = False) -> bytes:
     for family in set(range(max(_FAMILIES))) - set(_FAMILIES):
         deny(errno.EAFNOSUPPORT, "socket", seccomp.Arg(0, seccomp.EQ, family))
 
-    with open(os.memfd_create("seccomp"), "w+b") as file:
+    with open(_linux.memory_file("seccomp"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -10,6 +10,7 @@ from typing import IO
 
 import msgspec
 
+from hutch import _linux
 from hutch.backends import ids, processes
 from hutch.backends.container import boundary, diagnosis
 from hutch.backends.store import Store
@@ -34,7 +35,7 @@ def start(
         raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
     many = users and ids.has_subordinates()
     with contextlib.ExitStack() as stack:
-        rules = stack.enter_context(open(os.memfd_create("seccomp"), "w+b", buffering=0))
+        rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
         rules.write(boundary.seccomp_program(ignore_chown=not many))
         rules.seek(0)
         reader, only_writer = os.pipe()

@@ -7,13 +7,13 @@ whatever one has written, whoever owns it. They end with the host.
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import subprocess
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from hutch import _linux
 from hutch.backends import processes, runtime
 from hutch.backends.container import bubblewrap, diagnosis, host_image
 from hutch.backends.store import Store
@@ -54,9 +54,8 @@ async def stream(
     for option, folders in (("--ro-bind", reads), ("--bind", writes)):
         for place, folder in folders.items():
             arguments += [option, store.seen(folder), place]
-    with open(os.memfd_create("stderr", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b", buffering=0) as said:
-        said.truncate(_KEPT_BYTES)  # An archive may have millions of members for a tool to complain of.
-        fcntl.fcntl(said, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    # Bounded, since an archive may have millions of members for a tool to complain of.
+    with open(_linux.memory_file("stderr", size=_KEPT_BYTES), "w+b", buffering=0) as said:
         starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, said)
         try:
             outer, _ = await asyncio.shield(starting)

@@ -8,7 +8,6 @@ were frozen while it ran: a descriptor cannot be taken back.
 
 import asyncio
 import contextlib
-import fcntl
 import functools
 import os
 import platform
@@ -22,6 +21,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from hutch import _linux
 from hutch._home import socket_address
 from hutch.backends import processes
 from hutch.backends.backend import GuestGone, Identity
@@ -129,10 +129,7 @@ def _disk(folder: Path, files: contextlib.ExitStack, fds: list[int]) -> Iterator
 
 def _bounded_log() -> int:
     """For QEMU's messages and the VM's console. It cannot grow, however much a guest prints."""
-    log = os.memfd_create("log", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(log, _LOG_BYTES)
-    fcntl.fcntl(log, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
-    return log
+    return _linux.memory_file("log", size=_LOG_BYTES)
 
 
 def launch(

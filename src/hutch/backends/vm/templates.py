@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from hutch import _linux
 from hutch.backends import runtime
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.store import Store
@@ -63,7 +64,7 @@ def boot(store: Store, image: images.Image, machine: qemu.Machine, disk: Path) -
         options += f" {' '.join(_EMULATED_OPTIONS)} tsc_early_khz={_tsc_khz()}"
     init, *arguments = runtime.guest_command("vm")
     options += f" rdinit={init} -- {shlex.join(arguments)}".replace("'", '"')
-    with open(os.memfd_create("initramfs"), "w+b") as file:
+    with open(_linux.memory_file("initramfs"), "w+b") as file:
         file.write(initramfs.assemble(image, store.runtime()))
         file.seek(0)
         booting = ["-initrd", "/initramfs", "-append", options]
