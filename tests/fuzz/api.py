@@ -25,5 +25,6 @@ with Host() as host:
     (host.folder / "schemathesis.toml").write_text(CONFIG)
     argv = [Path(sys.executable).with_name("schemathesis"), "run", f"{host.url}/openapi.json", "--seed", "1"]
     argv += ["--header", f"Authorization: Bearer {host.token}", "--checks", CHECKS, "--request-timeout", "130"]
+    argv += ["--max-examples", "20"]  # For each operation. That takes a few minutes; a later argument overrides it.
     code = subprocess.run([*argv, "--exclude-operation-id-regex", LEFT_OUT, *sys.argv[1:]], cwd=host.folder).returncode
 sys.exit(code)
