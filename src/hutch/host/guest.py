@@ -52,6 +52,15 @@ def binding_of(computer: "Computer", backend_id: str) -> dict[str, Any]:
     }
 
 
+def new_binding(computer: "Computer", backend_id: str, image_digest: str) -> dict[str, Any]:
+    """The whole binding of a new boot."""
+    return binding_of(computer, backend_id) | {
+        "source/generation-ref": f"generation:{mint_request_id()}",
+        "image/manifest-digest": image_digest,
+        "boot/nonce": secrets.token_urlsafe(32),
+    }
+
+
 class Guest:
     def __init__(self, computer: "Computer", backend_id: str, binding: dict[str, Any], identity: Identity) -> None:
         self.computer, self.backend_id, self.binding, self.identity = computer, backend_id, binding, identity
@@ -72,11 +81,7 @@ class Guest:
     @classmethod
     async def start(cls, computer: "Computer", backend_id: str) -> "Guest":
         started = await computer.core.backend(backend_id).start(computer.spec(backend_id))
-        binding = binding_of(computer, backend_id) | {
-            "source/generation-ref": f"generation:{mint_request_id()}",
-            "image/manifest-digest": started.image_digest,
-            "boot/nonce": secrets.token_urlsafe(32),
-        }
+        binding = new_binding(computer, backend_id, started.image_digest)
         guest = computer.guests[backend_id] = cls(computer, backend_id, binding, started.identity)
         row = computer.id, backend_id, msgspec.json.encode(binding), msgspec.json.encode(started.identity)
         try:

@@ -10,7 +10,6 @@ import contextlib
 import hashlib
 import os
 import posixpath
-import secrets
 import stat
 import string
 import zlib
@@ -18,12 +17,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Literal, NamedTuple
 
 from hutch.contract.errors import BackendUnavailableError, ComputerFileNotFoundError
-from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import MAX_EDIT_FILE_BYTES
 from hutch.contract.snapshots import CompareSnapshot, FileChange
 from hutch.host import edits, origins, snapshots
 from hutch.host.computer import Computer
-from hutch.host.guest import binding_of
+from hutch.host.guest import new_binding
 from hutch.host.link import Done, Link
 from hutch.host.registry import handles
 from hutch.host.request import Request
@@ -67,11 +65,7 @@ async def _passing_guest(computer: Computer, snapshot_id: str) -> AsyncIterator[
 
         try:
             started = await asyncio.shield(starting)
-            binding = binding_of(computer, backend_id) | {
-                "source/generation-ref": f"generation:{mint_request_id()}",
-                "image/manifest-digest": started.image_digest,
-                "boot/nonce": secrets.token_urlsafe(32),
-            }
+            binding = new_binding(computer, backend_id, started.image_digest)
             link = await Link.over(started.stream, binding, {"bind": started.settings}, backend.patience)
             with contextlib.closing(link):
                 if link.closed:
