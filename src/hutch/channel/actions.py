@@ -1,0 +1,79 @@
+"""All that a host can ask of a guest. docs/protocol.md says what each action does.
+
+A name travels as the request's `do`, and never changes: a host must be able to adopt a guest that an older one started.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Generic, TypeVar
+
+    from hutch.channel import headers
+
+    H = TypeVar("H")
+else:  # A guest never imports `typing`. These make `Generic[H]` mean `object` at run time.
+    H = None
+    Generic = {H: object}
+
+
+class Action(Generic[H]):
+    """`H` is the shape of the request's header. Only mypy knows it, so quote `Action[H]` in an annotation."""
+
+    __slots__ = ("kind", "name")
+
+    def __init__(self, name: str, kind: str) -> None:
+        self.name = name
+        self.kind = kind
+        """The envelope's `operation/kind`. A guest goes by the name alone."""
+
+
+JOBS_START: Action[headers.StartJob] = Action("jobs.start", "spawn-process")
+JOBS_WAIT: Action[headers.WaitForJob] = Action("jobs.wait", "spawn-process")
+JOBS_FOLLOW: Action[headers.FollowJob] = Action("jobs.follow", "spawn-process")
+JOBS_READ: Action[headers.ReadLog] = Action("jobs.read", "file-read")
+JOBS_WRITE: Action[headers.WriteStdin] = Action("jobs.write", "terminal-input")
+JOBS_END: Action[headers.EndJob] = Action("jobs.end", "terminal-signal")
+JOBS_SURVEY: Action[headers.SurveyJobs] = Action("jobs.survey", "quiesce")
+JOBS_LISTENING: Action[headers.Port] = Action("jobs.listening", "quiesce")
+JOBS_SHUTDOWN: Action[headers.Empty] = Action("jobs.shutdown", "shutdown")
+
+TERMINALS_START: Action[headers.StartTerminal] = Action("terminals.start", "open-pty")
+TERMINALS_SURVEY: Action[headers.Empty] = Action("terminals.survey", "quiesce")
+TERMINALS_WRITE: Action[headers.JobKey] = Action("terminals.write", "terminal-input")
+TERMINALS_RESIZE: Action[headers.ResizeTerminal] = Action("terminals.resize", "terminal-resize")
+TERMINALS_SIGNAL: Action[headers.SignalTerminal] = Action("terminals.signal", "terminal-signal")
+TERMINALS_HANG_UP: Action[headers.JobKey] = Action("terminals.hang_up", "terminal-signal")
+
+FILES_READ: Action[headers.ReadFile] = Action("files.read", "file-read")
+FILES_EXPORT: Action[headers.Download] = Action("files.export", "artifact-export")
+FILES_STAT: Action[headers.StatFile] = Action("files.stat", "file-snapshot")
+FILES_LIST: Action[headers.ListFolder] = Action("files.list", "file-snapshot")
+FILES_GLOB_FIND: Action[headers.Search] = Action("files_glob.find", "file-snapshot")
+FILES_GREP_FIND: Action[headers.Grep] = Action("files_grep.find", "file-snapshot")
+FILES_TREE_MKDIR: Action[headers.ChangeTree] = Action("files_tree.mkdir", "patch-stage")
+FILES_TREE_REMOVE: Action[headers.ChangeTree] = Action("files_tree.remove", "patch-stage")
+FILES_TREE_MOVE: Action[headers.Move] = Action("files_tree.move", "patch-stage")
+FILES_ARCHIVE_PACK: Action[headers.Download] = Action("files_archive.pack", "artifact-export")
+FILES_ARCHIVE_UNPACK: Action[headers.Unpack] = Action("files_archive.unpack", "patch-stage")
+FILES_COMMIT_WRITE: Action[headers.WriteFile] = Action("files_commit.write", "patch-stage")
+FILES_COMMIT_LOOK: Action[headers.LookAtFiles] = Action("files_commit.look", "file-read")
+FILES_COMMIT_STAGE: Action[headers.Commit] = Action("files_commit.stage", "patch-stage")
+FILES_COMMIT_APPLY: Action[headers.ApplyCommit] = Action("files_commit.apply", "patch-stage")
+FILES_COMMIT_DISCARD: Action[headers.Commit] = Action("files_commit.discard", "patch-stage")
+
+WORKSPACE_SCAN: Action[headers.ScanWorkspace] = Action("workspace.scan", "file-snapshot")
+WORKSPACE_SEND: Action[headers.Empty] = Action("workspace.send", "artifact-export")
+WORKSPACE_APPLY: Action[headers.Empty] = Action("workspace.apply", "patch-stage")
+WORKSPACE_SWEEP: Action[headers.Empty] = Action("workspace.sweep", "patch-stage")
+
+SNAPSHOTS_PAUSE: Action[headers.Empty] = Action("snapshots.pause", "quiesce")
+SNAPSHOTS_MANIFEST: Action[headers.Manifest] = Action("snapshots.manifest", "file-snapshot")
+SNAPSHOTS_READ: Action[headers.ReadEntry] = Action("snapshots.read", "file-read")
+
+RELAY_CONNECT: Action[headers.Port] = Action("relay.connect", "spawn-process")
+EGRESS_LISTEN: Action[headers.Port] = Action("egress.listen", "spawn-process")
+EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")
+
+USAGE_READ: Action[headers.Empty] = Action("usage.read", "quiesce")
+USAGE_CURB: Action[headers.StopWriters] = Action("usage.curb", "terminal-signal")

@@ -1,0 +1,179 @@
+"""The header of each action's request. A guest never loads this module: there it serves mypy alone.
+
+Make a header by calling its class, as in `link.call(actions.JOBS_END, headers.EndJob(key=key), ...)`. mypy cannot match
+a bare dict literal to the action beside it.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+
+class Empty(TypedDict): ...
+
+
+class Port(TypedDict):
+    port: int
+
+
+class JobKey(TypedDict):
+    key: str
+
+
+class WaitForJob(JobKey, total=False):
+    until: Literal["ended", "drained"]
+
+
+class StartJob(WaitForJob):
+    kind: Literal["command", "process"]
+    shell: str
+    command: str
+    cwd: str | None
+    env: NotRequired[dict[str, str]]
+    timeoutMs: NotRequired[int]
+    stdin: NotRequired[Literal["whole", "open"]]
+    hold: NotRequired[bool]
+    """Keep all of its output for a follower that is about to come."""
+    forget: NotRequired[list[str]]
+
+
+class FollowJob(JobKey):
+    offsets: list[int]
+    paces: bool
+
+
+class ReadLog(JobKey):
+    offset: int | None
+    limit: int
+
+
+class WriteStdin(JobKey, total=False):
+    offset: int | None
+    end: bool
+
+
+class EndJob(JobKey, total=False):
+    graceMs: int
+
+
+class SurveyJobs(TypedDict):
+    forget: list[str]
+
+
+class ResizeTerminal(JobKey):
+    columns: int
+    rows: int
+
+
+class StartTerminal(ResizeTerminal):
+    command: str | None
+    cwd: str | None
+    env: dict[str, str]
+    prompt: str
+    startedAt: int
+    limit: int
+
+
+class SignalTerminal(JobKey):
+    signal: str
+
+
+class OnPath(TypedDict):
+    path: str
+
+
+class ReadFile(OnPath):
+    offset: int
+    length: int
+
+
+class StatFile(OnPath):
+    follow: bool
+
+
+class ListFolder(OnPath):
+    offset: int
+    limit: int
+
+
+class Download(OnPath):
+    limit: int
+    entries: int
+
+
+class Search(OnPath):
+    prefix: str
+    """Goes before each path in the reply."""
+    pattern: str
+    limit: int
+    room: int
+    """The most bytes of matches in the reply."""
+    seconds: float
+
+
+class Grep(Search):
+    regex: bool
+    ignoreCase: bool
+    include: str | None
+    rg: list[str]
+
+
+class ChangeTree(OnPath):
+    recursive: bool
+
+
+class Move(OnPath):
+    to: str
+    overwrite: bool
+
+
+class WriteFile(OnPath, total=False):
+    mode: int | None
+    streamed: bool
+
+
+class Unpack(OnPath):
+    entries: int
+    streamed: bool
+
+
+class LookAtFiles(TypedDict):
+    paths: list[tuple[str, bool]]
+    """Each with whether to follow a symlink at its end."""
+    limit: int
+
+
+class CommitStep(TypedDict):
+    token: str
+    path: str
+    version: str | None
+    size: int | None
+    """None if the step removes the file."""
+    mode: int | None
+
+
+class Commit(TypedDict):
+    steps: list[CommitStep]
+
+
+class ApplyCommit(Commit):
+    again: bool
+    limit: int
+
+
+class ScanWorkspace(TypedDict):
+    token: str
+    known: str
+    """The digest of what the host remembers of large files."""
+
+
+class Manifest(OnPath):
+    passing: bool
+    """The guest was booted for this comparison alone, and exits when the host disconnects."""
+
+
+class ReadEntry(TypedDict):
+    limit: int
+
+
+class StopWriters(TypedDict):
+    first: bool
+    bytes: int
