@@ -21,7 +21,9 @@ _COOKIE_DOMAIN = re.compile(r";[ \t]*domain[ \t]*=[^;]*", re.I)
 
 
 def _for_this_hop(headers: MultiMapping[str]) -> frozenset[str]:
-    named = ",".join(headers.getall("Connection", ())).lower().split(",")
+    if "Connection" not in headers:
+        return _HOP_BY_HOP
+    named = ",".join(headers.getall("Connection")).lower().split(",")
     return _HOP_BY_HOP.union(map(str.strip, named))
 
 
@@ -33,9 +35,9 @@ def request_head(request: web.BaseRequest, port: int) -> bytes:
     """The request line and headers for the app. A body of unknown length is then to be sent in chunks."""
     target = request.raw_path if request.raw_path.startswith(("/", "*")) else request.rel_url.raw_path_qs or "/"
     lines = [f"{request.method} {target} HTTP/1.1", f"Host: localhost:{port}"]
-    dropped, host = _for_this_hop(request.headers) | _REPLACED, request.host.lower()
+    dropped, host = _for_this_hop(request.headers), request.host.lower()
     for name, value in request.headers.items():
-        if (lower := name.lower()) in dropped:
+        if (lower := name.lower()) in dropped or lower in _REPLACED:
             continue
         shown = value
         if lower in ("origin", "referer"):  # Another site's stays as it is, so that the app can refuse it.

@@ -1,14 +1,16 @@
 """HTTP/1.1 with a server in a Computer, over the guest's relay.
 
-aiohttp's client wants a socket, and a hop through one would cost a preview more than all the rest. So the framing of a
-response is read here, strictly and within bounds. Nothing is passed on as it came: aiohttp frames it anew.
+aiohttp's client wants a socket, and a hop through one would cost a preview more than all the rest. So h11 parses the
+head of a response, and the body is counted off here. h11 would copy a body three times, and would parse its trailers
+with no chance to check them first (see `_CONTROL`). Nothing is passed on as it came: aiohttp frames it anew.
 """
 
 import asyncio
 import re
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import h11
 from multidict import CIMultiDict
 
 from hutch.host.computer import Computer
@@ -20,10 +22,11 @@ _IDLE_CONNECTIONS = 32
 
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\r?\n")
-_STATUS = re.compile(r"HTTP/1\.([01]) ([1-9]\d\d)(?: ([^\x00-\x08\x0a-\x1f\x7f]*))?\r?", re.ASCII)
-_FIELD = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+):([^\x00-\x08\x0a-\x1f\x7f]*)\r?")
-_LENGTH = re.compile(r"[0-9]{1,18}")
 _CHUNK = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
+_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
+"""A control character other than a tab or a line feed. h11 lets most of them pass, and takes quadratic time to refuse
+the others after a run of spaces, which would let an app stall the host."""
+_ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("Host", "localhost"), ("Upgrade", "websocket")])
 
 
 class BadResponse(Exception):
@@ -40,28 +43,35 @@ class Head(NamedTuple):
     keeps_alive: bool
 
 
-def parse_head(raw: bytes, method: str) -> Head:
-    first, *lines = raw.decode(errors="replace").split("\n")
-    if not (status := _STATUS.fullmatch(first)):
+def _parse(parser: h11.Connection, raw: bytes) -> h11.Response | h11.InformationalResponse:
+    if not raw.startswith((b"HTTP/1.0 ", b"HTTP/1.1 ")):
         raise BadResponse("did not answer in HTTP/1")
-    headers: CIMultiDict[str] = CIMultiDict()
-    for line in lines:
-        if not (field := _FIELD.fullmatch(line)):
-            raise BadResponse("sent a malformed header")
-        headers.add(field[1], field[2].strip(" \t"))
-    code, coding = int(status[2]), ",".join(headers.getall("Transfer-Encoding", ())).lower()
-    lengths = set(headers.getall("Content-Length", ()))
-    if coding not in ("", "chunked") or len(lengths) > 1 or not all(map(_LENGTH.fullmatch, lengths)):
-        raise BadResponse("did not say clearly how long its answer is")
-    headers.popall("Content-Length", None)
-    length = int(lengths.pop()) if lengths and not coding else None
-    if length is not None:
-        headers["Content-Length"] = str(length)
-    if method == "HEAD" or code in (204, 304) or code < 200:
-        length, coding = 0, ""
+    if _CONTROL.search(raw.replace(b"\r\n", b"\n")):
+        raise BadResponse("sent a malformed header")
+    if raw.startswith(b"1", len("HTTP/1.1 ")):  # h11 takes a 1xx only after a request, which is slow to send it.
+        parser.send(_ANY_REQUEST)
+    parser.receive_data(raw + b"\r\n\r\n")
+    try:
+        return cast("h11.Response | h11.InformationalResponse", parser.next_event())
+    except h11.RemoteProtocolError as error:
+        if "Content-Length" in str(error) or "Transfer-Encoding" in str(error):
+            raise BadResponse("did not say clearly how long its answer is") from None
+        raise BadResponse("did not answer in HTTP/1" if "status" in str(error) else "sent a malformed header") from None
+
+
+def _parse_head(parser: h11.Connection, raw: bytes, method: str) -> Head:
+    """`raw` is the status line and the headers of an answer to `method`, without the blank line."""
+    parsed = _parse(parser, raw)
+    status, fields = parsed.status_code, parsed.headers.raw_items()
+    headers = CIMultiDict([(name.decode(), value.decode(errors="replace")) for name, value in fields])
+    if chunked := "Transfer-Encoding" in headers:  # h11 refuses any other coding.
+        headers.popall("Content-Length", None)
+    length = int(headers["Content-Length"]) if "Content-Length" in headers else None
+    if method == "HEAD" or status in (204, 304) or status < 200:
+        length, chunked = 0, False
     options = ",".join(headers.getall("Connection", ())).lower()
-    keeps_alive = "keep-alive" in options if status[1] == "0" else "close" not in options
-    return Head(code, status[3] or "", headers, length, bool(coding), keeps_alive)
+    keeps_alive = "keep-alive" in options if parsed.http_version == b"1.0" else "close" not in options
+    return Head(status, parsed.reason.decode(errors="replace"), headers, length, chunked, keeps_alive)
 
 
 class Upstream:
@@ -100,7 +110,8 @@ class Upstream:
     async def head(self, method: str) -> Head:
         """The head of the final response, or of a switch of protocols."""
         for _ in range(16):
-            head = parse_head(await self._until(_HEAD_END), method)
+            parser = h11.Connection(h11.CLIENT)  # Made while the app works, so that the visitor does not wait for it.
+            head = _parse_head(parser, await self._until(_HEAD_END), method)
             if head.status >= 200 or head.status == 101:
                 return head
         raise BadResponse("sent only interim answers")
