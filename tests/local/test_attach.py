@@ -14,7 +14,7 @@ from hosts import eventually, run
 from local.attached import Attached
 from needs import needs
 
-from hutch._attach import confinement
+from hutch.attach import confinement
 from hutch.contract import BackendUnavailableError, InvalidRequestError
 
 

@@ -21,6 +21,6 @@ def attach(name: str, folder: Path, lend: tuple[Path, ...], unconfined: bool) ->
     It prints the backend's id. Only a request that names that id runs here. HUTCH_URL and HUTCH_TOKEN say where the
     host is.
     """
-    from hutch import _attach  # Slow to import, and `hutch --help` loads this module.
+    from hutch.attach.offer import run  # Slow to import, and `hutch --help` loads this module.
 
-    _attach.run(name, folder, lend, confined=not unconfined)
+    run(name, folder, lend, confined=not unconfined)

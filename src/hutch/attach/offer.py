@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 
 import hutch
-from hutch._attach.claim import Claim
-from hutch._attach.confinement import check_lent
-from hutch._attach.machine import Machine
 from hutch._home import find_home
+from hutch.attach.claim import Claim
+from hutch.attach.confinement import check_lent
+from hutch.attach.machine import Machine
 from hutch.backends.backend import GuestGone
 from hutch.backends.local import messages
 from hutch.backends.local.messages import Answer, Closed, Dismissed, Hello, Leaving, Order, Welcome

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hutch import _linux
-from hutch._attach import confinement
-from hutch._attach.claim import Claim, shared
 from hutch._home import socket_address
+from hutch.attach import confinement
+from hutch.attach.claim import Claim, shared
 from hutch.backends import processes, runtime
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.container import sandbox
