@@ -9,25 +9,35 @@ MIB = 1024 * 1024
 FILES, ENTRIES, LARGE_MIB = (2_000, 10_000, 64) if QUICK else (20_000, 100_000, 1024)
 
 
+def write_and_read(files, text="x" * 4095 + "\n"):
+    files.write("small", text)
+    assert files.read("small").content == text
+
+
 def small(files):
-    text = "x" * 4095 + "\n"
-
-    def write_and_read():
-        files.write("small", text)
-        assert files.read("small").content == text
-
-    ours, bash = medians(300, write_and_read, spawn("bash", "-c", "true"))
+    ours, bash = medians(300, lambda: write_and_read(files), spawn("bash", "-c", "true"))
     ratio("a durable 4 KiB write and a read", ours, "a direct `bash -c true`", bash, within=2)
     ours, bash = medians(300, lambda: files.edit("small", "\n", "x\n"), spawn("bash", "-c", "true"))
     ratio("an edit of 4 KiB, with its receipt", ours, "a direct `bash -c true`", bash)
 
 
-def tree(files, folder):
-    for number in range(FILES):
+def make_tree(folder, count):
+    """Source files in `tree`, of which one in 200 has a needle."""
+    for number in range(count):
         os.makedirs(parent := f"{folder}/tree/{number % 20}/{number % 400}", exist_ok=True)
         with open(f"{parent}/{number}.py", "w") as file:
             file.writelines(f"def function_{number}_{line}(value): return value + {line}\n" for line in range(100))
             file.write("# a needle\n" if number % 200 == 0 else "")
+
+
+def make_large(folder, size_mib):
+    with open(f"{folder}/large", "wb") as file:
+        for _ in range(size_mib):
+            file.write(os.urandom(MIB))
+
+
+def tree(files, folder):
+    make_tree(folder, FILES)
     names = (f"copy{number}" for number in range(100))
     copy = f"cp -a {folder}/tree $(mktemp -d -p {folder}) && sync -f {folder}"
     ours, theirs = medians(1, lambda: files.upload(f"{folder}/tree", next(names)), spawn("sh", "-c", copy))
@@ -47,9 +57,7 @@ def peak_mib(pid):
 
 
 def large(files, folder, pid):
-    with open(f"{folder}/large", "wb") as file:
-        for _ in range(LARGE_MIB):
-            file.write(os.urandom(MIB))
+    make_large(folder, LARGE_MIB)
     before = peak_mib(pid)
     inward, outward, copy = medians(
         3,

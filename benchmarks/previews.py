@@ -69,11 +69,16 @@ def outside(*argv, **options):
             process.kill()
 
 
-def previews(computer):
+def serve(computer):
+    """Start SERVER, and return the parts of its preview's URL."""
     computer.files.write("server.py", SERVER)
     server = computer.processes.start("python3 server.py 3000", port=3000)
     computer.processes.wait(server.id, port=3000)
-    url = urlsplit(computer.ports.preview(3000).preview_url)
+    return urlsplit(computer.ports.preview(3000).preview_url)
+
+
+def previews(computer):
+    url = serve(computer)
     with (
         outside(sys.executable, "-c", SERVER, "0", stdout=subprocess.PIPE) as plain,
         dial(int(plain.stdout.readline())) as direct,

@@ -112,7 +112,8 @@ def disk(client, folder):
             ratio(f"{what} of {SOURCE_FILES:,} files in {place}", ours, "the bare disk", bare, within=1.1)
 
 
-with scratch() as work, running_host() as host:
-    make_sources(work)
-    forks(host, snapshots(host, work))
-    disk(host, work)
+if __name__ == "__main__":
+    with scratch() as work, running_host() as host:
+        make_sources(work)
+        forks(host, snapshots(host, work))
+        disk(host, work)

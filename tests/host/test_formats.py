@@ -1,4 +1,7 @@
-"""A home of each released format opens whole. `format_N.tar.gz` is one that a host of that format made and stopped."""
+"""A backup of a home opens whole: at another path, under another user, and however old it has become.
+
+`format_N.tar.gz` is one that a host of that format made and stopped. `tests/release/` has every kind of record.
+"""
 
 import os
 import subprocess
@@ -8,18 +11,15 @@ import pytest
 import unprivileged
 from hosts import Host, run
 
-from hutch.host.ledger import FORMAT_VERSION
-
 REQUEST_ID = "01a2aef0-f696-76fe-a42b-4d48a8a1a16d"
 TOKEN = "hutch_5GdMcSb0XQR2cUPUZ8tCYT5MfKZxfOPDfBSuOSN7gcc"
 """It opens nothing but the homes in these archives."""
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_home_opens_whole(version):
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format_*.tar.gz")), ids=lambda path: path.name)
+def test_a_released_home_opens_whole(archive):
     host = Host(ordinary_user=True)
     os.mkdir(host.home)
-    archive = Path(__file__).with_name(f"format_{version}.tar.gz")
     subprocess.run(["tar", "--xattrs", "--no-same-owner", "-xpf", archive, "-C", host.home], check=True)
     unprivileged.give(host.home)
     with host:

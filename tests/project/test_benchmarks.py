@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from needs import lacking
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 
@@ -14,4 +15,6 @@ FOLDER = Path(__file__).parents[2] / "benchmarks"
 )
 def test_a_benchmark_runs(name):
     done = subprocess.run([sys.executable, FOLDER / name, "--quick"], input="", capture_output=True, text=True)
+    if "NoHistoryError" in done.stderr:
+        lacking(done.stderr.splitlines()[-1])
     assert done.returncode == 0 and done.stdout.startswith("| "), done.stdout + done.stderr
