@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from hutch.backends.container import allowance, cgroups
+from hutch.backends.container import cgroups, resource_limits
 from hutch.backends.limiting import Reading
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
@@ -83,22 +83,22 @@ def test_a_sweep_takes_only_what_a_dead_host_left(tmp_path):
 
 def test_without_cgroups_memory_and_processes_fall_to_rlimits():
     asked = Limits(memory_mib=64, processes=20)
-    limits = allowance.enforced(asked, (), "6.1.0")
-    allowance.require(asked, limits)
+    limits = resource_limits.enforced(asked, (), "6.1.0")
+    resource_limits.require(asked, limits)
     assert (limits.memory_mib, limits.cpus, limits.processes) == (
         EnforcedLimit(64, "rlimit"),
         EnforcedLimit(),
         EnforcedLimit(20, "rlimit"),
     )
-    assert allowance.rlimits(limits) == {"RLIMIT_DATA": (2**26, 2**26), "RLIMIT_NPROC": (21, 21)}
+    assert resource_limits.rlimits(limits) == {"RLIMIT_DATA": (2**26, 2**26), "RLIMIT_NPROC": (21, 21)}
 
 
 @pytest.mark.parametrize(("asked", "key"), [(Limits(cpus=1), "cpus"), (Limits(processes=20), "processes")])
 def test_a_limit_that_nothing_would_enforce_is_an_error(asked, key):
     with pytest.raises(BackendUnavailableError, match=rf"limits\.{key}.*systemd-run"):
-        allowance.require(asked, allowance.enforced(asked, ("memory",), "5.10.0-generic"))
+        resource_limits.require(asked, resource_limits.enforced(asked, ("memory",), "5.10.0-generic"))
 
 
 def test_an_rlimit_never_asks_for_more_than_the_host_has(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (10, 100))
-    assert allowance.rlimits(allowance.enforced(Limits(), ("memory",), "6.1"))["RLIMIT_NPROC"] == (100, 100)
+    assert resource_limits.rlimits(resource_limits.enforced(Limits(), ("memory",), "6.1"))["RLIMIT_NPROC"] == (100, 100)

@@ -8,7 +8,7 @@ import unprivileged
 from hosts import Host
 from needs import needs, needs_root
 
-from hutch.backends.container.diagnosis import explain
+from hutch.backends.isolation.diagnosis import explain
 from hutch.contract import BackendUnavailableError
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hutch.backends import runtime
-from hutch.backends.container import host_image
+from hutch.backends.isolation import host_image
 from hutch.backends.store import SANDBOX_ID, Store, is_root
 from hutch.contract.errors import InvalidRequestError
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.backends.container import layers, root, workshop
+from hutch.backends.container import layers, root
+from hutch.backends.isolation import tool_sandbox as workshop
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Digest

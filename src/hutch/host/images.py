@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from hutch.backends.container import image_folder, oci, registry
+from hutch.backends.images import image_folder, oci, registry
 from hutch.backends.store import sync_folder
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.ids import now_ms

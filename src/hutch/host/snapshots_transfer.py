@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from hutch.backends import snapshot_file
-from hutch.backends.container import oci
+from hutch.backends.images import oci
 from hutch.contract.errors import ConflictError, InvalidRequestError
 from hutch.contract.snapshots import ImportSnapshot, Snapshot, SnapshotReference
 from hutch.host import images, origins, snapshots, space

@@ -10,7 +10,8 @@ import msgspec
 
 from hutch.backends import processes
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import allowance, cgroups, layers, root, sandbox
+from hutch.backends.container import cgroups, layers, root, sandbox
+from hutch.backends.container import resource_limits as allowance
 from hutch.backends.container.spare import Spare
 from hutch.backends.limiting import Reading
 from hutch.backends.store import Store

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from hutch.backends import runtime
 from hutch.backends.backend import Spec
-from hutch.backends.container import root, workshop
+from hutch.backends.container import root
+from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import ConflictError
 
@@ -26,8 +27,8 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
     command = [*runtime.guest_command("layers"), *paths, inside(into, "files"), inside(into, STAMPS)]
     try:
         # One mount for all snapshots, because a hard link cannot cross two.
-        await workshop.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
-    except workshop.Failed as error:
+        await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
+    except tool_sandbox.Failed as error:
         raise ConflictError(f"No snapshot of {spec.name} was taken: {error}") from None
     for name in () if spec.image else root.LASTING:
         store.make_folder(into / "files" / name)

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from hutch.backends import ids, runtime
 from hutch.backends.backend import Spec
-from hutch.backends.container import host_image, image_folder, workshop
+from hutch.backends.images import image_folder
+from hutch.backends.isolation import host_image, tool_sandbox
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import BackendUnavailableError
 
@@ -128,8 +129,10 @@ def _copy(store: Store, source: Path, files: Path) -> None:
     """A fork for a machine without overlays. It appears whole or not at all."""
     script = "rm -rf /disk/new && cp -a --reflink=auto /from /disk/new && sync -f /disk && mv /disk/new /disk/files"
     try:
-        asyncio.run(workshop.run(store, ["sh", "-c", script], reads={"/from": source}, writes={"/disk": files.parent}))
-    except workshop.Failed as error:
+        asyncio.run(
+            tool_sandbox.run(store, ["sh", "-c", script], reads={"/from": source}, writes={"/disk": files.parent})
+        )
+    except tool_sandbox.Failed as error:
         raise BackendUnavailableError(f"The snapshot could not be copied: {error}") from None
 
 
@@ -144,7 +147,7 @@ def _overlay_fault(store: Store) -> str | None:
             store.make_folder(folder)
         overlay = _overlay(store, [trial / "lower"], trial / "upper", trial / "work", "/trial")
         try:
-            asyncio.run(workshop.run(store, ["true"], extra=overlay))
+            asyncio.run(tool_sandbox.run(store, ["true"], extra=overlay))
         except BackendUnavailableError as error:
             if "overlay" not in error.message:
                 raise

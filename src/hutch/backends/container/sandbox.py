@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from hutch._home import socket_address
 from hutch.backends import processes, runtime
 from hutch.backends.backend import GuestGone, Identity
-from hutch.backends.container import bubblewrap, diagnosis
+from hutch.backends.isolation import bubblewrap, diagnosis
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 

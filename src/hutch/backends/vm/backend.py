@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hutch.backends import processes
 from hutch.backends.backend import GuestGone, Identity, Spec, Started
-from hutch.backends.container.host_image import ENV
+from hutch.backends.isolation.host_image import ENV
 from hutch.backends.store import Store, sync_folder
 from hutch.backends.vm import accelerator, images, layers, qemu, templates
 from hutch.contract.errors import BackendUnavailableError

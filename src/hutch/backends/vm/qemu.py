@@ -25,7 +25,7 @@ from hutch import _linux
 from hutch._home import socket_address
 from hutch.backends import processes
 from hutch.backends.backend import GuestGone, Identity
-from hutch.backends.container import diagnosis
+from hutch.backends.isolation import diagnosis
 from hutch.backends.store import Store, is_root
 from hutch.backends.vm import layers
 from hutch.contract.errors import BackendUnavailableError

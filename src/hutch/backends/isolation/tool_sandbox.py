@@ -1,4 +1,4 @@
-"""The workshop: a sandbox in which the host's own tools work on files that it does not trust.
+"""A sandbox in which the host's own tools work on files that it does not trust.
 
 Images, imported snapshots and Computers' disks are never opened by the host itself. The tools see this machine's /usr
 and the folders that they are given, and have no network. They are root as an image's Computer is, so they can read
@@ -15,12 +15,12 @@ from typing import IO
 
 from hutch import _linux
 from hutch.backends import processes, runtime
-from hutch.backends.container import bubblewrap, diagnosis, host_image
+from hutch.backends.isolation import bubblewrap, diagnosis, host_image
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, ConflictError, DiskFullError
 
 Folders = Mapping[str, Path]
-"""Folders of the store, by where the workshop sees them."""
+"""Folders of the store, by their mount points in the sandbox."""
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
 TAR = ("sh", "-c", 'tar "$@" || [ $? = 1 ]', "tar", "--numeric-owner", "--warning=no-file-changed")

@@ -12,7 +12,7 @@ import msgspec
 
 from hutch import _linux
 from hutch.backends import ids, processes
-from hutch.backends.container import boundary, diagnosis
+from hutch.backends.isolation import boundary, diagnosis
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 

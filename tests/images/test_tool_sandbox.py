@@ -11,7 +11,7 @@ from needs import needs
 _HOST = """
 import asyncio, os, pathlib, subprocess, sys
 from hutch.backends import ids
-from hutch.backends.container import workshop
+from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 
 async def main(home, moment):
@@ -26,7 +26,7 @@ async def main(home, moment):
         subprocess.Popen = spawn
     if moment == "named":
         ids.assign = lambda *_: os._exit(7)
-    async for _ in workshop.stream(store, ["sh", "-c", "echo; sleep 100; exit", home]):
+    async for _ in tool_sandbox.stream(store, ["sh", "-c", "echo; sleep 100; exit", home]):
         os._exit(7)
 
 asyncio.run(main(*sys.argv[1:]))
@@ -41,7 +41,7 @@ def _mentions(word):
     return False
 
 
-def test_the_workshop_ends_with_its_host(folder):
+def test_the_tool_sandbox_ends_with_its_host(folder):
     needs("bwrap")
     for moment in ("spawned", "named", "working"):
         assert subprocess.run([sys.executable, "-c", _HOST, folder, moment]).returncode == 7

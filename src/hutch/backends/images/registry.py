@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from hutch.backends.container import oci
+from hutch.backends.images import oci
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError, NotFoundError
 

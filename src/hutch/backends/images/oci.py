@@ -17,8 +17,8 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from hutch.backends import ids, runtime
-from hutch.backends.container import workshop
-from hutch.backends.container.image_folder import Description
+from hutch.backends.images.image_folder import Description
+from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
 from hutch.contract.images import Digest
@@ -71,7 +71,7 @@ class _Configuration(msgspec.Struct):
 
 
 def require_tools(tools: Sequence[str] = ("skopeo", "umoci")) -> None:
-    if missing := [tool for tool in tools if not shutil.which(tool, path=workshop.PATH)]:
+    if missing := [tool for tool in tools if not shutil.which(tool, path=tool_sandbox.PATH)]:
         packages = " ".join(missing).replace("xz", "xz-utils")
         raise BackendUnavailableError(f"This image needs {' and '.join(missing)}. Run: sudo apt-get install {packages}")
 
@@ -85,7 +85,7 @@ def last_message(said: str) -> str:
 def _as_bad_image() -> Iterator[None]:
     try:
         yield
-    except (workshop.Failed, ValueError) as error:
+    except (tool_sandbox.Failed, ValueError) as error:
         raise InvalidRequestError(
             f"The image cannot be used, so it was not stored: {last_message(str(error))}"
         ) from None
@@ -98,10 +98,10 @@ async def convert_archive(store: Store, source: Path, folder: Path) -> None:
     tools = [tool for magic, tool in _DECOMPRESSORS.items() if start.startswith(magic)]
     require_tools(tools)
     os.utime(source / "upload", (0, 0))
-    command = [*workshop.BOUNDED, "sh", "-c", _IDENTIFY, "sh", *tools]
+    command = [*tool_sandbox.BOUNDED, "sh", "-c", _IDENTIFY, "sh", *tools]
     try:
-        transport = (await workshop.run(store, command, writes={"/source": source})).decode().strip()
-    except workshop.Failed as error:
+        transport = (await tool_sandbox.run(store, command, writes={"/source": source})).decode().strip()
+    except tool_sandbox.Failed as error:
         raise InvalidRequestError(
             f"The file is cut short, or is not {_KINDS}: plain, gzip, bzip2, xz or zstd. ({str(error).splitlines()[0]})"
         ) from None
@@ -114,8 +114,10 @@ async def convert(store: Store, transport: str, source: Path, name: str, folder:
     """Write the layout of what skopeo finds at `source`/`name` as `folder`/oci."""
     with store.scratch_folder() as temporary, _as_bad_image():
         places = f"{transport}:/source/{name}", "oci:/image/oci:image"
-        command = [*workshop.BOUNDED, "skopeo", "--insecure-policy", *COPY, *places]
-        await workshop.run(store, command, reads={"/source": source}, writes={"/image": folder, "/var/tmp": temporary})
+        command = [*tool_sandbox.BOUNDED, "skopeo", "--insecure-policy", *COPY, *places]
+        await tool_sandbox.run(
+            store, command, reads={"/source": source}, writes={"/image": folder, "/var/tmp": temporary}
+        )
 
 
 def _read(path: Path, shape: type[T]) -> T:
@@ -174,12 +176,14 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
     store.make_folder(folder / "rootfs")
     furnish = [*runtime.guest_command("furnish"), "/rootfs", description.working_dir or "/workspace"]
     with _as_bad_image():
-        for command in ([*workshop.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
-            await workshop.run(store, command, reads={"/oci": folder / "oci"}, writes={"/rootfs": folder / "rootfs"})
+        for command in ([*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
+            await tool_sandbox.run(
+                store, command, reads={"/oci": folder / "oci"}, writes={"/rootfs": folder / "rootfs"}
+            )
     (folder / "image.json").write_bytes(msgspec.json.encode(description))
 
 
 def archive(store: Store, folder: Path) -> AsyncGenerator[bytes, None]:
     """An image as an OCI archive."""
-    command = [*workshop.TAR, "-c", "--sort=name", "-C", "/oci", "oci-layout", "index.json", "blobs"]
-    return workshop.stream(store, command, reads={"/oci": folder / "oci"})
+    command = [*tool_sandbox.TAR, "-c", "--sort=name", "-C", "/oci", "oci-layout", "index.json", "blobs"]
+    return tool_sandbox.stream(store, command, reads={"/oci": folder / "oci"})
