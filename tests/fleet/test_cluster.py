@@ -31,8 +31,8 @@ def test_200_rollouts_are_right_though_a_worker_is_killed_among_them(client):
                 assert len(cluster.homes()) == 2
                 started = cluster.descendants()
                 children = [it for it in psutil.process_iter(["ppid", "cmdline"]) if it.info["ppid"] == doomed.pid]
-                (sweeper,) = [it for it in children if "_passing_home" in str(it.info["cmdline"])]
-                sweeper.terminate()  # As a batch system would.
+                (cleaner,) = [it for it in children if "_temporary_home" in str(it.info["cmdline"])]
+                cleaner.terminate()  # As a batch system would.
                 doomed.kill()
         assert started and doomed.wait() == -9
         assert sorted((it.item, it.value[1], it.error) for it in outcomes) == [
@@ -84,8 +84,8 @@ def test_a_snapshot_that_is_damaged_on_its_way_is_never_used(cluster, client, co
     snapshot = computer.snapshots.create()
 
     def damage(dask_scheduler):
-        (depot,) = [plugin for name, plugin in dask_scheduler.plugins.items() if name.startswith("hutch-")]
-        for file in depot._files.values():
+        (store,) = [plugin for name, plugin in dask_scheduler.plugins.items() if name.startswith("hutch-")]
+        for file in store._files.values():
             os.pwrite(file.fileno(), b"damage", os.fstat(file.fileno()).st_size)
 
     def items():

@@ -32,8 +32,8 @@ class _Record(msgspec.Struct, rename="camel"):
 
 
 @contextlib.contextmanager
-def shared(root: Path) -> Iterator[None]:
-    """Take a turn at what all of a home's attachments share."""
+def attachments_lock(root: Path) -> Iterator[None]:
+    """Hold the lock on the files that all of a home's attachments share."""
     with open(root / "lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -49,8 +49,8 @@ def _write(path: Path, data: bytes) -> None:
     sync_folder(path.parent)
 
 
-def _birth(folder: Path) -> str:
-    """Inode numbers are soon used again, and Python cannot ask for a time of birth."""
+def _creation_stamp(folder: Path) -> str:
+    """Inode numbers are soon used again, and Python cannot ask for a file's creation time."""
     return subprocess.run(["stat", "-c", "%i %.9W", folder], capture_output=True, check=True, text=True).stdout.strip()
 
 
@@ -68,7 +68,7 @@ class Claim:
             raise InvalidRequestError(f"{folder} overlaps Hutch's home, {root.parent}. Choose another folder.")
         root.parent.mkdir(0o700, parents=True, exist_ok=True)
         root.mkdir(0o700, exist_ok=True)
-        with shared(root):
+        with attachments_lock(root):
             if not (root / "key").exists():
                 _write(root / "key", os.urandom(32))
         self.key = hmac.new((root / "key").read_bytes(), os.fsencode(folder), "sha256").hexdigest()
@@ -86,7 +86,7 @@ class Claim:
             raise self._refusal([os.fsencode(name) for name in names], "Attach an empty folder, and use `hutch cp`.")
         else:
             guest = before.guest if before else None
-            fresh = _birth(folder), os.urandom(16).hex()
+            fresh = _creation_stamp(folder), os.urandom(16).hex()
             self._record = _Record(_FORMAT, computer.name, computer.created_at, *fresh, left=[], guest=guest)
             self._save()
 
@@ -102,7 +102,7 @@ class Claim:
         return record
 
     def _check(self, record: _Record, computer: ComputerInfo) -> _Record:
-        if record.birth != _birth(self.folder):
+        if record.birth != _creation_stamp(self.folder):
             raise self._refusal(_paths(self.folder), "Attach an empty folder, and use `hutch cp`.")
         if (record.computer, record.created_at) != (computer.name, computer.created_at):
             raise ConflictError(
@@ -134,10 +134,10 @@ class Claim:
         self._save()
 
     def is_intact(self) -> bool:
-        return self.folder.is_dir() and _birth(self.folder) == self._record.birth
+        return self.folder.is_dir() and _creation_stamp(self.folder) == self._record.birth
 
     def note_contents(self) -> None:
-        """At the end, with no guest left."""
+        """Record what is in the folder. Call it only when no guest is left."""
         if self.is_intact():
             self._record.left = _paths(self.folder)
             self._save()

@@ -18,32 +18,36 @@ from hutch.contract.errors import InvalidRequestError
 
 _TOOLS = ("/opt", "/nix/store", "/gnu/store")
 _GPUS = ("/dev/nvidia*", "/dev/dri/renderD*", "/dev/kfd", "/dev/accel", "/dev/dxg")
-_GPU_FACTS = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
+_GPU_SYSFS = ("/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module")
 """Where drivers' libraries look their devices up."""
 _SCRATCH = (("/tmp", 8), ("/dev/shm", 8), ("/run", 1))
 """With sizes in GiB. Training jobs pass their batches through /dev/shm."""
 _MOUNT_EACH = 'while [ "$1" != -- ]; do mount --rbind "$1" "$2" || exit; shift 2; done; shift; exec "$@"'
 
 
-class Doors(Store):
+class StoreWithMounts(Store):
     """A store that also lets sandboxes' user reach folders outside it. Only root needs that: see `Store`."""
 
     def __init__(self, home: Path) -> None:
         super().__init__(home)
-        self._doors: dict[Path, Path] = {}
+        self._mount_points: dict[Path, Path] = {}
 
-    def door(self, folder: Path) -> str:
-        """`folder`, as a command that `launcher` started finds it."""
+    def expose(self, folder: Path) -> str:
+        """The path at which a command that `launcher` started finds `folder`."""
         if not is_root():
             return str(folder)
-        door = self._doors.setdefault(folder, self.path / f"door-{len(self._doors)}")
-        self.make_folder(door)
-        return self.seen(door)
+        point = self._mount_points.setdefault(folder, self.path / f"door-{len(self._mount_points)}")
+        self.make_folder(point)
+        return self.seen(point)
 
     def launcher(self) -> list[str]:
         if not is_root():
             return []
-        mounts = [*(str(path) for pair in self._doors.items() for path in pair), str(self.path), self.seen(self.path)]
+        mounts = [
+            *(str(path) for pair in self._mount_points.items() for path in pair),
+            str(self.path),
+            self.seen(self.path),
+        ]
         return [
             "unshare", "--mount", "--propagation", "slave", "sh", "-c", _MOUNT_EACH, "sh", *mounts, "--",
             "setpriv", f"--reuid={SANDBOX_ID}", f"--regid={SANDBOX_ID}", "--clear-groups",
@@ -62,13 +66,13 @@ def devices(patterns: Sequence[str] = _GPUS) -> list[str]:
     """bubblewrap's arguments for the machine's GPUs."""
     found = sorted(path for pattern in patterns for path in glob.glob(pattern))
     opened = [word for path in found for word in ("--dev-bind", path, path)]
-    return opened + [word for path in _GPU_FACTS if found for word in ("--ro-bind-try", path, path)]
+    return opened + [word for path in _GPU_SYSFS if found for word in ("--ro-bind-try", path, path)]
 
 
-def tree(store: Doors, backend_id: str, folder: Path, lent: Sequence[Path]) -> list[str]:
+def tree(store: StoreWithMounts, backend_id: str, folder: Path, lent: Sequence[Path]) -> list[str]:
     """Make what is missing, and describe the guest's tree to bubblewrap."""
     store.make_folder(home := store.disks / backend_id)
-    if is_root():  # Root does not lend its uid, so the folder goes to the user that it lends.
+    if is_root():  # A guest never runs as the real root, so sandboxes' user must own the folder.
         subprocess.run(["chown", "-hR", f"{SANDBOX_ID}:{SANDBOX_ID}", folder], check=True)
     arguments = [
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
@@ -80,10 +84,10 @@ def tree(store: Doors, backend_id: str, folder: Path, lent: Sequence[Path]) -> l
         "--symlink", "/run", "/var/run",
     ]  # fmt: skip
     # A mount point must not lie in a folder that commands can change, so HOME gives way to what is lent beneath it.
-    arguments += ["--bind", store.seen(home), home_path(lent), "--bind", store.door(folder), "/workspace"]
+    arguments += ["--bind", store.seen(home), home_path(lent), "--bind", store.expose(folder), "/workspace"]
     hutch_home = store.path.parent.parent
     for path in _readable(lent):
-        arguments += ["--ro-bind", store.door(path), _place(path)]
+        arguments += ["--ro-bind", store.expose(path), _place(path)]
     if any(hutch_home.is_relative_to(path) for path in (Path("/usr"), *_readable(lent))):  # It holds keys and tokens.
         arguments += ["--tmpfs", _place(hutch_home), "--remount-ro", _place(hutch_home)]
     return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/"]

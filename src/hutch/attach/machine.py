@@ -12,7 +12,7 @@ from pathlib import Path
 from hutch import _linux
 from hutch._home import socket_address
 from hutch.attach import confinement
-from hutch.attach.claim import Claim, shared
+from hutch.attach.claim import Claim, attachments_lock
 from hutch.backends import processes, runtime
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.container import sandbox
@@ -25,11 +25,11 @@ _OF_THE_USER = ("PATH", "HOME", "USER", "LD_LIBRARY_PATH")
 class Machine:
     def __init__(self, claim: Claim, lent: Sequence[Path], confined: bool) -> None:
         self.claim, self.confined, self._lent = claim, confined, lent
-        with shared(claim.root):
-            self._store = confinement.Doors(claim.root)
+        with attachments_lock(claim.root):
+            self._store = confinement.StoreWithMounts(claim.root)
         self.image = self._store.runtime().name
-        self._terms = [claim.epoch, confined, *(path.as_uri() for path in lent)]
-        """A guest that was started on other terms is not adopted."""
+        self._settings = [claim.epoch, confined, *(path.as_uri() for path in lent)]
+        """A guest that was started with other settings is not adopted."""
         self._unconfined: subprocess.Popen[bytes] | None = None
         inherited = _CHOOSING_GPUS if confined else _CHOOSING_GPUS + _OF_THE_USER
         own = confinement.environment(lent) if confined else {"LANG": "C.UTF-8"}
@@ -37,7 +37,7 @@ class Machine:
 
     async def prepare(self) -> None:
         """Show that a guest can start here before the machine is offered, unless one lives."""
-        if (guest := self.claim.guest) and guest["terms"] == self._terms and processes.is_alive(guest["process"]):
+        if (guest := self.claim.guest) and guest["terms"] == self._settings and processes.is_alive(guest["process"]):
             return
         stream, _ = await self.start()
         with stream:
@@ -53,11 +53,11 @@ class Machine:
         if not self.claim.is_intact():
             raise BackendUnavailableError("Its folder was removed or replaced. Start `hutch attach` again.")
         stream, identity = await asyncio.to_thread(self._launch if self.confined else self._launch_unconfined)
-        self.claim.note_guest(identity | {"terms": self._terms, "confined": self.confined})
+        self.claim.note_guest(identity | {"terms": self._settings, "confined": self.confined})
         return stream, identity["boot"]
 
     def _launch(self) -> tuple[socket.socket, Identity]:
-        with shared(self.claim.root):
+        with attachments_lock(self.claim.root):
             tree = confinement.tree(self._store, self.claim.id, self.claim.folder, self._lent)
         return sandbox.launch(self._store, tree)
 
@@ -84,7 +84,7 @@ class Machine:
         return sandbox.connect(self._store, self.claim.guest)
 
     async def stop(self, boot: str) -> str:
-        """End the guest, if it is that boot or `boot` is empty. Returns its last words."""
+        """End the guest, if it is that boot or `boot` is empty. Returns what it last wrote to stderr."""
         guest = self.claim.guest
         if not guest or boot not in ("", guest["boot"]):
             return ""

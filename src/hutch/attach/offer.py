@@ -54,8 +54,8 @@ def run(name: str, folder: Path, lent: Sequence[Path], *, confined: bool) -> Non
         raise BackendUnavailableError(f"{folder} cannot be attached: {error}.") from None
 
 
-def _tell(text: str) -> None:
-    """Some of it is the host's, which must not get to drive the user's terminal."""
+def _print_notice(text: str) -> None:
+    """The text may come from the host, which must not send control sequences to the user's terminal."""
     with contextlib.suppress(OSError):  # The terminal has gone, which is no reason to leave a guest behind.
         print(_printable(text), file=sys.stderr, flush=True)
 
@@ -70,20 +70,20 @@ class _Offer:
         self._tunnel: Tunnel | None = None
         """While the host has welcomed it."""
         self._announced = self._leaving = False
-        self._obeying: asyncio.Task[Answer] | None = None
+        self._current_order: asyncio.Task[Answer] | None = None
 
     async def run(self) -> None:
         try:
             await self._machine.prepare()
-            await self._stay()
+            await self._stay_attached()
         finally:
-            if self._obeying:
-                await asyncio.wait([self._obeying])
+            if self._current_order:
+                await asyncio.wait([self._current_order])
             await self._machine.stop("")
             self._machine.claim.note_contents()
 
-    async def _stay(self) -> None:
-        dialling = asyncio.create_task(self._dial_again_and_again())
+    async def _stay_attached(self) -> None:
+        dialling = asyncio.create_task(self._dial_until_dismissed())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 asyncio.get_running_loop().add_signal_handler(number, self._leave, dialling)
@@ -97,11 +97,11 @@ class _Offer:
             dialling.cancel()
             return
         self._leaving = True
-        _tell("Ending what runs here and handing its changes back. Ctrl-C again stops at once.")
+        _print_notice("Ending what runs here and handing its changes back. Ctrl-C again stops at once.")
         self._tunnel.say(Leaving())
         asyncio.get_running_loop().call_later(_LEAVING_SECONDS, dialling.cancel)
 
-    async def _dial_again_and_again(self) -> str | None:
+    async def _dial_until_dismissed(self) -> str | None:
         """Returns the reason that the host gave for ending it, if any."""
         pause = 0.0
         # It starts no host: that would undo `hutch stop`.
@@ -118,7 +118,7 @@ class _Offer:
                     return reason
                 if self._tunnel:
                     self._tunnel, pause = None, 0.0
-                    _tell("The connection to the host was cut. Commands go on; dialling again.")
+                    _print_notice("The connection to the host was cut. Commands go on; dialling again.")
                 pause = min(pause * 2 + 0.05, _LONGEST_PAUSE_SECONDS)
                 await asyncio.sleep(pause)
 
@@ -157,28 +157,28 @@ class _Offer:
             if isinstance(said, Dismissed):
                 return said.reason or "The host dismissed this machine."
             if isinstance(said, Welcome):
-                self._welcomed(tunnel)
+                self._on_welcome(tunnel)
             elif isinstance(said, Closed):
                 tunnel.hang_up(said.number)
             elif isinstance(said, Order):
-                if self._obeying:  # One from a connection that was cut may still be under way.
-                    await asyncio.wait([self._obeying])
-                self._obeying = asyncio.create_task(self._obey(said, tunnel))
-                tunnel.say(await asyncio.shield(self._obeying))
+                if self._current_order:  # One from a connection that was cut may still be under way.
+                    await asyncio.wait([self._current_order])
+                self._current_order = asyncio.create_task(self._run_order(said, tunnel))
+                tunnel.say(await asyncio.shield(self._current_order))
         return None
 
-    def _welcomed(self, tunnel: Tunnel) -> None:
+    def _on_welcome(self, tunnel: Tunnel) -> None:
         claim, name = self._machine.claim, self._computer.name
         if not self._announced:
             print(claim.id, flush=True)
             reach = f"are confined to {claim.folder}" if self._machine.confined else "can do ALL that you can do here"
-            _tell(f"Attached to {name}. Its commands {reach}. Ctrl-C detaches.")
-            _tell(f"Try: hutch run -c {name} --backend {claim.id} 'uname -a'")
+            _print_notice(f"Attached to {name}. Its commands {reach}. Ctrl-C detaches.")
+            _print_notice(f"Try: hutch run -c {name} --backend {claim.id} 'uname -a'")
         elif not self._tunnel:
-            _tell("Connected again.")
+            _print_notice("Connected again.")
         self._tunnel, self._announced = tunnel, True
 
-    async def _obey(self, order: Order, tunnel: Tunnel) -> Answer:
+    async def _run_order(self, order: Order, tunnel: Tunnel) -> Answer:
         machine = self._machine
         try:
             if order.do == "stop":

@@ -45,23 +45,23 @@ def has_subordinates() -> bool:
         return False
     try:
         with _namespace("true", []) as probe:
-            assign(probe.pid, many=True)
+            assign(probe.pid, subordinates=True)
     except OSError:
         return False
     return True
 
 
-def assign(pid: int, many: bool) -> None:
-    """Give the new user namespace of a waiting process its root and, if `many`, the subordinate ids."""
-    if not many:
+def assign(pid: int, subordinates: bool) -> None:
+    """Give the new user namespace of a waiting process its root and, if `subordinates`, the subordinate ids."""
+    if not subordinates:
         Path(f"/proc/{pid}/setgroups").write_bytes(b"deny")
     for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
-        if many and not is_root():
+        if subordinates and not is_root():
             argv = [f"new{kind}map", str(pid), "0", str(own), "1", "1", str(_first_subordinate(kind)), str(_OTHERS)]
             if (done := subprocess.run(argv, capture_output=True)).returncode:
                 raise OSError(os.fsdecode(done.stderr).strip())
         else:
-            row = b"0 %d %d" % (SANDBOX_ID if is_root() else own, 1 + _OTHERS * many)
+            row = b"0 %d %d" % (SANDBOX_ID if is_root() else own, 1 + _OTHERS * subordinates)
             Path(f"/proc/{pid}/{kind}_map").write_bytes(row)
 
 
@@ -79,4 +79,4 @@ def remove_subordinates_files(paths: list[str]) -> None:
     """Remove what an unprivileged host cannot as itself, because subordinate ids own it."""
     if not is_root() and has_subordinates():
         with suppress(OSError), _namespace("rm", ["-rf", "--", *paths]) as process:
-            assign(process.pid, many=True)
+            assign(process.pid, subordinates=True)

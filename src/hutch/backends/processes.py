@@ -20,7 +20,7 @@ def _boot_id() -> str:
 
 
 def name_of(pid: int) -> ProcessName | None:
-    """None if there is no such process, or only its remains."""
+    """None if there is no such process, or it is a zombie."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.readall().rpartition(b")")[2].split()

@@ -37,7 +37,7 @@ def ls(name: str, as_json: bool) -> None:
 def allow(name: str, hosts: tuple[str, ...]) -> None:
     """Let a Computer reach more hosts."""
     with hutch.connect() as client:
-        _say(name, client.get(name).network.allow(*hosts).allow)
+        _print_allowed(name, client.get(name).network.allow(*hosts).allow)
 
 
 @network.command()
@@ -46,7 +46,7 @@ def allow(name: str, hosts: tuple[str, ...]) -> None:
 def remove(name: str, hosts: tuple[str, ...]) -> None:
     """Take entries off its list, and close the connections that needed them."""
     with hutch.connect() as client:
-        _say(name, client.get(name).network.remove(*hosts).allow)
+        _print_allowed(name, client.get(name).network.remove(*hosts).allow)
 
 
 @network.command("set")
@@ -55,8 +55,8 @@ def remove(name: str, hosts: tuple[str, ...]) -> None:
 def replace(name: str, hosts: tuple[str, ...]) -> None:
     """Replace its list. With no HOST, cut it off."""
     with hutch.connect() as client:
-        _say(name, client.get(name).network.set(hosts).allow)
+        _print_allowed(name, client.get(name).network.set(hosts).allow)
 
 
-def _say(name: str, entries: list[str]) -> None:
+def _print_allowed(name: str, entries: list[str]) -> None:
     click.echo(f"{name} may reach: {', '.join(entries) or 'nothing'}")

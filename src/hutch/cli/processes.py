@@ -55,7 +55,7 @@ def ps(name: str, scope: str, as_json: bool) -> None:
     )
 
 
-def _whole_id(computer: "hutch.Computer", scope: str, ending: str | None) -> str:
+def _full_id(computer: "hutch.Computer", scope: str, ending: str | None) -> str:
     """An id may be given by its end, as `ps` shows it. With none, it is the newest."""
     if ending and ending.startswith("computer_process_"):
         return ending
@@ -75,7 +75,7 @@ def logs(name: str, process: str | None, follow: bool, scope: str) -> None:
     """Print a process's output. The default is the newest process."""
     with hutch.connect() as client, contextlib.suppress(KeyboardInterrupt):
         computer = client.get(name)
-        chosen, offset = _whole_id(computer, scope, process), 0
+        chosen, offset = _full_id(computer, scope, process), 0
         end = computer.processes.logs(chosen, limit=4).total_bytes
         followed = computer.processes.follow(chosen)
         while follow or offset < end:
@@ -100,7 +100,7 @@ def kill(name: str, process: str, scope: str) -> None:
     """End a process and all of its descendants."""
     with hutch.connect() as client:
         computer = client.get(name)
-        killed = computer.processes.kill(_whole_id(computer, scope, process))
+        killed = computer.processes.kill(_full_id(computer, scope, process))
     if killed.process.state == "uncertain":
         raise click.ClickException("Its backend cannot be reached, so it may still run. Try again when it is back.")
     click.echo("killed" if killed.signalled else "it had already exited")

@@ -68,10 +68,10 @@ def shell(
             _list(client.get(name), as_json)
         elif close:
             computer = client.get(name)
-            computer.terminals.close(_whole_id(computer, close))
+            computer.terminals.close(_full_id(computer, close))
         elif attach:
             computer = client.get(name)
-            _view(computer, _whole_id(computer, attach))
+            _view(computer, _full_id(computer, attach))
         else:
             computer, (columns, rows) = client.computer(name), _size()
             text = command_text(command) if command else None
@@ -89,7 +89,7 @@ def _list(computer: "hutch.Computer", as_json: bool) -> None:
     )
 
 
-def _whole_id(computer: "hutch.Computer", ending: str) -> str:
+def _full_id(computer: "hutch.Computer", ending: str) -> str:
     found = [terminal.id for terminal in computer.terminals.list().terminals if terminal.id.endswith(ending)]
     if len(found) != 1:
         raise NotFoundError(f"That names {len(found)} terminals. See `hutch shell {computer.name} --list`.")
@@ -102,10 +102,10 @@ def _size() -> tuple[int, int]:
 
 
 def _view(computer: "hutch.Computer", terminal_id: str) -> None:
-    with computer.terminals.attach(terminal_id) as viewer, _raw(), _wakes() as (wakes, wake):
+    with computer.terminals.attach(terminal_id) as viewer, _raw(), _signal_pipe() as (wakes, wake):
         screen = _Screen(viewer, wake)
         screen.start()
-        cause = _type(viewer, wakes)
+        cause = _forward_input(viewer, wakes)
         exited = screen.ended and not screen.failure
         viewer.detach()
         screen.join(1)
@@ -135,7 +135,7 @@ def _raw() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _wakes() -> Iterator[tuple[int, int]]:
+def _signal_pipe() -> Iterator[tuple[int, int]]:
     """A pipe that gets each signal's number. A handler could not use the viewer, since it may interrupt a write."""
     wakes, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake)
@@ -172,12 +172,12 @@ class _Screen(threading.Thread):
 
     def _read(self) -> bytes:
         while True:
-            with contextlib.suppress(OutcomeUnknownError):  # About keys, and the screen shows whether they arrived.
+            with contextlib.suppress(OutcomeUnknownError):  # Keys may have been lost, which the screen will show.
                 return self._viewer.read()
 
 
 class _Escape:
-    """ssh's: `~.` at the start of a line leaves, and `~~` there is one tilde."""
+    """As in ssh: `~.` at the start of a line leaves, and `~~` there is one tilde."""
 
     def __init__(self) -> None:
         self.asked = False
@@ -199,12 +199,12 @@ class _Escape:
         return bytes(passed)
 
 
-def _type(viewer: "Viewer", wakes: int) -> int:
+def _forward_input(viewer: "Viewer", wakes: int) -> int:
     """Pass on keys and sizes until the output ends or the user leaves. Returns the signal that ended it, or 0."""
     escape, resized = _Escape(), True
     while not escape.asked:
         try:
-            # While the connection is being mended, keys are dropped: they were typed at a screen that is out of date.
+            # While the viewer reconnects, keys are dropped: they were typed at a screen that is out of date.
             with contextlib.suppress(HostUnavailableError, ConflictError):
                 if resized:
                     viewer.resize(*_size())

@@ -29,7 +29,7 @@ def start_host(home: str) -> None:
                 if log.seek(0, os.SEEK_END) > _LOG_BYTES:
                     log.truncate(log.seek(0))
                 earlier = log.tell()
-                code = _try(home, log.fileno())
+                code = _spawn_host(home, log.fileno())
                 if code is not None and (code != EXIT_HOME_IN_USE or time.monotonic() - began > _HANDOVER_SECONDS):
                     said = os.pread(log.fileno(), 4096, earlier).decode(errors="replace").strip()
                     cause = said.removeprefix("hutch: ") or f"It exited with {code}. Run `hutch serve` to see why."
@@ -38,7 +38,7 @@ def start_host(home: str) -> None:
         raise HostUnavailableError(f"{home} cannot be a home: {error.strerror}. Set HUTCH_HOME to another.") from None
 
 
-def _try(home: str, log: int) -> int | None:
+def _spawn_host(home: str, log: int) -> int | None:
     """Start a host. Returns its exit code if it ends before any answers."""
     host = subprocess.Popen(
         [sys.executable, "-m", "hutch", "serve", "--exit-after", str(_UNUSED_SECONDS)],

@@ -107,7 +107,7 @@ class AsyncCommands(Face):
             async for event in await stack.enter_async_context(contextlib.aclosing(events)):
                 if stdin and not event.result:
                     stack.callback(
-                        self._transport.waiting.alongside(self._feed(str(asked.request_id), stdin, failures))
+                        self._transport.waiting.in_background(self._feed(str(asked.request_id), stdin, failures))
                     )
                     stdin = None
                 if failures:

@@ -1,4 +1,4 @@
-"""The little of HTTP/1.1 that talking to a host takes.
+"""A minimal HTTP/1.1 client, for talking to a host.
 
 It is written out because one piece of code must serve the blocking and the async client, and because importing
 `http.client` or aiohttp would take most of the time of `hutch run`.

@@ -126,7 +126,7 @@ class Remote:
             raise _error(status, await connection.read())
 
     async def _connect(self, retries: "_Retries") -> Connection:
-        if (owner := self._present_owner()) != self._owner:  # A forked child or a new loop may not use these.
+        if (owner := self._current_owner()) != self._owner:  # A forked child or a new loop may not use these.
             self._owner, self._idle = owner, []
         with contextlib.suppress(IndexError):
             return self._idle.pop()
@@ -142,12 +142,12 @@ class Remote:
                     from hutch.client.background import start_host
 
                     await self.waiting.offload(start_host, self._home)
-                elif not self._answered:  # It has never been there, so the address is more likely wrong than down.
+                elif not self._answered:  # The host has never answered, so the address is more likely wrong than down.
                     advice = f"Check {'HUTCH_HOME' if self._home else 'the URL'}, and that `hutch serve` runs there."
                     raise HostUnavailableError(f"Cannot reach a host at {self._place}: {error}. {advice}") from None
                 await retries.wait(error)
 
-    def _present_owner(self) -> object:
+    def _current_owner(self) -> object:
         if self.waiting.blocks:
             return os.getpid()
         import asyncio
@@ -162,12 +162,12 @@ class Remote:
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []
-        for connection in idle if self._owner == self._present_owner() else ():
+        for connection in idle if self._owner == self._current_owner() else ():
             connection.wire.close()
 
 
 class _Retries:
-    """Of one request. The patience starts again after a try that lasted, as a long command's does."""
+    """The backoff of one request. Its time limit starts again after a long try, such as that of a long command."""
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote

@@ -64,15 +64,15 @@ class AsyncSnapshots(Face):
         parent = AsyncComputer(self._transport, self._computer())
         own = (await parent.info()).plan
         plan: Any = {key: getattr(own, key) for key in own.__struct_fields__ if key not in ("image", "snapshot")}
-        plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # The list may have been cut since.
+        plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # It may differ from the plan's.
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)
-        passing = await self.create()
+        temporary = await self.create()
         try:
-            return await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": passing.id})
+            return await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": temporary.id})
         finally:
             with contextlib.suppress(HutchError):
-                await self.delete(passing)
+                await self.delete(temporary)
 
     def _compare(self, operation: str, snapshot: _Which, path: LocalPath) -> AsyncGenerator[Any, None]:
         asked = CompareSnapshot(_reference(snapshot), resolve(path))

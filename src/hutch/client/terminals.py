@@ -86,8 +86,8 @@ class AsyncViewer:
         self._socket, self._attach, self._waiting = socket, attach, waiting
         self._events = _Events(waiting)
         self._detached = self._ended = False
-        # Received in the background, so that a read can time out and a cut connection is mended between reads.
-        self._stop = waiting.alongside(self._receive(offset))
+        # Received in the background, so that a read can time out and it reconnects between reads.
+        self._stop = waiting.in_background(self._receive(offset))
 
     async def _receive(self, offset: int) -> None:
         try:

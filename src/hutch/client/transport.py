@@ -35,7 +35,7 @@ class Waiting:
         """Call a function that blocks."""
         return function(*arguments)
 
-    def alongside(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
         """Start work that handles its own errors. Returns a function that stops it, as far as that can be done."""
         import threading
 
@@ -44,7 +44,7 @@ class Waiting:
 
 
 class AsyncWaiting(Waiting):
-    """The asyncio way. Importing asyncio takes longer than a command, so only those who use it pay."""
+    """The asyncio way. Importing asyncio takes longer than a command, so it is imported on first use."""
 
     blocks = False
 
@@ -58,7 +58,7 @@ class AsyncWaiting(Waiting):
 
         return await asyncio.to_thread(function, *arguments)
 
-    def alongside(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
         import asyncio
 
         return asyncio.create_task(work).cancel

@@ -32,7 +32,7 @@ class WebSocket:
         self._closed = False
 
     async def send(self, message: bytes | str) -> None:
-        async with self._turn():
+        async with self._write_lock():
             with self._state:
                 if self._protocol.state is not State.OPEN:
                     raise HostUnavailableError("The connection to the host is closed.")
@@ -42,7 +42,7 @@ class WebSocket:
                     self._protocol.send_binary(message)
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _write_lock(self) -> AsyncIterator[None]:
         """Be the only writer, and then write what the protocol has queued."""
         if isinstance(self._writing, asyncio.Lock):
             await self._writing.acquire()
@@ -62,7 +62,7 @@ class WebSocket:
         parts: list[Frame] = []
         while frame := await self._next():
             if frame.opcode is Opcode.PING and not self._writing.locked():  # A writer would send the answer anyway.
-                async with self._turn():
+                async with self._write_lock():
                     pass
             elif frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 parts.append(frame)

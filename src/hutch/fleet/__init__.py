@@ -9,8 +9,8 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import hutch
-from hutch.fleet._alone import Alone
 from hutch.fleet._rollouts import MachineLostError, Outcome, Plan
+from hutch.fleet._threads import ThreadRunner
 
 if TYPE_CHECKING:
     import distributed
@@ -53,10 +53,10 @@ class Fleet:
             self._users += 1
         return self
 
-    def _open(self, stack: contextlib.ExitStack) -> "Alone | Cluster":
+    def _open(self, stack: contextlib.ExitStack) -> "ThreadRunner | Cluster":
         source = self._source or stack.enter_context(hutch.connect())  # It starts no host until it is used.
         if self._client is None:
-            return Alone(source, self._retries, self._at_once)
+            return ThreadRunner(source, self._retries, self._at_once)
         from hutch.fleet._cluster import Cluster
 
         return stack.enter_context(contextlib.closing(Cluster(self._client, source, self._retries, self._at_once)))

@@ -13,14 +13,14 @@ import cloudpickle
 import distributed
 
 import hutch
-from hutch.fleet._depot import PIECE_BYTES, Depot, Kind
+from hutch.fleet._file_store import PIECE_BYTES, FileStore, Kind
 from hutch.fleet._rollouts import Function, MachineLostError, Outcome, Plan
-from hutch.fleet._worker import Station, attempt, unpack
+from hutch.fleet._worker import WorkerHost, attempt, unpack
 
-_LEAST_AHEAD = 128
+_MIN_QUEUED_ITEMS = 128
 """Items that Dask is given even with no worker, so that an adaptive cluster has a reason to grow."""
-_GATHERING_SECONDS = 0.1
-"""Fetching results costs Dask as much for one as for many, so while plenty of work is left, a few may collect."""
+_BATCH_SECONDS = 0.1
+"""Fetching one result costs Dask as much as many, so while plenty of work is left, wait this long between fetches."""
 
 
 class Cluster:
@@ -32,19 +32,19 @@ class Cluster:
         self._name = f"hutch-fleet-{os.urandom(8).hex()}"
         self._numbers = itertools.count()
         self._sent: dict[str, str] = {}
-        """The digest that each image's digest, or snapshot's id, travels by."""
-        self._client.register_plugin(Depot(self._name, client.id))
+        """For each image's digest or snapshot's id that was uploaded, the digest by which workers fetch it."""
+        self._client.register_plugin(FileStore(self._name, client.id))
         try:
-            self._client.register_plugin(Station(self._name, at_once))
+            self._client.register_plugin(WorkerHost(self._name, at_once))
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        if self._client.status == "running":  # Otherwise the depot has seen the client go, and does this itself.
-            self._ask("close")
+        if self._client.status == "running":  # Otherwise the FileStore saw the client leave, and closes itself.
+            self._call_scheduler("close")
 
-    def _ask(self, what: str, **arguments: Any) -> None:
+    def _call_scheduler(self, what: str, **arguments: Any) -> None:
         self._client.sync(getattr(self._client.scheduler, f"{self._name}-{what}"), **arguments)
 
     def map(self, function: Function, items: Iterator[Any], plan: Plan) -> Generator[Outcome[Any, Any], None, None]:
@@ -56,15 +56,18 @@ class Cluster:
         try:
             while True:
                 if time.monotonic() - counted_at > 5:
-                    ahead, counted_at = max(_LEAST_AHEAD, 4 * sum(self._client.nthreads().values())), time.monotonic()
-                if len(pending) <= ahead * 3 // 4:  # Dask takes many items at once for little more than one.
+                    ahead, counted_at = (
+                        max(_MIN_QUEUED_ITEMS, 4 * sum(self._client.nthreads().values())),
+                        time.monotonic(),
+                    )
+                if len(pending) <= ahead * 3 // 4:  # Submitting a batch costs little more than one item.
                     submitted = self._submit(work, list(itertools.islice(items, ahead - len(pending))))
                     finishing.update(submitted)
                     pending |= submitted
                 if not pending:
                     return
                 if len(pending) > ahead // 8:
-                    time.sleep(max(0, gathered_at + _GATHERING_SECONDS - time.monotonic()))
+                    time.sleep(max(0, gathered_at + _BATCH_SECONDS - time.monotonic()))
                 batch, gathered_at = finishing.next_batch(), time.monotonic()
                 for future, result in zip(batch, self._gather(batch), strict=True):
                     item = pending.pop(future)
@@ -89,7 +92,7 @@ class Cluster:
         return [_result(future) for future in batch]
 
     def _by_digest(self, plan: Plan) -> Plan:
-        """The plan as a worker can follow it, with what it names put where workers can fetch it."""
+        """Upload the plan's image and snapshot to the scheduler, and return a plan that names them by digest."""
         plan = plan.copy()
         if snapshot := plan.get("snapshot"):
             plan["snapshot"] = self._send("snapshots", self._source.snapshots.get(snapshot).id)
@@ -103,7 +106,7 @@ class Cluster:
                 digest = getattr(self._source, kind).export(reference, f"{folder}/export")
                 with open(f"{folder}/export", "rb") as file:
                     while piece := file.read(PIECE_BYTES):
-                        self._ask("write", digest=digest, offset=file.tell() - len(piece), data=piece)
+                        self._call_scheduler("write", digest=digest, offset=file.tell() - len(piece), data=piece)
             self._sent[reference] = digest
         return self._sent[reference]
 

@@ -55,10 +55,12 @@ class Machine:
             try:
                 computer = self._host.computer(**plan)
                 self._running.add(computer)
-                room = stack.enter_context(contextlib.ExitStack())  # Given up only after the Computer has gone.
+                reservation = stack.enter_context(contextlib.ExitStack())  # Released after the Computer is deleted.
                 stack.callback(self._delete, computer)
-                room.enter_context(self._room(computer.info().plan.limits if "limits" in plan else contract.Limits()))
-                self._check_wanted()
+                reservation.enter_context(
+                    self._reserve(computer.info().plan.limits if "limits" in plan else contract.Limits())
+                )
+                self._check_not_abandoned()
                 computer.wake()
             except _OUTAGES as error:
                 raise MachineLostError(f"A Computer could not be started. {error}") from error
@@ -79,7 +81,7 @@ class Machine:
         for computer in list(self._running):
             self._delete(computer)
 
-    def _check_wanted(self) -> None:
+    def _check_not_abandoned(self) -> None:
         if self._abandoned:
             raise contract.ConflictError("The fleet was closed.")
 
@@ -89,7 +91,7 @@ class Machine:
         self._running.discard(computer)
 
     @contextlib.contextmanager
-    def _room(self, limits: contract.Limits) -> Iterator[None]:
+    def _reserve(self, limits: contract.Limits) -> Iterator[None]:
         memory_bytes = (limits.memory_mib or 0) * 2**20
         share = max(1 / self._at_once, (limits.cpus or 0) / self._cpus, memory_bytes / self._memory_bytes)
         with self._changed:
@@ -106,12 +108,12 @@ class Machine:
 def _check_not_lost(computer: hutch.Computer) -> None:
     """Ask the host. A function can take `unknown` for a failed test, or never notice that its server has gone."""
     try:
-        lost, room = computer.call("losses.count").guests, computer.limits.usage().disk_free_bytes
+        lost, free_bytes = computer.call("losses.count").guests, computer.limits.usage().disk_free_bytes
     except contract.ComputerNotFoundError:  # The function deleted it.
         return
     except _OUTAGES as error:
         raise MachineLostError(error.message) from error
     if lost:
         raise MachineLostError("The Computer's guest was lost during the rollout, so its result was thrown away.")
-    if not room:  # The host kills writers then, which looks like a command that failed.
+    if not free_bytes:  # The host kills writers then, which looks like a command that failed.
         raise MachineLostError("The host's disk was full as the rollout ended, so its result was thrown away.")

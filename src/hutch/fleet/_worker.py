@@ -19,16 +19,16 @@ from distributed.utils import sync
 
 import hutch
 from hutch import contract
-from hutch.fleet._depot import Kind
-from hutch.fleet._passing_home import passing_home
+from hutch.fleet._file_store import Kind
 from hutch.fleet._rollouts import Function, Machine, MachineLostError, Plan, Result
+from hutch.fleet._temporary_home import temporary_home
 
 _log = logging.getLogger("hutch")
 
 _LONGEST_PAUSE_SECONDS = 60
 
 
-class Station(distributed.WorkerPlugin):
+class WorkerHost(distributed.WorkerPlugin):
     """The host starts with the first rollout. A fault in `setup` would stop a worker that others may be using."""
 
     def __init__(self, name: str, at_once: int | None) -> None:
@@ -52,7 +52,7 @@ class Station(distributed.WorkerPlugin):
             self._opened.close()
 
     def roll_out(self, function: Function, item: Any, plan: Plan) -> Result:
-        with self._slow_while_failing():
+        with self._back_off_after_loss():
             try:
                 machine = self._ready(plan)
             except (OSError, contract.HutchError) as error:
@@ -60,7 +60,7 @@ class Station(distributed.WorkerPlugin):
             return machine.roll_out(function, item, plan)
 
     @contextlib.contextmanager
-    def _slow_while_failing(self) -> Iterator[None]:
+    def _back_off_after_loss(self) -> Iterator[None]:
         """A broken worker would otherwise be the quickest, and Dask would hand it most of the items."""
         try:
             yield
@@ -72,11 +72,9 @@ class Station(distributed.WorkerPlugin):
         self._failing_since = None
 
     def _ready(self, plan: Plan) -> Machine:
-        """The machine, once it has what the plan names."""
-        origins: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
-        missing = {
-            kind: digest for kind, digest in origins.items() if digest and digest not in ("host", *self._fetched)
-        }
+        """Start the host if need be, and fetch the plan's image and snapshot."""
+        named: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
+        missing = {kind: digest for kind, digest in named.items() if digest and digest not in ("host", *self._fetched)}
         if self._machine and not missing:
             return self._machine
         with self._lock:
@@ -94,8 +92,8 @@ class Station(distributed.WorkerPlugin):
     def _start(self) -> Machine:
         worker = self._worker
         with contextlib.ExitStack() as stack:
-            # Beside the worker's folder. The next worker empties a dead one's, with the record of its guests.
-            self._home = stack.enter_context(passing_home(Path(worker.local_directory).parent))
+            # Not inside the worker's folder: Dask empties a dead worker's, which would lose track of live guests.
+            self._home = stack.enter_context(temporary_home(Path(worker.local_directory).parent))
             self._host = stack.enter_context(hutch.Host(self._home))
             self._opened = stack.pop_all()
         threads, memory_bytes = worker.state.nthreads, worker.memory_manager.memory_limit or MEMORY_LIMIT
@@ -118,10 +116,10 @@ class Station(distributed.WorkerPlugin):
 def attempt(item: bytes, *, fleet: str, work: bytes) -> bytes:
     """Only a lost machine or a bad plan is raised, so that Dask never retries a task's own failure."""
     worker = distributed.get_worker()
-    if not isinstance(station := worker.plugins.get(fleet), Station):
+    if not isinstance(host := worker.plugins.get(fleet), WorkerHost):
         raise MachineLostError(f"The worker {worker.address} has left the fleet.")
     function, plan = pickle.loads(work)
-    value, failure = station.roll_out(function, pickle.loads(item), plan)
+    value, failure = host.roll_out(function, pickle.loads(item), plan)
     if failure is not None:
         failure.add_note(f"On {worker.address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
     return _pack((value, failure))
@@ -133,7 +131,7 @@ def _pack(result: Result) -> bytes:
     try:
         return pickle.dumps((what, cloudpickle.dumps(result)))
     except Exception as fault:
-        return pickle.dumps((what, pickle.dumps(_stranded(what, fault))))
+        return pickle.dumps((what, pickle.dumps(_pickling_failure(what, fault))))
 
 
 def unpack(packed: bytes) -> Result:
@@ -141,9 +139,9 @@ def unpack(packed: bytes) -> Result:
     try:
         result: Result = pickle.loads(pickled)
     except Exception as fault:
-        return _stranded(what, fault)
+        return _pickling_failure(what, fault)
     return result
 
 
-def _stranded(what: str, fault: Exception) -> Result:
+def _pickling_failure(what: str, fault: Exception) -> Result:
     return None, pickle.PickleError(f"The rollout's result cannot travel from its worker ({fault}). It was {what}")

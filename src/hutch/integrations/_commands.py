@@ -6,7 +6,7 @@ from collections import deque
 from hutch.contract import MAX_COMMAND_LENGTH
 
 
-def fitted(command: str) -> tuple[str, str | None]:
+def command_or_script(command: str) -> tuple[str, str | None]:
     """What to run for `command`, and the path that its text must first be written to if it is too long to send."""
     if len(command) <= MAX_COMMAND_LENGTH:
         return command, None

@@ -13,7 +13,7 @@ from deepagents.backends.sandbox import BaseSandbox
 
 from hutch import Computer, contract
 from hutch.contract import ORDINARY_BUDGET, Budget, HutchError
-from hutch.integrations._commands import Tail, fitted
+from hutch.integrations._commands import Tail, command_or_script
 
 __all__ = ["HutchSandbox"]
 
@@ -55,7 +55,7 @@ class _Sandbox(BaseSandbox):
         return self.computer.name
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        text, script = fitted(command)
+        text, script = command_or_script(command)
         output, result = Tail(_OUTPUT_BYTES), None
         try:
             timeout_ms = self._budget.timeout(int(timeout * 1000)) if timeout else self._budget.maximum_time_ms
@@ -87,7 +87,7 @@ class _Sandbox(BaseSandbox):
         try:
             self.computer.files.write_bytes(path, content)
         except _FILE_FAULTS as error:
-            return FileUploadResponse(path, _named(error))
+            return FileUploadResponse(path, _error_name(error))
         return FileUploadResponse(path)
 
     def _download(self, path: str) -> FileDownloadResponse:
@@ -96,9 +96,9 @@ class _Sandbox(BaseSandbox):
         try:
             return FileDownloadResponse(path, self.computer.files.read_all(path))
         except _FILE_FAULTS as error:
-            return FileDownloadResponse(path, error=_named(error))
+            return FileDownloadResponse(path, error=_error_name(error))
 
 
-def _named(error: HutchError) -> str:
+def _error_name(error: HutchError) -> str:
     """deepagents' name for a fault, or else its message."""
     return _BY_ERRNO.get(error.details.get("errno", ""), error.message)

@@ -27,7 +27,7 @@ from pydantic import BaseModel
 
 import hutch
 from hutch import contract
-from hutch.integrations._commands import Tail, fitted
+from hutch.integrations._commands import Tail, command_or_script
 
 __all__ = ["HutchPlan", "HutchSandboxEnvironment"]
 
@@ -75,7 +75,7 @@ def _in_inspects_terms(path: str | None = None) -> Iterator[None]:
 
 @sandboxenv(name="hutch")
 class HutchSandboxEnvironment(SandboxEnvironment):
-    _left: ClassVar[dict[str, _Config]] = {}
+    _undeleted: ClassVar[dict[str, _Config]] = {}
     """The Computers that this process has made and not yet deleted."""
 
     def __init__(self, client: hutch.AsyncClient, computer: hutch.AsyncComputer) -> None:
@@ -104,7 +104,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
             client = await undo.enter_async_context(hutch.connect_async())
             with anyio.CancelScope(shield=True):
                 computer = await client.computer(**plan)
-                cls._left[computer.name] = config
+                cls._undeleted[computer.name] = config
             await computer.wake()
             undo.pop_all()
         return {"default": cls(client, computer)}
@@ -118,12 +118,12 @@ class HutchSandboxEnvironment(SandboxEnvironment):
                 own = environment.as_type(cls)
                 async with own._client:
                     await own.computer.delete()
-                cls._left.pop(own.computer.name, None)
+                cls._undeleted.pop(own.computer.name, None)
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: _Config, cleanup: bool) -> None:
-        for name in [name for name, made_from in cls._left.items() if made_from == config]:
-            del cls._left[name]
+        for name in [name for name, made_from in cls._undeleted.items() if made_from == config]:
+            del cls._undeleted[name]
             if cleanup:
                 await cls.cli_cleanup(name)
             else:
@@ -164,7 +164,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
             switch = _AS_USER.format(shlex.quote(str(user)))
             options["env"] = {"HOME": await self._home(str(user), switch), **(options.get("env") or {})}
             command = f"exec {switch} {shlex.join(cmd)}"
-        text, script = fitted(command)
+        text, script = command_or_script(command)
         streams, request_id, result = {"stdout": Tail(limit), "stderr": Tail(limit)}, contract.mint_request_id(), None
         with _in_inspects_terms(options.get("cwd")):
             try:

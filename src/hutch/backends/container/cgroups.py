@@ -61,8 +61,8 @@ def usable(mountinfo: str, membership: str) -> Folders:
 def _delegate(folder: Path) -> Folders:
     """Switch on v2's controllers for the children of the host's cgroup.
 
-    Only the root may have both processes and such children. So a host that is alone in its cgroup steps down into a
-    leaf. One that shares it with other programs has no business moving them, and goes without.
+    Only the root may have both processes and such children. So a host that is alone in its cgroup moves itself into a
+    child. One that shares its cgroup with other programs must not move them, and so uses no cgroups.
     """
     if folder.name == _HOST_LEAF:
         folder = folder.parent

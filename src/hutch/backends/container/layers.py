@@ -10,7 +10,7 @@ from hutch.backends.store import Store
 from hutch.contract.errors import ConflictError
 
 STAMPS = "stamps-1"
-"""In a snapshot, beside `files`: how the next one tells which files have not changed. It means nothing elsewhere."""
+"""In a snapshot, beside `files`: how the next snapshot tells which files are unchanged. Valid in this home only."""
 
 
 async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> None:
@@ -30,5 +30,6 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
         await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
     except tool_sandbox.Failed as error:
         raise ConflictError(f"No snapshot of {spec.name} was taken: {error}") from None
-    for name in () if spec.image else root.LASTING:
-        store.make_folder(into / "files" / name)
+    if not spec.image:
+        for name in root.LASTING:
+            store.make_folder(into / "files" / name)

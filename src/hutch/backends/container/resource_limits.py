@@ -1,4 +1,4 @@
-"""What a plan's limits come to on this machine: a cgroup for each that can have one, and rlimits otherwise."""
+"""How a plan's limits are enforced on this machine: a cgroup for each that can have one, and rlimits otherwise."""
 
 import functools
 import os
@@ -35,7 +35,7 @@ def memory_mib(asked: Limits) -> int:
 
 
 def scratch_bytes(asked: Limits) -> int:
-    """The size of each of /tmp, /dev/shm and /run. They are memory that no kill frees, so together they leave some."""
+    """The size of each of /tmp, /dev/shm and /run. Killing a process frees none of it, so they get 3/4 in all."""
     return memory_mib(asked) // 4 * MIB
 
 
@@ -68,7 +68,7 @@ def rlimits(limits: EnforcedLimits) -> dict[str, tuple[int, int]]:
     if limits.memory_mib.enforced_by == "rlimit":
         wanted["RLIMIT_DATA"] = int(limits.memory_mib.value or 0) * MIB
     if limits.processes.enforced_by == "rlimit":
-        wanted["RLIMIT_NPROC"] = int(limits.processes.value or 0) + 1  # The guest is one.
+        wanted["RLIMIT_NPROC"] = int(limits.processes.value or 0) + 1  # One more for the guest itself.
     allowed = {}
     for name, value in wanted.items():
         hard = resource.getrlimit(getattr(resource, name))[1]

@@ -1,4 +1,4 @@
-"""A sandbox's file tree: its image, the folders that last, and those that do not.
+"""A sandbox's file tree: its image, its persistent folders and its temporary ones.
 
 What a Computer has written is in `files`, in its folder. An imported image is one overlay: `files` over the snapshot's,
 if there is one, over the image. The `host` image has only /workspace and /root there. Those are bound, or in a fork
@@ -43,7 +43,7 @@ class Root(NamedTuple):
 
 
 def check(store: Store, spec: Spec) -> None:
-    if spec.image and (fault := _overlay_fault(store)):
+    if spec.image and (fault := _overlay_error(store)):
         raise BackendUnavailableError(f"{_NO_OVERLAYS}\n({fault})")
 
 
@@ -52,7 +52,7 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     guest = store.runtime()
     for folder in (spec.folder.parent, spec.folder):
         store.make_folder(folder)
-    passing = [
+    temporary = [
         "--ro-bind", store.seen(guest), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev",
@@ -62,9 +62,9 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
         "--remount-ro", "/dev",
     ]  # fmt: skip
     if spec.image:
-        return _on_image(store, spec, spec.image, passing)
+        return _on_image(store, spec, spec.image, temporary)
     arguments = [
-        *host_image.mounts(store.seen(host_image.ensure_etc(store))), *_lasting_folders(store, spec), *passing,
+        *host_image.mounts(store.seen(host_image.ensure_etc(store))), *_persistent_folders(store, spec), *temporary,
         "--symlink", "/tmp", "/var/tmp",
         "--symlink", "/run", "/var/run",
         "--remount-ro", "/",  # Anywhere else, a write would seem to work and then be lost at the next sleep.
@@ -72,7 +72,7 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     return Root(arguments, host_image.ENV, f"sha256:{guest.name}")
 
 
-def _on_image(store: Store, spec: Spec, folder: Path, passing: list[str]) -> Root:
+def _on_image(store: Store, spec: Spec, folder: Path, temporary: list[str]) -> Root:
     image, files, work = image_folder.describe(folder), spec.folder / "files", spec.folder / "work"
     store.make_folder(work)
     if not files.exists():
@@ -82,7 +82,7 @@ def _on_image(store: Store, spec: Spec, folder: Path, passing: list[str]) -> Roo
             store.make_folder(spec.folder / "new" / name)
         (spec.folder / "new").rename(files)
     lowers = [folder / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
-    arguments = [*_overlay(store, lowers, files, work, "/"), *passing, "--perms", "1777", "--dir", "/run/lock"]
+    arguments = [*_overlay(store, lowers, files, work, "/"), *temporary, "--perms", "1777", "--dir", "/run/lock"]
     if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
         arguments += ["--dir", image.working_dir]
     env = host_image.ENV | image.env
@@ -99,10 +99,10 @@ def _apt_settings(store: Store) -> Path:
     return path
 
 
-def _lasting_folders(store: Store, spec: Spec) -> list[str]:
+def _persistent_folders(store: Store, spec: Spec) -> list[str]:
     files, work = spec.folder / "files", spec.folder / "work"
     if spec.snapshot and not files.exists() and not work.exists():
-        if _overlay_fault(store):
+        if _overlay_error(store):
             _copy(store, spec.snapshot / "files", files)
         else:
             store.make_folder(work)
@@ -139,8 +139,8 @@ def _copy(store: Store, source: Path, files: Path) -> None:
 _overlays_work: set[Path] = set()
 
 
-def _overlay_fault(store: Store) -> str | None:
-    """Why an overlay cannot be mounted in this store. It depends on too much to be told without trying."""
+def _overlay_error(store: Store) -> str | None:
+    """Why an overlay cannot be mounted in this store. Only a trial mount can tell."""
     if store.path not in _overlays_work:
         trial = store.scratch / os.urandom(12).hex()
         for folder in (trial, trial / "lower", trial / "upper", trial / "work"):

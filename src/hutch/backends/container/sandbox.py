@@ -62,13 +62,13 @@ def connect(store: Store, identity: Identity) -> socket.socket:
 
 
 async def stop(store: Store, identity: Identity) -> str:
-    """The kernel ends all else in the sandbox before its pid 1 has gone."""
+    """Kill the sandbox's pid 1. By the time that it has gone, the kernel has ended every other process there."""
     await processes.end(identity["process"])
     return await asyncio.to_thread(_clear, store, identity["boot"])
 
 
 def _clear(store: Store, boot: str) -> str:
-    """Remove what an ended sandbox has left, and explain its last words."""
+    """Remove what an ended sandbox has left, and explain what it last wrote to stderr."""
     if outer := _launched.pop(boot, None):
         try:
             outer.wait(2)

@@ -1,6 +1,6 @@
 """A guest that is started before it is asked for, so that a new Computer need not wait for one.
 
-New Computers come in runs of one kind, so the spare is made like the last. It is a whole sandbox on a folder of its
+New Computers tend to be alike, so the spare is made like the last one. It is a whole sandbox on a folder of its
 own, and has run nothing. Claiming it renames that folder, which its mounts follow. If the host dies, it exits.
 """
 
@@ -21,32 +21,32 @@ from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import HutchError
 
 _KEPT_SECONDS = 600
-_YIELD_SECONDS = 0.025
-"""Unless claims come in quick succession, the next spare lets the first command of the last one go first."""
+_BOOT_DELAY_SECONDS = 0.025
+"""Unless claims are frequent, the next spare waits this long, to leave the CPU to a new Computer's first command."""
 
 
 class _Waiting(NamedTuple):
-    kind: object
+    key: object
     folder: Path
     boot: "asyncio.Task[Started | None]"
     due: asyncio.Event
     expiry: asyncio.TimerHandle
 
 
-def _kind(spec: Spec) -> object:
+def _boot_key(spec: Spec) -> object:
     """All that a boot depends on. An image may be removed and imported again under the same path."""
     origins = [(path, path.stat().st_ino, path.stat().st_ctime_ns) for path in (spec.image, spec.snapshot) if path]
     return origins, spec.plan.limits
 
 
-def _note(folder: Path) -> Path:
+def _identity_file(folder: Path) -> Path:
     """Holds a spare's identity until it is claimed, so that the next host can clear up after a crash."""
     return folder.with_suffix(".json")
 
 
-def _settle(started: Started, spec: Spec) -> None:
+def _make_claimable(started: Started, spec: Spec) -> None:
     """Make it ready to be renamed. Until bubblewrap has become the guest, it finds the folder by its path."""
-    _note(spec.folder.parent).write_bytes(msgspec.json.encode(started.identity))
+    _identity_file(spec.folder.parent).write_bytes(msgspec.json.encode(started.identity))
     root.make_durable(spec.folder)
     name, deadline = started.identity["process"], time.monotonic() + 30
     with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
@@ -64,24 +64,24 @@ class Spare:
         self._folder = store.path / "spares"
         self._waiting: _Waiting | None = None
         self._claimed_at = 0.0
-        self._hurried = False
-        self._endings: set[asyncio.Task[object]] = set()
-        for note in self._folder.glob("*.json"):
+        self._claims_are_frequent = False
+        self._cleanups: set[asyncio.Task[object]] = set()
+        for file in self._folder.glob("*.json"):
             with contextlib.suppress(msgspec.DecodeError):  # The crash came while it was written.
-                self._in_background(self._stop(msgspec.json.decode(note.read_bytes())))
+                self._in_background(self._stop(msgspec.json.decode(file.read_bytes())))
         store.discard(self._folder)
 
     def prepare(self, like: Spec) -> None:
-        """Begin to start a spare, unless there is one of this kind."""
-        kind = _kind(like)
-        if self._waiting and self._waiting.kind == kind:
+        """Begin to start a spare, unless there is one that suits `like`."""
+        key = _boot_key(like)
+        if self._waiting and self._waiting.key == key:
             return
         self._drop()
         spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex() / like.folder.name)
         loop, due = asyncio.get_running_loop(), asyncio.Event()
-        loop.call_later(0 if self._hurried else _YIELD_SECONDS, due.set)
+        loop.call_later(0 if self._claims_are_frequent else _BOOT_DELAY_SECONDS, due.set)
         boot, expiry = loop.create_task(self._boot(spec, due)), loop.call_later(_KEPT_SECONDS, self._drop)
-        self._waiting = _Waiting(kind, spec.folder.parent, boot, due, expiry)
+        self._waiting = _Waiting(key, spec.folder.parent, boot, due, expiry)
 
     async def _boot(self, spec: Spec, due: asyncio.Event) -> Started | None:
         """None if it fails. The start that then finds no spare will meet the fault itself, and report it."""
@@ -90,19 +90,19 @@ class Spare:
         try:
             self._store.make_folder(self._folder)
             started = await asyncio.to_thread(self._launch, spec)
-            await asyncio.to_thread(_settle, started, spec)
+            await asyncio.to_thread(_make_claimable, started, spec)
         except (HutchError, OSError):
             await self._end(started, spec.folder.parent)
             return None
         return started
 
     async def claim(self, spec: Spec) -> Started | None:
-        """The spare, with its files at `spec.folder`, if it is of that kind. The next one is begun."""
-        if not (waiting := self._waiting) or waiting.kind != _kind(spec) or spec.folder.parent.exists():
-            self._hurried = False
+        """The spare, with its files at `spec.folder`, if it suits `spec`. The next one is begun."""
+        if not (waiting := self._waiting) or waiting.key != _boot_key(spec) or spec.folder.parent.exists():
+            self._claims_are_frequent = False
             return None
         self._waiting, now = None, time.monotonic()
-        self._hurried, self._claimed_at = now - self._claimed_at < 3 * _YIELD_SECONDS, now
+        self._claims_are_frequent, self._claimed_at = now - self._claimed_at < 3 * _BOOT_DELAY_SECONDS, now
         waiting.expiry.cancel()
         waiting.due.set()
         claimed = None
@@ -110,7 +110,7 @@ class Spare:
             self.prepare(spec)
             started = await asyncio.shield(waiting.boot)
             if started and processes.is_alive(started.identity["process"]):
-                _note(waiting.folder).unlink()
+                _identity_file(waiting.folder).unlink()
                 waiting.folder.rename(spec.folder.parent)
                 await asyncio.to_thread(sync_folder, spec.folder.parent.parent)
                 claimed = started
@@ -135,13 +135,13 @@ class Spare:
         if started:
             started.stream.close()
             await self._stop(started.identity)
-        _note(folder).unlink(missing_ok=True)
+        _identity_file(folder).unlink(missing_ok=True)
         self._store.discard(folder)
 
     def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
-        self._endings.add(ending := asyncio.create_task(work))
-        ending.add_done_callback(self._endings.discard)
+        self._cleanups.add(cleanup := asyncio.create_task(work))
+        cleanup.add_done_callback(self._cleanups.discard)
 
     async def close(self) -> None:
         self._drop()
-        await asyncio.gather(*self._endings, return_exceptions=True)
+        await asyncio.gather(*self._cleanups, return_exceptions=True)

@@ -134,7 +134,7 @@ def _blob(folder: Path, digest: str) -> Path:
     return folder / "oci/blobs" / digest.replace(":", "/")
 
 
-def lend_layers(store: Store, folder: Path) -> None:
+def link_stored_layers(store: Store, folder: Path) -> None:
     """Link the layers of every stored image into a layout before it is written, so that none is fetched twice."""
     (folder / "oci/blobs/sha256").mkdir(parents=True)
     for image in store.images.iterdir():
@@ -163,23 +163,22 @@ def inspect(folder: Path) -> Description:
 
 
 async def unpack(store: Store, folder: Path, description: Description) -> None:
-    """Make an image's folder of one that holds its layout."""
+    """Add `rootfs` and `image.json` to a folder that holds an image's layout."""
     digest, manifest = _manifest(folder)
     own = [digest, *(blob.digest for blob in (manifest.config, *manifest.layers))]
     for path in {*folder.glob("oci/blobs/*/*")} - {_blob(folder, each) for each in own}:
         path.unlink()
-    for path in (folder / "oci", *(folder / "oci").rglob("*")):  # Alike in every home, and so is an export.
+    for path in (folder / "oci", *(folder / "oci").rglob("*")):  # So that every home exports the same bytes.
         if ids.is_root():
             os.lchown(path, ids.SANDBOX_ID, ids.SANDBOX_ID)
         path.chmod(0o755 if path.is_dir() else 0o644)
         os.utime(path, (0, 0))
     store.make_folder(folder / "rootfs")
     furnish = [*runtime.guest_command("furnish"), "/rootfs", description.working_dir or "/workspace"]
+    reads, writes = {"/oci": folder / "oci"}, {"/rootfs": folder / "rootfs"}
     with _as_bad_image():
         for command in ([*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
-            await tool_sandbox.run(
-                store, command, reads={"/oci": folder / "oci"}, writes={"/rootfs": folder / "rootfs"}
-            )
+            await tool_sandbox.run(store, command, reads=reads, writes=writes)
     (folder / "image.json").write_bytes(msgspec.json.encode(description))
 
 

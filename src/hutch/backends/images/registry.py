@@ -35,7 +35,7 @@ async def download(store: Store, reference: str, insecure: bool, folder: Path) -
     source = f"docker://{parts['repository']}{parts['digest'] or parts['tag'] or ''}"
     trust = ["--src-tls-verify=false"] if insecure or parts["host"] in _LOOPBACK else []
     argv = ["setpriv", "--pdeathsig", "KILL", "skopeo", *oci.COPY, "--retry-times=2", *trust, source, oci.DESTINATION]
-    await asyncio.to_thread(oci.lend_layers, store, folder)
+    await asyncio.to_thread(oci.link_stored_layers, store, folder)
     process = await asyncio.create_subprocess_exec(
         *argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
@@ -62,7 +62,7 @@ def _explain(reference: str, said: str) -> HutchError:
 
 
 def downloaded_bytes(folder: Path) -> int:
-    """A layer that another image has lent does not count."""
+    """A layer that was linked from another image does not count."""
     total = 0
     for path in folder.glob("oci/**/*"):
         with contextlib.suppress(FileNotFoundError):

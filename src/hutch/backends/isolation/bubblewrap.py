@@ -1,4 +1,4 @@
-"""Starting one program behind the boundary."""
+"""Starting one program in bubblewrap, with the flags and the seccomp filter of `boundary.py`."""
 
 import contextlib
 import os
@@ -19,28 +19,28 @@ from hutch.contract.errors import BackendUnavailableError
 # Pid 1 exits when the command does, or when its stdin ends. `--die-with-parent` will not do: until bubblewrap's two
 # processes have met, it ends only the outer one, and the inner one then waits for ever.
 # The command is started last, so that its pids are always the same: tar writes its own into an export.
-_TIED = ("sh", "-c", 'trap "exit 1" TERM; exec 3<&0; { read _ <&3; kill $$; } >&- & "$@" 3<&- & wait $!', "sh")
+_WATCH_HOST = ("sh", "-c", 'trap "exit 1" TERM; exec 3<&0; { read _ <&3; kill $$; } >&- & "$@" 3<&- & wait $!', "sh")
 
 
 def start(
     store: Store, arguments: Sequence[str], command: Sequence[str],
     *, stderr: IO[bytes], stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), users: bool = False,
-    tied: bool = False,
+    ends_with_host: bool = False,
 ) -> tuple["subprocess.Popen[bytes]", processes.ProcessName | None]:  # fmt: skip
     """bubblewrap's outer process and the sandbox's pid 1, which is None if bubblewrap failed before it had one.
 
-    With `users`, root may own and become other users. A sandbox that is `tied` ends with the host, and needs `sh`.
+    With `users`, root may own and become other users. `ends_with_host` needs `sh` in the sandbox.
     """
     if not (bwrap := shutil.which("bwrap")):
         raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
-    many = users and ids.has_subordinates()
+    subordinates = users and ids.has_subordinates()
     with contextlib.ExitStack() as stack:
         rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
-        rules.write(boundary.seccomp_program(ignore_chown=not many))
+        rules.write(boundary.seccomp_program(ignore_chown=not subordinates))
         rules.seek(0)
         reader, only_writer = os.pipe()
-        # Open for reading too, so that it never breaks. If the host died now, bubblewrap would end of that, and leave
-        # its child waiting for ever.
+        # Open for reading too, so that the pipe never breaks. Otherwise, if the host died now, SIGPIPE would kill
+        # bubblewrap and leave its child waiting for ever.
         writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
         os.close(only_writer)
         info = stack.enter_context(open(reader, "rb"))
@@ -48,8 +48,8 @@ def start(
             argv = [
                 *store.launcher(), bwrap, *boundary.FLAGS, *(boundary.USERS_FLAGS if users else ()), *arguments,
                 "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
-                # It waits for a byte on its stdin, or the end. Any other descriptor would stay open in the sandbox.
-                "--userns-block-fd", "0", *(_TIED if tied else ()), *command,
+                # bubblewrap waits for a byte or EOF on stdin. Any other descriptor would stay open in the sandbox.
+                "--userns-block-fd", "0", *(_WATCH_HOST if ends_with_host else ()), *command,
             ]  # fmt: skip
             outer = subprocess.Popen(
                 argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True, umask=0o022,
@@ -60,18 +60,18 @@ def start(
         assert outer.stdin
         closing = stack.enter_context(contextlib.ExitStack())
         closing.enter_context(outer.stdin)
-        if not (told := info.read()):
+        if not (reported := info.read()):
             return outer, None
-        pid: int = msgspec.json.decode(told)["child-pid"]
+        pid: int = msgspec.json.decode(reported)["child-pid"]
         try:
-            ids.assign(pid, many)
+            ids.assign(pid, subordinates)
         except OSError as error:
             os.killpg(outer.pid, signal.SIGKILL)  # Pid 1 has not left the group yet.
             outer.wait()
             raise BackendUnavailableError(diagnosis.explain(f"setting up uid map: {error}")) from None
         name = processes.name_of(pid)
-        if tied:
-            with contextlib.suppress(BrokenPipeError):  # Its last words will say why it ended.
+        if ends_with_host:
+            with contextlib.suppress(BrokenPipeError):  # Its stderr will say why it ended.
                 os.write(outer.stdin.fileno(), b"\n")
             closing.pop_all()
         return outer, name

@@ -1,8 +1,8 @@
 """A sandbox in which the host's own tools work on files that it does not trust.
 
 Images, imported snapshots and Computers' disks are never opened by the host itself. The tools see this machine's /usr
-and the folders that they are given, and have no network. They are root as an image's Computer is, so they can read
-whatever one has written, whoever owns it. They end with the host.
+and the folders that they are given, and have no network. They have the ids of a Computer on an image, so they can
+read whatever it has written, whoever owns it. They end with the host.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ _KEPT_BYTES = 1 << 20
 
 
 class Failed(ConflictError):
-    """The tool did not succeed. The text is the end of what it said."""
+    """The tool did not succeed. The text is the end of its stderr."""
 
 
 async def run(
@@ -55,8 +55,8 @@ async def stream(
         for place, folder in folders.items():
             arguments += [option, store.seen(folder), place]
     # Bounded, since an archive may have millions of members for a tool to complain of.
-    with open(_linux.memory_file("stderr", size=_KEPT_BYTES), "w+b", buffering=0) as said:
-        starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, said)
+    with open(_linux.memory_file("stderr", size=_KEPT_BYTES), "w+b", buffering=0) as stderr:
+        starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, stderr)
         try:
             outer, _ = await asyncio.shield(starting)
             assert outer.stdout
@@ -68,8 +68,8 @@ async def stream(
             code = await asyncio.to_thread(outer.wait)
         finally:
             await asyncio.shield(_end(starting))
-        said.seek(max(0, said.tell() - 1000))
-        text = said.read(1000).rstrip(b"\0").decode(errors="replace").strip()
+        stderr.seek(max(0, stderr.tell() - 1000))
+        text = stderr.read(1000).rstrip(b"\0").decode(errors="replace").strip()
     if code and any(words in text.lower() for words in ("no space left on device", "quota exceeded")):
         raise DiskFullError(f"The disk that holds {store.path.parent} is full. Free some space and try again.")
     if code and text.startswith("bwrap:"):
@@ -81,7 +81,7 @@ async def stream(
 _Started = tuple["subprocess.Popen[bytes]", processes.ProcessName | None]
 
 
-def _start(store: Store, arguments: list[str], command: Sequence[str], said: IO[bytes]) -> _Started:
+def _start(store: Store, arguments: list[str], command: Sequence[str], stderr: IO[bytes]) -> _Started:
     tree = [
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
@@ -89,7 +89,9 @@ def _start(store: Store, arguments: list[str], command: Sequence[str], said: IO[
         "--setenv", "PATH", PATH, "--setenv", "HOME", "/tmp",
     ]  # fmt: skip
     tree += arguments
-    return bubblewrap.start(store, tree, command, stdout=subprocess.PIPE, stderr=said, users=True, tied=True)
+    return bubblewrap.start(
+        store, tree, command, stdout=subprocess.PIPE, stderr=stderr, users=True, ends_with_host=True
+    )
 
 
 async def _end(starting: "asyncio.Future[_Started]") -> None:

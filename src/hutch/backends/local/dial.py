@@ -41,13 +41,13 @@ class Dial:
             await self._tunnel.deliver(message)
         elif self.open:
             try:
-                await self._hear(messages.FROM_MACHINE.decode(message[:_LONGEST_TEXT]))
+                await self._handle(messages.FROM_MACHINE.decode(message[:_LONGEST_TEXT]))
             except (msgspec.DecodeError, RecursionError) as error:
                 self.dismiss(f"The host cannot read a message ({str(error)[:200]}). Use the same Hutch on both.")
             except HutchError as error:
                 self.dismiss(error.message)
 
-    async def _hear(self, said: messages.Message) -> None:
+    async def _handle(self, said: messages.Message) -> None:
         if isinstance(said, Hello) and self.hello is None:
             if said.version != messages.VERSION:
                 raise BackendUnavailableError("This host runs another version of Hutch. Use the same on both.")

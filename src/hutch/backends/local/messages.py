@@ -10,9 +10,9 @@ from msgspec import Meta
 VERSION = 1
 ALIVE_SECONDS = 5
 SILENCE_SECONDS = 30
-"""After this long with no message, an end takes the connection for cut."""
+"""After this long with no message, an end treats the connection as lost."""
 FAREWELL = "Detached."
-"""The whole reason of the `Dismissed` that answers `Leaving`, if all is well."""
+"""The reason in the `Dismissed` that answers `Leaving`, when nothing went wrong."""
 BEHIND = "Some changes may be only in the folder. To fetch them, attach it again and run a command there."
 
 _Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{0,64}\Z")]
@@ -26,7 +26,7 @@ class Message(msgspec.Struct, tag_field="say", tag=str.lower, rename="camel", fr
 
 
 class Hello(Message, frozen=True):
-    """The machine's first."""
+    """The machine's first message."""
 
     version: int
     key: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -76,7 +76,7 @@ class Leaving(Message, frozen=True):
 
 
 class Dismissed(Message, frozen=True):
-    """The host's last. The machine must not dial again."""
+    """The host's last message. The machine must not dial again."""
 
     reason: _Text
 

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
         return f"{'KVM' if self.accelerator == 'kvm' else 'software emulation'}: {self.reason}"
 
 
-def _obstacle() -> str | None:
+def _why_no_kvm() -> str | None:
     """Why QEMU's user cannot open the device."""
     if not os.path.exists(qemu.KVM):
         return f"this machine has no {qemu.KVM}"
@@ -41,7 +41,7 @@ def _obstacle() -> str | None:
     return None if os.access(qemu.KVM, os.R_OK | os.W_OK) else f"this user may not open {qemu.KVM}; join its group"
 
 
-def _verdict(store: Store) -> tuple[Path, str]:
+def _probe_record(store: Store) -> tuple[Path, str]:
     return store.path / "kvm.json", qemu.stamp() + Path("/proc/sys/kernel/random/boot_id").read_text()
 
 
@@ -49,14 +49,14 @@ def choose(store: Store) -> Choice:
     setting = os.environ.get(SETTING) or "auto"
     if setting not in ("auto", "kvm", "tcg"):
         raise BackendUnavailableError(f"{SETTING} is {setting!r}. Make it auto, kvm or tcg, and restart the host.")
-    obstacle = _obstacle()
-    if setting == "kvm" and obstacle:
-        raise BackendUnavailableError(f"{SETTING} is kvm, but {obstacle}.")
+    reason = _why_no_kvm()
+    if setting == "kvm" and reason:
+        raise BackendUnavailableError(f"{SETTING} is kvm, but {reason}.")
     if setting != "auto":
         return Choice(setting, f"{SETTING} says so")
-    if obstacle:
-        return Choice("tcg", obstacle)
-    path, stamp = _verdict(store)
+    if reason:
+        return Choice("tcg", reason)
+    path, stamp = _probe_record(store)
     with contextlib.suppress(FileNotFoundError, ValueError):
         probed, works = msgspec.json.decode(path.read_bytes(), type=tuple[str, bool])
         if probed == stamp and works:
@@ -67,5 +67,5 @@ def choose(store: Store) -> Choice:
 
 
 def record(store: Store, works: bool) -> None:
-    path, stamp = _verdict(store)
+    path, stamp = _probe_record(store)
     path.write_bytes(msgspec.json.encode([stamp, works]))

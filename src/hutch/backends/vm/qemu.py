@@ -140,7 +140,7 @@ def launch(
     boot = os.urandom(12).hex()
     with contextlib.ExitStack() as files:
         reader, only_writer = os.pipe()
-        # Open for reading too, so that it never breaks: bubblewrap would end of that, and leave its child waiting.
+        # Open for reading too, so that SIGPIPE cannot kill bubblewrap and leave its child waiting.
         writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
         os.close(only_writer)
         info, passed = files.enter_context(open(reader, "rb")), [*fds, writer]
@@ -189,7 +189,7 @@ async def _await_echo(stream: socket.socket, words: bytes) -> None:
             if not (data := await loop.sock_recv(stream, 65_536)):
                 raise GuestGone
             heard = heard[-len(token) :] + data
-            await asyncio.sleep(0)  # A guest that never stops talking must not keep the loop.
+            await asyncio.sleep(0)  # A guest that never stops talking must not block the event loop.
     except ConnectionError:
         raise GuestGone from None
 

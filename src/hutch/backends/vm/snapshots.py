@@ -20,7 +20,7 @@ _MERGE_SECONDS = 1800
 async def of_sleeping(store: Store, image: images.Image) -> list[int]:
     """Returns the frozen layers."""
     if len(frozen := layers.numbers(image.folder)) <= layers.MAX_DEPTH:
-        await asyncio.to_thread(_sync_and_cover, image, frozen[-1])
+        await asyncio.to_thread(_sync_and_add_layer, image, frozen[-1])
         return frozen
     # Merging reads what a guest wrote, so it too is left to a confined QEMU: one whose processor never starts.
     arguments = store, qemu.Machine("tcg", 16, 1), image.folder, image.folder / images.KERNEL, ["-S"]
@@ -31,8 +31,8 @@ async def of_sleeping(store: Store, image: images.Image) -> list[int]:
         await qemu.kill(store, identity)
 
 
-def _sync_and_cover(image: images.Image, top: int) -> None:
-    layers.sync(image.folder, top)  # A QEMU that was killed did not.
+def _sync_and_add_layer(image: images.Image, top: int) -> None:
+    layers.sync(image.folder, top)  # A QEMU that was killed has not synced it.
     layers.add(image.folder, image.manifest.disk_bytes)
 
 
@@ -49,7 +49,7 @@ async def of_running(store: Store, image: images.Image, identity: Identity, boot
         new = await asyncio.to_thread(layers.add, folder, image.manifest.disk_bytes)
         for mode in layers.modes(writable=True):
             with layers.path_of(folder, new).open(mode) as file:
-                await vm.hand(file, "add-fd", {"fdset-id": new})
+                await vm.ask_with_fd(file, "add-fd", {"fdset-id": new})
         await vm.ask("blockdev-add", layers.node(new, None, writable=True))
         with qemu.connect(store, identity, "control") as control:  # Closing it thaws the guest too.
             if booted:

@@ -21,7 +21,7 @@ from hutch.contract.errors import BackendUnavailableError
 BOOT_SECONDS = 120
 _KEPT = 8
 _HINT_SECONDS = 0.3
-"""A save crawls for this long, while the guest names its free pages. Any that it is late for only cost space."""
+"""A save is throttled for this long, while the guest reports its free pages. One reported late only costs space."""
 _KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests init_on_alloc=0 lsm=landlock preempt=none"
 _EMULATED_OPTIONS = (
     "mitigations=off",  # An emulated processor does not speculate.
@@ -103,7 +103,7 @@ async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
     from hutch.backends.vm.monitor import monitor  # Slow to import, and no ordinary start needs it.
 
     async with monitor(store, identity) as vm:
-        await vm.hand(file, "getfd", {"fdname": "template"})
+        await vm.ask_with_fd(file, "getfd", {"fdname": "template"})
         await vm.ask("migrate-set-parameters", {"max-bandwidth": 2**20, "downtime-limit": 1})
         await vm.ask("migrate", {"uri": "fd:template"})
         await asyncio.sleep(_HINT_SECONDS)

@@ -1,6 +1,7 @@
-"""A home that goes when its process does, however that ends.
+"""A home that is removed when its process ends, even by a kill.
 
-Guests outlive a killed host, to be adopted by the next. A worker has no next, so a small process waits to be one.
+Guests outlive a killed host until the next host adopts them. No other host will open a worker's home, so a small
+process waits for the worker to die, and then stops its guests and removes the home.
 """
 
 import contextlib
@@ -18,24 +19,24 @@ from hutch.contract import HutchError
 
 _WAIT = (
     'trap "" TERM; '  # A batch system that ends a job sends it to every process at once.
-    'read _ || exec "$0" -c "import sys, hutch.fleet._passing_home as it; it.sweep(sys.argv[1])" "$1"'
+    'read _ || exec "$0" -c "import sys, hutch.fleet._temporary_home as it; it.clean_up(sys.argv[1])" "$1"'
 )
 """Its stdin ends without a line only if the home's process has died."""
 
 
 @contextlib.contextmanager
-def passing_home(parent: Path) -> Iterator[Path]:
+def temporary_home(parent: Path) -> Iterator[Path]:
     home = tempfile.mkdtemp(prefix="hutch-", dir=parent)
     argv = ["sh", "-c", _WAIT, sys.executable, home]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as sweeper:
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True) as cleaner:
         try:
             yield Path(home)
         finally:
             _remove(home)
-            sweeper.communicate(b"\n")
+            cleaner.communicate(b"\n")
 
 
-def sweep(home: str) -> None:
+def clean_up(home: str) -> None:
     for _ in range(100):
         try:
             hutch.Host(home).close()  # It adopts the guests, and puts them to sleep.

@@ -16,8 +16,8 @@ Kind = Literal["images", "snapshots"]
 PIECE_BYTES = 8 * 1024 * 1024
 
 
-class Depot(SchedulerPlugin):
-    """Answers `<name>-write`, `<name>-read` and `<name>-close`. Its files have no path, so they cannot be left."""
+class FileStore(SchedulerPlugin):
+    """Answers `<name>-write`, `<name>-read` and `<name>-close`. Its files are unlinked, so a crash leaks none."""
 
     def __init__(self, name: str, owner: str) -> None:
         self.name, self._owner = name, owner

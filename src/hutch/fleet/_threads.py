@@ -13,10 +13,10 @@ import hutch
 from hutch.fleet._rollouts import Function, Machine, MachineLostError, Outcome, Plan
 
 _LABEL = "fleet-pid"
-"""Tells the Computers that a killed program left from the user's own."""
+"""Marks a fleet's Computers, so that the user can find those that a killed program left behind."""
 
 
-class Alone:
+class ThreadRunner:
     def __init__(self, host: hutch.Client, retries: int, at_once: int | None) -> None:
         self._host, self._retries = host, retries
         self._cpus = len(os.sched_getaffinity(0))
