@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hutch.guest import files_commit
-from hutch.guest.calls import Refused
+from hutch.guest import calls
+from hutch.guest.files import commit
 
 BEFORE = {"changed": b"old", "gone": b"gone", "way": b"file", "last": b"old"}
 CHANGES = {"changed": b"new", "gone": None, "new/deep/file": b"added", "way/in": b"folder", "way": None, "last": b"new"}
@@ -20,23 +20,32 @@ class Killed(BaseException):
     pass
 
 
-def call(data=b"", **header):
-    agent, pieces = SimpleNamespace(real_path=str), iter([data])
-    return SimpleNamespace(
-        header=header | {"limit": LIMIT}, agent=agent, closed=False, read=lambda: next(pieces), write=len
-    )
+@pytest.fixture(autouse=True)
+def handlers_run_on_this_thread(monkeypatch):
+    monkeypatch.setattr(calls, "_thread", SimpleNamespace(start_new_thread=lambda run, arguments: run(*arguments)))
+
+
+def ask(handler, data=b"", **header):
+    def fail(error):
+        raise error
+
+    guest, pieces, answers = SimpleNamespace(real_path=str), iter([data]), []
+    call = SimpleNamespace(header=header | {"limit": LIMIT}, guest=guest, closed=False, write=len)
+    call.read, call.answer, call.fail = lambda: next(pieces), answers.append, fail
+    handler(call)
+    return answers[0]
 
 
 def staged(root):
     root.mkdir()
     for name, content in BEFORE.items():
         (root / name).write_bytes(content)
-    found = files_commit.look(call(paths=[(str(root / name), True) for name in CHANGES]))["found"]
+    found = ask(commit.look, paths=[(str(root / name), True) for name in CHANGES])["found"]
     steps = [
         seen | {"token": f"{seen['folder']}/.token-{number}", "size": content and len(content), "mode": 0o644}
         for number, (seen, content) in enumerate(zip(found, CHANGES.values(), strict=True))
     ]
-    files_commit.stage(call(b"".join(filter(None, CHANGES.values())), steps=steps))
+    ask(commit.stage, b"".join(filter(None, CHANGES.values())), steps=steps)
     return steps
 
 
@@ -45,11 +54,11 @@ def contents(root):
 
 
 def fail_at(patch, count, error, names):
-    calls = itertools.count()
+    made = itertools.count()
 
     def failing(real):
         def perhaps(*arguments, **options):
-            if next(calls) == count:
+            if next(made) == count:
                 raise error
             return real(*arguments, **options)
 
@@ -65,14 +74,14 @@ def test_a_commit_that_is_killed_anywhere_is_finished_by_the_next(tmp_path):
         try:
             with pytest.MonkeyPatch.context() as patch:
                 fail_at(patch, count, Killed(), ["rename", "link", "mkdir", "unlink", "fsync"])
-                files_commit.apply(call(steps=steps, again=False))
+                ask(commit.apply, steps=steps, again=False)
             break
         except Killed:
-            assert files_commit.apply(call(steps=steps, again=True)) == {"changed": None}
+            assert ask(commit.apply, steps=steps, again=True) == {"changed": None}
             assert contents(root) == AFTER
     assert count > 15
     (root / "gone").write_bytes(b"made again")
-    assert files_commit.apply(call(steps=steps, again=True)) == {"changed": None}
+    assert ask(commit.apply, steps=steps, again=True) == {"changed": None}
     assert contents(root) == AFTER | {"gone": b"made again"}
 
 
@@ -82,11 +91,11 @@ def test_a_commit_that_fails_anywhere_is_undone(tmp_path):
         try:
             with pytest.MonkeyPatch.context() as patch:
                 fail_at(patch, count, OSError(errno.ENOSPC, ""), ["rename", "link", "mkdir"])
-                files_commit.apply(call(steps=steps, again=False))
+                ask(commit.apply, steps=steps, again=False)
             break
-        except Refused as error:
+        except calls.Refused as error:
             code = error.code
-        files_commit.discard(call(steps=steps))
+        ask(commit.discard, steps=steps)
         assert (code, contents(root), sorted(os.listdir(root))) == ("disk_full", BEFORE, sorted(BEFORE))
     assert count > 8
 
@@ -98,7 +107,7 @@ def test_a_file_system_without_unnamed_files_works_too(tmp_path, monkeypatch):
         return real(path, flags, *rest)
 
     monkeypatch.setattr(os, "open", open_named)
-    files_commit.apply(call(steps=staged(tmp_path / "root"), again=False))
+    ask(commit.apply, steps=staged(tmp_path / "root"), again=False)
     assert contents(tmp_path / "root") == AFTER
 
 
@@ -106,6 +115,6 @@ def test_a_file_system_without_unnamed_files_works_too(tmp_path, monkeypatch):
 def test_a_file_that_changed_after_it_was_seen_stops_the_commit(tmp_path, again):
     steps = staged(root := tmp_path / "root")
     (root / "last").write_bytes(b"own")
-    assert files_commit.apply(call(steps=steps, again=again)) == {"changed": str(root / "last")}
-    files_commit.discard(call(steps=steps))
+    assert ask(commit.apply, steps=steps, again=again) == {"changed": str(root / "last")}
+    ask(commit.discard, steps=steps)
     assert contents(root) == BEFORE | {"last": b"own"}

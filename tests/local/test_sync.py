@@ -10,7 +10,7 @@ from hosts import eventually, run
 from local.attached import Attached
 
 from hutch.contract import BackendUnavailableError
-from hutch.guest.workspace_tree import Tree
+from hutch.guest.workspace.tree import Tree
 
 TREE = "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort | cat -v; find . -type f -exec cat {} + | sort | cksum"
 FILL = r"""
@@ -148,10 +148,10 @@ def test_a_large_file_that_is_remembered_across_a_sleep_is_still_seen_to_change(
 def test_a_later_boot_takes_a_remembered_digest_without_reading_the_file(folder):
     (folder / "large").write_bytes(bytes(2_000_000))
     root, earlier, later = os.open(folder, os.O_RDONLY), Tree(), Tree()
-    known = eventually(lambda: earlier.look(root, "") and earlier.large_files())
+    known = eventually(lambda: earlier.scan(root, "") and earlier.large_files())
     made_up = b"f" * 64
     later.recall(re.sub(rb"[0-9a-f]{64}", made_up, known))
-    assert made_up in later.look(root, "")[0]
+    assert made_up in later.scan(root, "")[0]
     os.close(root)
 
 

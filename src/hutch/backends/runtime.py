@@ -47,7 +47,8 @@ def guest_command(module: str) -> list[str]:
 
 def ensure(runtimes: Path) -> Path:
     """The runtime of this installation, under `runtimes`. Its name is 64 hex digits."""
-    sources = sorted(path for part in ("channel", "guest") for path in (_PACKAGE / part).glob("*.py"))
+    found = {path for part in ("channel", "guest") for path in (_PACKAGE / part).rglob("*.py")}
+    sources = sorted(found - {_PACKAGE / "channel/headers.py"})  # That one is for mypy, and would bring `typing`.
     programs = {"agent": _INTERPRETER} | ({"rg": rg} if (rg := shutil.which("rg")) else {})
     stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs.values()]
     recipe = [msgspec.json.encode([sys.version, stamps]), *(path.read_bytes() for path in [Path(__file__), *sources])]
@@ -69,7 +70,8 @@ def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None
     for folder in ("bin", "lib", "modules/hutch"):
         (runtime / folder).mkdir(parents=True)
     _compile(_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc", "hutch")  # An empty package.
-    ours = [f"hutch.{path.parent.name}.{path.stem}" for path in sources if path.stem != "__init__"]
+    ours = [".".join(("hutch", *path.relative_to(_PACKAGE).with_suffix("").parts)) for path in sources]
+    ours = [name.removesuffix(".__init__") for name in ours]
     listing = _output([_INTERPRETER, "-ISB", "-c", _LIST_MODULES, str(_PACKAGE), *ours, *_UNSEEN]).split("\0")
     binaries = list(programs.values())
     for name, source in zip(listing[:-1:2], map(Path, listing[1::2]), strict=True):

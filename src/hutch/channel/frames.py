@@ -111,7 +111,7 @@ class Channel:
         whole = len(payload) == frame["payload/length"] and self._codecs.sha256(payload) == frame["payload/digest"][7:]
         kind = frame["frame/kind"]
         if kind == "handshake":
-            self._meet(payload, whole)
+            self._set_peer_clock(payload, whole)
         if (first := self._first_chunk) is not None and not (whole and self._continues(first, frame)):
             self._first_chunk, self._chunks = None, []
             yield Message(first, b"", "partial")
@@ -160,7 +160,7 @@ class Channel:
                 raise Violation(f"a wrong binding: `{key}` differs")
         self._received += 1
 
-    def _meet(self, payload: bytes, whole: bool) -> None:
+    def _set_peer_clock(self, payload: bytes, whole: bool) -> None:
         if not whole:
             raise Violation("a corrupt handshake")
         if payload:

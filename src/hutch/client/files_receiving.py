@@ -9,16 +9,11 @@ import errno
 import os
 import shutil
 import tarfile
-from collections.abc import Generator
-from typing import TypeVar
 
+from hutch.channel import tar
 from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
 from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
 from hutch.contract.limits import MAX_PATH_LENGTH
-
-T = TypeVar("T")
-_Reading = Generator[int, memoryview, T]
-"""Yields the most bytes that it will take next, and is sent at least one."""
 
 _MAX_DEPTH = 256
 _MAX_NAME_BYTES = 256 * 1024 * 1024
@@ -100,10 +95,13 @@ class FolderSink:
         view = memoryview(piece)
         while view:
             part, view = view[: self._wanted], view[self._wanted :]
-            self._wanted = self._reading.send(part)
+            try:
+                self._wanted = self._reading.send(part)
+            except tar.Malformed as error:
+                raise _refused(str(error)) from None
 
-    def _read(self) -> _Reading[None]:
-        while entry := (yield from _entry()):
+    def _read(self) -> "tar.Reading[None]":
+        while entry := (yield from tar.read_header(pax=False)):
             path = self._admit(entry)
             try:
                 if entry.isdir():
@@ -116,16 +114,18 @@ class FolderSink:
             except (FileExistsError, IsADirectoryError):
                 raise _refused(f"holds {entry.name[:200]!r} twice") from None
         self._ended = True
-        yield from _exactly(64 * 1024)  # Far more than the padding of any tar.
+        yield from tar.read_exactly(64 * 1024)  # Far more than the padding of any tar.
         raise _refused("goes on after its end")
 
     def _admit(self, entry: tarfile.TarInfo) -> str:
-        parts = [part for part in entry.name.split("/") if part not in ("", ".")]
+        parts = tar.split_name(entry.name)
         path = "".join(f"/{part}" for part in parts)
-        if entry.name.startswith("/") or ".." in parts or path.rpartition("/")[0] not in self._folders:
+        if path.rpartition("/")[0] not in self._folders:
             raise _refused(f"names {entry.name[:200]!r}, which is not in one of its folders")
-        if entry.type not in (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE) or entry.size < 0:
+        if entry.type not in tar.TYPES.values() or entry.size < 0:
             raise _refused(f"holds {entry.name[:200]!r}, which is not a file, a folder or a symlink")
+        if max(len(os.fsencode(name)) for name in (entry.name, entry.linkname)) >= MAX_PATH_LENGTH + 8:
+            raise _refused("has a name that is too long")
         if len(parts) > _MAX_DEPTH:
             raise _refused(f"has folders more than {_MAX_DEPTH} deep")
         self.entries += bool(path)
@@ -135,13 +135,13 @@ class FolderSink:
             raise _too_large()
         return path
 
-    def _file(self, path: str, entry: tarfile.TarInfo) -> _Reading[None]:
+    def _file(self, path: str, entry: tarfile.TarInfo) -> "tar.Reading[None]":
         with open(path, "xb") as file:
             end = self.done + entry.size
             while self.done < end:
                 self.done += file.write((yield end - self.done))
-        _dress(path, entry.mode, entry.mtime)
-        yield from _exactly(-entry.size % tarfile.BLOCKSIZE)
+        _set_mode_and_time(path, entry.mode, entry.mtime)
+        yield from tar.read_exactly(tar.padding(entry.size))
 
     def finish(self) -> None:
         if not self._ended:
@@ -158,7 +158,7 @@ class FolderSink:
         for path in moves:
             os.rename(self._staged + path, self._root + path)
         for path in sorted(self._folders.keys() - shared, reverse=True):
-            _dress(self._root + path, *self._folders[path])
+            _set_mode_and_time(self._root + path, *self._folders[path])
 
     def _merge(self) -> tuple[list[str], set[str]]:
         """What to rename, and the folders that are already there. Every clash is found before anything moves."""
@@ -182,33 +182,7 @@ class FolderSink:
         shutil.rmtree(self._staged, ignore_errors=True)
 
 
-def _dress(path: str, mode: int, time: float) -> None:
+def _set_mode_and_time(path: str, mode: int, time: float) -> None:
     os.chmod(path, mode & 0o777)
     if 0 <= time < 2**40:
         os.utime(path, (time, time))
-
-
-def _exactly(size: int) -> _Reading[bytes]:
-    data = bytearray()
-    while len(data) < size:
-        data += yield size - len(data)
-    return bytes(data)
-
-
-def _entry() -> _Reading[tarfile.TarInfo | None]:
-    """The next entry's header, or None at the archive's end."""
-    long: dict[bytes, str] = {}
-    while any(block := (yield from _exactly(tarfile.BLOCKSIZE))):
-        try:
-            entry = tarfile.TarInfo.frombuf(block, tarfile.ENCODING, "surrogateescape")
-        except tarfile.HeaderError:
-            raise _refused("is damaged") from None
-        if entry.type not in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
-            entry.name = long.get(tarfile.GNUTYPE_LONGNAME, entry.name)
-            entry.linkname = long.get(tarfile.GNUTYPE_LONGLINK, entry.linkname)
-            return entry
-        if entry.type in long or not 0 < entry.size <= MAX_PATH_LENGTH + 8:
-            raise _refused("has a name that is too long")
-        text = yield from _exactly(entry.size + -entry.size % tarfile.BLOCKSIZE)
-        long[entry.type] = os.fsdecode(text.partition(b"\0")[0])
-    return None

@@ -3,14 +3,13 @@
 import errno
 import os
 import stat
-import tarfile
 from collections.abc import Iterator
 
+from hutch.channel import tar
 from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
 
 _PIECE_BYTES = 512 * 1024
-_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
 
 class Source:
@@ -79,13 +78,10 @@ class Source:
                 status = os.stat(path, follow_symlinks=name == ".")
             except FileNotFoundError:  # Such as an editor's temporary file.
                 continue
-            if kind := _TYPES.get(stat.S_IFMT(status.st_mode)):
-                entry = tarfile.TarInfo(name)
-                entry.type, entry.mode, entry.mtime = kind, status.st_mode & 0o777, int(status.st_mtime)
-                entry.size = status.st_size if entry.isreg() else 0
-                entry.linkname = os.readlink(path) if entry.issym() else ""
-                yield entry.tobuf(tarfile.GNU_FORMAT)
-                if entry.size:
-                    yield from self._content(path, entry.size)
-                    yield bytes(-entry.size % tarfile.BLOCKSIZE)
-        yield bytes(2 * tarfile.BLOCKSIZE)
+            if stat.S_IFMT(status.st_mode) in tar.TYPES:
+                target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+                yield tar.header(name, status, status.st_mode & 0o777, target)
+                if stat.S_ISREG(status.st_mode) and status.st_size:
+                    yield from self._content(path, status.st_size)
+                    yield bytes(tar.padding(status.st_size))
+        yield tar.END

@@ -1,5 +1,7 @@
 """The agent inside a Computer. It runs commands, terminals and file operations for its host.
 
-A guest's start is most of a Computer's start, so the modules that every boot loads (`main`, `agent`, `loop`, `calls`,
-`children`, `job`, `jobs`, `output`) import only modules written in C, and `typing` never. The others load later.
+`main` starts an `agent`, which takes `calls` from a host and finds the function for each in `handlers`.
+
+A guest's start is most of a Computer's start, so what `main` imports uses only standard modules that are written in C,
+and never `typing`. All other handlers load when they are first called.
 """

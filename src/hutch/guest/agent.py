@@ -1,4 +1,4 @@
-"""The guest as a whole: whom it is bound to, and for how long it lives.
+"""The guest's dealings with hosts: whom it is bound to, and for how long it lives.
 
 A guest starts unbound. The first handshake that asks to bind it fixes its binding for life. An unbound guest that
 loses its connection exits at once: no host has a record of it. A bound one waits for the next host to adopt it.
@@ -9,42 +9,28 @@ from __future__ import annotations
 import _socket
 import os
 import resource
-import sys
 
 from hutch.channel.envelope import Violation
-from hutch.guest.calls import Connection, Refused
-from hutch.guest.children import Children
-from hutch.guest.loop import READ, Loop, Timer
+from hutch.channel.frames import Channel
+from hutch.guest.calls import Connection
+from hutch.guest.handlers import find_handler
+from hutch.guest.jobs.job import JOBS
+from hutch.guest.loop import READ, Timer
+from hutch.guest.state import STAGING_PATHS, Guest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from hutch.guest.calls import Handler, Header
-    from hutch.guest.job import Job
 
-ORPHAN_SECONDS = 600
-WAYPOINTS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
-"""One for each lasting mount. A write's content passes through there, so a boot knows where a kill may have left it."""
-
-
-class Agent:
+class Agent(Guest):
     def __init__(self, image_digest: str | None = None, workspace: str = "/workspace") -> None:
-        self.loop = Loop()
-        self.children = Children(self.loop)
-        self.jobs: dict[str, Job] = {}
+        super().__init__(workspace)
         self.binding: dict[str, Any] | None = None
-        self.settings: Header = {}
-        """What the backend said when the guest was bound."""
-        self.env: dict[str, str] = {}
-        """Variables beneath those that the host sends with each command."""
-        self.workspace = workspace
-        """Where `/workspace` really is."""
-        self.on_bind: Callable[[Header], object] | None = None
-        self.on_part: Callable[[], object] | None = None
+        self.on_bind: Callable[[dict[str, Any]], object] | None = None
+        self.on_disconnect: Callable[[], object] | None = None
         """Replaces the exit of an unbound guest, for a transport that is opened again, such as a serial port."""
-        self.orphan_seconds: float = ORPHAN_SECONDS
         self._image_digest = image_digest
         self._host: Connection | None = None
         self._orphaned: Timer | None = None
@@ -54,9 +40,13 @@ class Agent:
         os.set_inheritable(fd, False)
         listener: Any = _socket.socket(fileno=fd)
         listener.setblocking(False)
-        self.loop.watch(fd, READ, lambda: Connection(self, listener._accept()[0]))
+        self.loop.watch(fd, READ, lambda: self.serve(listener._accept()[0], Channel(self.binding)))
 
-    def meet(self, connection: Connection, greeting: Header) -> None:
+    def serve(self, fd: int, channel: Channel) -> None:
+        """Take ownership of a descriptor on which a host has connected."""
+        Connection(self, fd, channel, find_handler, self._handshake, self._disconnected)
+
+    def _handshake(self, connection: Connection, greeting: dict[str, Any]) -> None:
         """Answer a handshake whose binding the channel has checked. The newest host displaces any other."""
         if self.binding is None:
             binding = connection.channel.binding or {}
@@ -69,9 +59,9 @@ class Agent:
             before.close()
         if self._orphaned:
             self._orphaned.cancel()
-        connection.greet({"jobs": list(self.jobs)})
+        connection.greet({"jobs": list(JOBS)})
 
-    def _bind(self, settings: Header) -> None:
+    def _bind(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.env.update(settings.get("env", {}))
         for name, (soft, hard) in settings.get("rlimits", {}).items():
@@ -80,39 +70,18 @@ class Agent:
             os.set_inheritable(fd, False)
         if self.on_bind:
             self.on_bind(settings)
-        for waypoint in WAYPOINTS if self.workspace == "/workspace" else ():
-            if os.path.isfile(waypoint):
+        for path in STAGING_PATHS if self.workspace == "/workspace" else ():
+            if os.path.isfile(path):
                 try:
-                    os.unlink(waypoint)
+                    os.unlink(path)
                 except OSError:
                     pass
 
-    def part(self, connection: Connection) -> None:
+    def _disconnected(self, connection: Connection) -> None:
         if connection is self._host:
             self._host = None
             self._orphaned = self.loop.later(self.orphan_seconds, self.exit)
-        if self.on_part:
-            self.on_part()
+        if self.on_disconnect:
+            self.on_disconnect()
         elif self.binding is None:
             self.exit()
-
-    def handler(self, action: str) -> Handler:
-        """The handler of `module.name`, from that module's HANDLERS."""
-        module, _, name = action.partition(".")
-        try:
-            __import__(f"hutch.guest.{module}")
-            found: Handler = sys.modules[f"hutch.guest.{module}"].HANDLERS[name]
-        except (ModuleNotFoundError, AttributeError, KeyError):
-            message = f"This guest was started by an older Hutch and lacks `{action}`. Put the Computer to sleep first."
-            raise Refused("backend_unavailable", message) from None
-        return found
-
-    def real_path(self, path: str) -> str:
-        """Where a path of the Computer is in this guest."""
-        inside = path == "/workspace" or path.startswith("/workspace/")
-        return self.workspace + path.removeprefix("/workspace") if inside else path
-
-    def exit(self) -> None:
-        if os.getpid() != 1:  # The end of pid 1 ends everything by itself.
-            self.children.kill_all()
-        os._exit(0)

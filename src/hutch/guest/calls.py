@@ -15,12 +15,20 @@ from hutch.guest.loop import READ, WRITE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Generic
 
-    from hutch.guest.agent import Agent
+    from typing_extensions import TypeVar
 
-    Header = dict[str, Any]
-    Handler = Callable[["Call"], None]
+    from hutch.guest.state import Guest
+
+    H = TypeVar("H", covariant=True, default=object)
+    Reply = dict[str, Any]
+    """A result's header."""
+    Result = Reply | tuple[Reply, bytes]
+    Handler = Callable[["Call[H]"], None]
+else:  # These make `Generic[H]` mean `object` at run time.
+    H = None
+    Generic = {H: object}
 
 _MAX_UNSENT_BYTES = 16 * 1024 * 1024
 
@@ -33,16 +41,16 @@ class Refused(Exception):
         self.code, self.details = code, details
 
 
-class Call:
-    """One operation, from its request to its result.
+class Call(Generic[H]):
+    """One operation, from its request to its result. `H` is the shape of the request's header.
 
     A handler on the main thread never blocks: it sets `on_change` and uses `take` and `send`. A `threaded` handler uses
     `read` and `write`.
     """
 
     def __init__(self, connection: Connection, request: Message) -> None:
-        self.agent = connection.agent
-        self.header: Header = {}
+        self.guest = connection.guest
+        self.header: H
         self.body = b""
         self.closed = False
         """It has been answered, or the host has gone or lost interest."""
@@ -56,10 +64,10 @@ class Call:
         self._consumed = 0
         self._changed = _thread.allocate_lock()
 
-    def finish(self, header: Header | None = None, body: bytes = b"") -> None:
+    def finish(self, header: Reply | None = None, body: bytes = b"") -> None:
         self._close_with("result", dumps(header or {}) + b"\n" + body)
 
-    def answer(self, result: Header | tuple[Header, bytes]) -> None:
+    def answer(self, result: Result) -> None:
         header, body = result if isinstance(result, tuple) else (result, b"")
         self.finish(header, body)
 
@@ -83,7 +91,7 @@ class Call:
         """Send one piece of at most PIECE_BYTES. Empty data ends the stream."""
         with self._connection.lock:
             self.credit -= payloads.cost(data)
-        self._piece(payloads.DATA + data if data else payloads.END)
+        self._send_piece(payloads.DATA + data if data else payloads.END)
 
     def take(self) -> bytes | None:
         """The next piece that has arrived: empty at the stream's end, and None if there is none yet."""
@@ -93,11 +101,15 @@ class Call:
             del self._pieces[0]
             self._consumed += payloads.cost(data)
             if self._consumed >= payloads.GRANT_BYTES:
-                self._piece(payloads.CREDIT + self._consumed.to_bytes(4))
+                self._send_piece(payloads.CREDIT + self._consumed.to_bytes(4))
                 self._consumed = 0
         return data
 
-    def _piece(self, piece: bytes) -> None:
+    def heartbeat(self) -> None:
+        """Grant no credit, which tells the host only that this guest is alive."""
+        self._send_piece(payloads.CREDIT + bytes(4))
+
+    def _send_piece(self, piece: bytes) -> None:
         if not self.closed:
             self._connection.send("chunk", *self._names, piece)
 
@@ -135,16 +147,16 @@ class Call:
             self.on_change()
 
 
-def threaded(work: Callable[[Call], Header | tuple[Header, bytes]]) -> Handler:
+def threaded(work: Callable[[Call[H]], Result]) -> Handler[H]:
     """Run a handler that blocks on a thread of its own. What it returns is the result: a header, or one and a body."""
 
-    def run(call: Call) -> None:
+    def run(call: Call[H]) -> None:
         try:
             call.answer(work(call))
         except Exception as error:
             call.fail(error)
 
-    def start(call: Call) -> None:
+    def start(call: Call[H]) -> None:
         try:
             _thread.start_new_thread(run, (call,))
         except RuntimeError:
@@ -156,17 +168,20 @@ def threaded(work: Callable[[Call], Header | tuple[Header, bytes]]) -> Handler:
 class Connection:
     """Speaks the channel on a descriptor, which it owns."""
 
-    def __init__(self, agent: Agent, fd: int) -> None:
-        self.agent = agent
-        self.channel = Channel(agent.binding)
+    def __init__(
+        self, guest: Guest, fd: int, channel: Channel, find_handler: Callable[[str], Handler[Any]],
+        on_handshake: Callable[[Connection, dict[str, Any]], None], on_close: Callable[[Connection], None],
+    ) -> None:  # fmt: skip
+        self.guest, self.channel = guest, channel
+        self._find_handler, self._on_handshake, self._on_close = find_handler, on_handshake, on_close
         self.calls: dict[str, Call] = {}
         self.lock = _thread.allocate_lock()
         self._fd = fd
         self._unsent = bytearray()
         os.set_blocking(fd, False)
-        agent.loop.watch(fd, READ, self._ready)
+        guest.loop.watch(fd, READ, self._ready)
 
-    def greet(self, greeting: Header) -> None:
+    def greet(self, greeting: Reply) -> None:
         with self.lock:
             self._write(self.channel.handshake(greeting))
 
@@ -184,9 +199,9 @@ class Connection:
             pass
         except OSError:
             self._unsent.clear()  # The host has gone, which the next read will show.
-        # A host that does not read its results is given no more to ask for.
+        # While a host leaves its results unread, its next requests are not read either.
         events = (READ if len(self._unsent) < _MAX_UNSENT_BYTES else 0) | (WRITE if self._unsent else 0)
-        self.agent.loop.watch(self._fd, events, self._ready)
+        self.guest.loop.watch(self._fd, events, self._ready)
 
     def _ready(self) -> None:
         if self._unsent:
@@ -211,7 +226,7 @@ class Connection:
     def _receive(self, message: Message) -> None:
         call = self.calls.get(message.operation)
         if message.kind == "handshake":
-            self.agent.meet(self, loads(message.payload or b"{}"))
+            self._on_handshake(self, loads(message.payload or b"{}"))
         elif message.kind == "request" and call is None:
             self._begin(message)
         elif message.kind != "chunk":
@@ -223,13 +238,14 @@ class Connection:
             call.receive(message.payload)
 
     def _begin(self, request: Message) -> None:
-        call = self.calls[request.operation] = Call(self, request)
+        call: Call[Any] = Call(self, request)
+        self.calls[request.operation] = call
         try:
             if request.fault:
                 raise Refused(request.fault, f"The request was {request.fault}.")
             header, call.body = payloads.split(request.payload)
             call.header = loads(header)
-            self.agent.handler(call.header["do"])(call)
+            self._find_handler(call.header["do"])(call)
         except Exception as error:
             call.fail(error)
 
@@ -237,9 +253,9 @@ class Connection:
         with self.lock:
             if self._fd < 0:
                 return
-            self.agent.loop.forget(self._fd)
+            self.guest.loop.forget(self._fd)
             os.close(self._fd)
             self._fd = -1
         for call in list(self.calls.values()):
             call.receive(payloads.ABANDON)
-        self.agent.part(self)
+        self._on_close(self)

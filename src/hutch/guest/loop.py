@@ -57,15 +57,15 @@ class Loop:
             due = min([timer.due for timer in self._timers], default=None)
             for fd, _ in self._epoll.poll(None if due is None else max(0.0, due - time.monotonic()), 64):
                 if watched := self._watched.get(fd):
-                    _survive(watched[1])
+                    _run_guarded(watched[1])
             now = time.monotonic()
             for timer in [timer for timer in self._timers if timer.due <= now]:
                 if timer in self._timers:
                     timer.cancel()
-                    _survive(timer.callback)
+                    _run_guarded(timer.callback)
 
 
-def _survive(callback: Callable[[], object]) -> None:
+def _run_guarded(callback: Callable[[], object]) -> None:
     """One failed callback must not take every running command with it."""
     try:
         callback()

@@ -1,27 +1,15 @@
 """The guest's start, when it is handed a listening socket."""
 
-from __future__ import annotations
-
-import _ctypes
 import _signal
 import _thread
 import os
 import sys
 
-import hutch.guest.jobs  # noqa: F401 - a spare guest should have this loaded before its first command
+import hutch.guest.jobs.handlers  # noqa: F401 - a spare guest should have this loaded before its first command
 from hutch.guest.agent import Agent
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from hutch.guest.libc import libc
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
-
-
-def libc(name: str, *arguments: int | bytes | None) -> int:
-    """Call a C library function, without the cost of importing `ctypes`."""
-    ffi: Any = _ctypes
-    return int(ffi.call_function(ffi.dlsym(ffi.dlopen(None), name), arguments))
 
 
 def harden() -> None:

@@ -24,7 +24,7 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
     reads |= {"/image": spec.image / "rootfs"} if spec.image else {}
     base = spec.snapshot if (spec.folder / "work").exists() or not files.exists() else None
     paths = inside(base, "files"), inside(previous, "files"), inside(previous, STAMPS)
-    command = [*runtime.guest_command("layers"), *paths, inside(into, "files"), inside(into, STAMPS)]
+    command = [*runtime.guest_command("snapshots.flatten"), *paths, inside(into, "files"), inside(into, STAMPS)]
     try:
         # One mount for all snapshots, because a hard link cannot cross two.
         await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})

@@ -174,10 +174,10 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
         path.chmod(0o755 if path.is_dir() else 0o644)
         os.utime(path, (0, 0))
     store.make_folder(folder / "rootfs")
-    furnish = [*runtime.guest_command("furnish"), "/rootfs", description.working_dir or "/workspace"]
+    prepare = [*runtime.guest_command("prepare_image"), "/rootfs", description.working_dir or "/workspace"]
     reads, writes = {"/oci": folder / "oci"}, {"/rootfs": folder / "rootfs"}
     with _as_bad_image():
-        for command in ([*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], furnish):
+        for command in ([*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], prepare):
             await tool_sandbox.run(store, command, reads=reads, writes=writes)
     (folder / "image.json").write_bytes(msgspec.json.encode(description))
 

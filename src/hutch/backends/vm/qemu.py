@@ -195,7 +195,7 @@ async def _await_echo(stream: socket.socket, words: bytes) -> None:
 
 
 async def greet(store: Store, identity: Identity) -> socket.socket:
-    """The channel, at a clean start (see `guest/vm_ports.py`). The guest has taken the time and a fresh seed."""
+    """The channel, at a clean start (see `guest/vm/ports.py`). The guest has taken the time and a fresh seed."""
     stream = connect(store, identity, "channel")
     try:
         with connect(store, identity, "control") as control:  # Only an awake guest is told the time, or it would lag.

@@ -62,7 +62,7 @@ def boot(store: Store, image: images.Image, machine: qemu.Machine, disk: Path) -
     options = _KERNEL_OPTIONS
     if machine.accelerator == "tcg":
         options += f" {' '.join(_EMULATED_OPTIONS)} tsc_early_khz={_tsc_khz()}"
-    init, *arguments = runtime.guest_command("vm")
+    init, *arguments = runtime.guest_command("vm.init")
     options += f" rdinit={init} -- {shlex.join(arguments)}".replace("'", '"')
     with open(_linux.memory_file("initramfs"), "w+b") as file:
         file.write(initramfs.assemble(image, store.runtime()))

@@ -11,7 +11,8 @@ from hutch.guest.loop import READ, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.calls import Call, Handler
+    from hutch.channel import headers
+    from hutch.guest.calls import Call
 
 _READ_BYTES = MAX_CHUNK_BYTES - 1  # One frame. With more, malloc would map fresh pages for each.
 # A server on 0.0.0.0 answers at the first, and one on :: at either.
@@ -68,16 +69,16 @@ class Pump:
             call.finish()
         if call.closed:
             call.on_change = None
-            call.agent.loop.forget(self._fd)
+            call.guest.loop.forget(self._fd)
             self._socket.close()
         else:
             events = (READ if self._reading and call.credit > 0 else 0) | (WRITE if self._unsent else 0)
-            call.agent.loop.watch(self._fd, events, self._ready)
+            call.guest.loop.watch(self._fd, events, self._ready)
 
 
-def connect(call: Call, loopback: int = 0) -> None:
+def connect(call: Call[headers.Port], loopback: int = 0) -> None:
     """Relay to `port` on this guest's loopback. The body is the first bytes to send, which saves a round trip."""
-    loop, port = call.agent.loop, call.header["port"]
+    loop, port = call.guest.loop, call.header["port"]
     if loopback == len(_LOOPBACKS):
         call.fail(Refused("not_found", f"Nothing is listening on port {port}."))
         return
@@ -113,6 +114,3 @@ def connect(call: Call, loopback: int = 0) -> None:
             connect(call, loopback + 1)
 
     attempt()
-
-
-HANDLERS: dict[str, Handler] = {"connect": connect}

@@ -7,14 +7,16 @@ import stat
 
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
-from hutch.guest.files_paths import check_folder, kind, on_path, open_regular, read_up_to, shown
+from hutch.guest.files.paths import check_folder, kind, on_path, open_regular, read_up_to, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 
-def read(call: Call, path: str) -> tuple[Header, bytes]:
+@on_path
+def read(call: Call[headers.ReadFile], path: str) -> tuple[Reply, bytes]:
     offset = call.header["offset"]
     fd, status = open_regular(path)
     try:
@@ -34,7 +36,8 @@ def read(call: Call, path: str) -> tuple[Header, bytes]:
     return {"size": max(size, offset + len(data)) if data else size}, data
 
 
-def export(call: Call, path: str) -> Header:
+@on_path
+def export(call: Call[headers.Download], path: str) -> Reply:
     """Stream a file. What is appended meanwhile is left out, so that a growing log has an end."""
     if os.path.isdir(path):
         raise Refused("invalid_request", f"{shown(path)} is a folder. Download it as an archive.", errno="EISDIR")
@@ -50,7 +53,7 @@ def export(call: Call, path: str) -> Header:
     return {}
 
 
-def send_content(call: Call, fd: int, size: int, path: str) -> None:
+def send_content(call: Call[headers.Download], fd: int, size: int, path: str) -> None:
     if size > call.header["limit"]:
         message = f"{shown(path)} is {size} bytes, and a download holds {call.header['limit']}. Split it first."
         raise Refused("file_too_large", message, size=size)
@@ -61,17 +64,19 @@ def send_content(call: Call, fd: int, size: int, path: str) -> None:
         size -= len(data)
 
 
-def _facts(status: os.stat_result) -> Header:
+def _facts(status: os.stat_result) -> Reply:
     return {"type": kind(status.st_mode), "size": status.st_size, "modifiedAt": status.st_mtime_ns // 1_000_000}
 
 
-def describe(call: Call, path: str) -> Header:
+@on_path
+def describe(call: Call[headers.StatFile], path: str) -> Reply:
     status = os.stat(path, follow_symlinks=call.header["follow"])
     target = shown(os.readlink(path)) if stat.S_ISLNK(status.st_mode) else None
     return _facts(status) | {"path": call.header["path"], "mode": stat.S_IMODE(status.st_mode), "target": target}
 
 
-def page(call: Call, path: str) -> Header:
+@on_path
+def list_folder(call: Call[headers.ListFolder], path: str) -> Reply:
     """Only the entries of the page are looked at, so the last page of a large folder costs one listing and a sort."""
     check_folder(path)
     folder = os.fsencode(path)
@@ -86,11 +91,3 @@ def page(call: Call, path: str) -> Header:
             continue
         entries.append(facts | {"name": shown(name), "type": facts["type"].replace("other", "file")})
     return {"path": call.header["path"], "entries": entries, "nextOffset": end if end < len(names) else None}
-
-
-HANDLERS: dict[str, Handler] = {
-    "read": on_path(read),
-    "export": on_path(export),
-    "stat": on_path(describe),
-    "list": on_path(page),
-}

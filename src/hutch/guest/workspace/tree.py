@@ -1,7 +1,7 @@
-"""What the workspace held when it was last looked at, kept so that the next look costs one `lstat` a path.
+"""What the workspace held when it was last scanned, kept so that the next scan costs one `lstat` a path.
 
 A path whose inode and change time are as they were has not changed: no program can set a change time. The exception is
-a path that changed within a tick of the clock before the look, and so may change again unseen. That one is read again.
+a path that changed within a tick of the clock before the scan, and so may change again unseen. That one is read again.
 """
 
 from __future__ import annotations
@@ -15,22 +15,21 @@ import time
 from hutch.channel import versions
 from hutch.channel.versions import ABSENT, SPECIAL, STAGED, UNREADABLE
 from hutch.guest.calls import Refused
+from hutch.guest.scan import FILE_FLAGS, Entry, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     Stamp = tuple[int, int]
 
-FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-_UNSETTLED = (-1, -1)
+_TOO_RECENT = (-1, -1)
 _SECOND = 10**9
 _LARGE_BYTES = 1024 * 1024
 
 
 def _stamp(status: os.stat_result) -> Stamp:
     tick = _SECOND // 40 if status.st_ctime_ns % _SECOND else 2 * _SECOND  # Some file systems keep whole seconds.
-    return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > tick else _UNSETTLED
+    return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > tick else _TOO_RECENT
 
 
 def _is_staged(prefix: bytes, name: bytes) -> bool:
@@ -45,7 +44,7 @@ class _Folder:
     def __init__(self, prefix: bytes, stamp: Stamp, entries: dict[bytes, tuple[Stamp, bytes]]) -> None:
         self.stamp, self.entries = stamp, entries
         self.times = [stamp[1] for stamp, _ in entries.values()]
-        self.folders = [name for name, (_, version) in entries.items() if versions.is_folder(version)]
+        self.folders = [os.fsdecode(name) for name, (_, version) in entries.items() if versions.is_folder(version)]
         self.large = [
             versions.pack(prefix + name, version, b"%d" % inode, b"%d" % changed)
             for name, ((inode, changed), version) in entries.items()
@@ -53,13 +52,13 @@ class _Folder:
         ]
 
 
-_EMPTY = _Folder(b"", _UNSETTLED, {})
+_EMPTY = _Folder(b"", _TOO_RECENT, {})
 
 
 class Tree:
     def __init__(self) -> None:
         self.token = ""
-        """Names the last look. A host that has missed one is told everything."""
+        """Names the last scan. A host that has missed one is told everything."""
         self._folders: dict[bytes, _Folder] = {}
         """By path, with a slash at its end."""
         self._recalled: dict[bytes, tuple[Stamp, bytes]] = {}
@@ -78,16 +77,16 @@ class Tree:
             path: ((int(inode), int(changed)), version) for path, version, inode, changed in versions.unpack(known, 4)
         }
 
-    def look(self, root: int, token: str) -> list[bytes]:
-        """The paths that differ from the look that `token` names, each packed with its version."""
+    def scan(self, root: int, token: str) -> list[bytes]:
+        """The paths that differ from the scan that `token` names, each packed with its version."""
         before, after = self._folders, {}
         told = before if token == self.token else {}
         changes: list[bytes] = []
-        pending, count = [b""], 0
-        while pending:
-            prefix = pending.pop()
-            folder = after[prefix] = self._look_into(root, prefix, before.get(prefix, _EMPTY))
-            pending += [b"%b%b/" % (prefix, name) for name in folder.folders]
+        count = 0
+        for entry in walk(".", root):
+            prefix = os.fsencode(f"{entry.path}/")[1:]
+            folder = after[prefix] = self._scan_folder(entry, prefix, before.get(prefix, _EMPTY))
+            entry.enter(folder.folders)
             changes += _differences(prefix, told.get(prefix, _EMPTY), folder)
             if (count := count + len(folder.entries)) > versions.MAX_PATHS:
                 message = f"/workspace has over {versions.MAX_PATHS} paths, too many to sync. Move some out of it."
@@ -97,27 +96,24 @@ class Tree:
         self._folders, self.token = after, os.urandom(8).hex()
         return changes
 
-    def _look_into(self, root: int, prefix: bytes, before: _Folder) -> _Folder:
+    def _scan_folder(self, folder: Entry, prefix: bytes, before: _Folder) -> _Folder:
         try:
-            fd = os.open(prefix[:-1] or b".", FOLDER_FLAGS, dir_fd=root)
+            fd = folder.fd()
         except OSError as error:
-            if error.errno in _MOVED:  # Just now. The next look will see what became of it.
+            if error.errno in _MOVED:  # Just now. The next scan will see what became of it.
                 return before
             raise
-        try:
-            status, lstat = os.fstat(fd), os.lstat
-            if before.stamp == (status.st_ino, status.st_ctime_ns):
-                try:
-                    if before.times == [lstat(name, dir_fd=fd).st_ctime_ns for name in before.entries]:
-                        return before
-                except FileNotFoundError:
-                    pass
-            stamp = _stamp(status)
-            names = [name for name in map(os.fsencode, os.listdir(fd)) if not _is_staged(prefix, name)]
-            entries = {name: self.entry(fd, prefix, name) for name in names}
-            return _Folder(prefix, stamp, {name: entry for name, entry in entries.items() if entry[1]})
-        finally:
-            os.close(fd)
+        status, lstat = os.fstat(fd), os.lstat
+        if before.stamp == (status.st_ino, status.st_ctime_ns):
+            try:
+                if before.times == [lstat(name, dir_fd=fd).st_ctime_ns for name in before.entries]:
+                    return before
+            except FileNotFoundError:
+                pass
+        stamp = _stamp(status)
+        names = [name for name in map(os.fsencode, os.listdir(fd)) if not _is_staged(prefix, name)]
+        entries = {name: self.entry(fd, prefix, name) for name in names}
+        return _Folder(prefix, stamp, {name: entry for name, entry in entries.items() if entry[1]})
 
     def entry(self, folder: int, prefix: bytes, name: bytes) -> tuple[Stamp, bytes]:
         """The stamp and the version that `name` has now, in the open `folder`."""
@@ -130,9 +126,9 @@ class Tree:
                 return _stamp(status), UNREADABLE
             return _stamp(status), _version(folder, name, status)
         except FileNotFoundError:
-            return _UNSETTLED, ABSENT
+            return _TOO_RECENT, ABSENT
         except OSError:
-            return _UNSETTLED, UNREADABLE
+            return _TOO_RECENT, UNREADABLE
 
 
 def _version(folder: int, name: bytes, status: os.stat_result) -> bytes:

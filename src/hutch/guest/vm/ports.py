@@ -13,7 +13,6 @@ import time
 
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel, Message
-from hutch.guest.calls import Connection
 from hutch.guest.loop import READ
 
 TYPE_CHECKING = False
@@ -53,7 +52,7 @@ def _echo(fd: int, line: bytes) -> bool:
         return False
 
 
-class _Greetable(Channel):
+class _PortChannel(Channel):
     """A channel that ends where the next host's greeting begins."""
 
     rest = b""
@@ -71,44 +70,45 @@ class ChannelPort:
 
     def __init__(self, agent: Agent, fd: int, refresh: Callable[[float, bytes], None]) -> None:
         self._agent, self._fd, self._refresh = agent, fd, refresh
-        self._heard = b""
-        self._channel = _Greetable(None)
-        agent.on_part = self._parted
+        self._received = b""
+        self._channel = _PortChannel(None)
+        agent.on_disconnect = self._disconnected
         agent.loop.watch(fd, _EDGES, self._listen)
 
-    def _parted(self) -> None:
+    def _disconnected(self) -> None:
         if self._agent.binding is None:
             self._agent.exit()
-        self._heard = self._channel.rest
+        self._received = self._channel.rest
         self._agent.loop.watch(self._fd, _EDGES, self._listen)
         self._listen()
 
     def _listen(self) -> None:
         while data := _read(self._fd):
-            self._heard = (self._heard + data)[-_LINE_BYTES:]
-        _, nul, line = self._heard.rpartition(b"\0")
+            self._received = (self._received + data)[-_LINE_BYTES:]
+        _, nul, line = self._received.rpartition(b"\0")
         if not (nul and line.endswith(b"\n")):
             return
-        self._heard = b""
+        self._received = b""
         seconds, seed, token = line.split()
         self._refresh(float(seconds), seed)
         if _echo(self._fd, token):
             self._agent.loop.forget(self._fd)
-            Connection(self._agent, os.dup(self._fd)).channel = self._channel = _Greetable(self._agent.binding)
+            self._channel = _PortChannel(self._agent.binding)
+            self._agent.serve(os.dup(self._fd), self._channel)
 
 
 def serve_control(fd: int, orders: Mapping[bytes, Callable[[], object]]) -> None:
     """Carry out each line, an order and a token, and echo the token. On a thread, since a frozen disk blocks others."""
     edges = select.epoll()
     edges.register(fd, _EDGES)
-    heard = b""
+    received = b""
     while edges.poll():
         while data := _read(fd):
-            *lines, heard = (heard + data).split(b"\n")
+            *lines, received = (received + data).split(b"\n")
             for order, _, token in [line.partition(b" ") for line in lines]:
                 if order in orders:
                     orders[order]()
                     _echo(fd, token)
         if data is not None:  # A host that dies during a snapshot must not leave the disk frozen.
-            heard = b""
+            received = b""
             orders[b"thaw"]()

@@ -6,15 +6,17 @@ import fnmatch
 import os
 import re
 import time
-from typing import TYPE_CHECKING
 
+from hutch.guest import scan
 from hutch.guest.calls import Refused
-from hutch.guest.files_paths import check_folder, on_path, shown
+from hutch.guest.files.paths import check_folder, on_path, shown
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 NOT_SEARCHED = ("proc", "sys", "dev", ".hutch")
 """A search of `/` leaves these out: they are not the Computer's files."""
@@ -101,38 +103,42 @@ class Glob:
         return any(self.parts[state] not in ("file", "folder") for state in states)
 
 
-def _children(root: str, folder: str) -> list[str]:
-    """A folder's name ends with a slash, so that sorting names sorts whole paths. An unreadable folder has none."""
+def _children(root: str, folder: scan.Entry) -> dict[str, bool]:
+    """Whether each name is a folder, in the order of whole paths. An unreadable folder has none."""
     try:
-        with os.scandir(f"{root}/{folder}") as entries:
-            return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+        scan.check_length(f"{root}{folder.path}/")
+        with os.scandir(folder.fd()) as entries:
+            names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
     except OSError:
-        return []
+        return {}
+    skipped = {".git/"}
+    if not folder.path and os.path.realpath(root) == "/":
+        skipped |= {f"{name}/" for name in NOT_SEARCHED}
+    return {name.removesuffix("/"): name.endswith("/") for name in names if name not in skipped}
 
 
-def _walk(root: str, glob: Glob) -> Iterator[str | None]:
+def _matches(root: str, glob: Glob) -> Iterator[str | None]:
     """Yields None for each entry that does not match, so that the caller can watch the time."""
-    skipped = {f"{name}/" for name in NOT_SEARCHED} if os.path.realpath(root) == "/" else set()
-    stack = [("", glob.start, iter(_children(root, "")))]
-    while stack:
-        folder, states, children = stack[-1]
-        if (child := next(children, None)) is None:
-            stack.pop()
-        elif child != ".git/" and (path := folder + child) not in skipped:
-            is_folder = child.endswith("/")
-            following = glob.after(states, child.removesuffix("/"))
-            yield path.removesuffix("/") if glob.accepts(following, "folder" if is_folder else "file") else None
-            if is_folder and glob.goes_on(following):
-                stack.append((path, following, iter(_children(root, path))))
+    folders: list[tuple[set[int], dict[str, bool]]] = []  # The states and the children at each depth.
+    for entry in scan.walk(f"{root}/."):
+        states, is_folder = glob.start, True
+        if entry.depth:
+            before, siblings = folders[entry.depth - 1]
+            states, is_folder = glob.after(before, entry.name), siblings[entry.name]
+            yield entry.path[1:] if glob.accepts(states, "folder" if is_folder else "file") else None
+        if is_folder and glob.goes_on(states):
+            entry.enter(children := _children(root, entry))
+            folders[entry.depth :] = [(states, children)]
 
 
-def find(call: Call, root: str) -> Header:
+@on_path
+def find(call: Call[headers.Search], root: str) -> Reply:
     check_folder(root)
     os.scandir(root).close()
     deadline = time.monotonic() + call.header["seconds"]
     room = call.header["room"]
     matches: list[str] = []
-    for path in _walk(root, Glob(call.header["pattern"])):
+    for path in _matches(root, Glob(call.header["pattern"])):
         if path is not None:
             matches.append(call.header["prefix"] + shown(path))
             room -= len(matches[-1].encode())
@@ -141,6 +147,3 @@ def find(call: Call, root: str) -> Header:
         if call.closed or time.monotonic() > deadline:
             return {"matches": matches, "truncated": True}
     return {"matches": matches, "truncated": False}
-
-
-HANDLERS: dict[str, Handler] = {"find": on_path(find)}

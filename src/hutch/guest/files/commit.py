@@ -14,26 +14,27 @@ import stat
 
 from hutch.channel.codecs import sha256
 from hutch.guest.calls import Refused, threaded
-from hutch.guest.files_paths import (
+from hutch.guest.files.paths import (
     check_regular,
-    clear_footing,
     entry_path,
     erase,
-    footing,
+    nearest_folder,
     on_path,
     open_regular,
     read_up_to,
     refusal,
     shown,
+    staging_folder,
     sync_folder,
 )
-from hutch.guest.files_staging import Staged
+from hutch.guest.files.staging import Staged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 renaming = _thread.allocate_lock()
 """Held from the check of a precondition to the last rename."""
@@ -67,12 +68,12 @@ class Incoming:
             yield part
 
 
-def spelled(path: str) -> str:
+def _to_latin1(path: str) -> str:
     """A path's bytes as Latin-1 text, in which a name that is not UTF-8 survives JSON."""
     return os.fsencode(path).decode("latin-1")
 
 
-def _unspelled(text: str) -> str:
+def _from_latin1(text: str) -> str:
     return os.fsdecode(text.encode("latin-1"))
 
 
@@ -130,17 +131,17 @@ def rename_all(steps: list[Step]) -> set[str]:
 class Scratch:
     """A name to stage under for the length of a `with` block.
 
-    A host that streams is told it, so that it can have removed what a killed guest leaves there.
+    If the content is `streamed`, the host is sent the name first, so that it can clean up if this guest is killed.
     """
 
-    def __init__(self, call: Call, folder: str) -> None:
-        self._call = call
+    def __init__(self, call: Call, folder: str, streamed: bool = False) -> None:
+        self._call, self._streamed = call, streamed
         self._token = os.path.join(folder, f".hutch-{os.urandom(8).hex()}")
 
     def __enter__(self) -> str:
         _in_use[self._token] = lock = _thread.allocate_lock()
         lock.acquire()
-        if self._call.header.get("streamed"):
+        if self._streamed:
             self._call.send(os.fsencode(self._token))
         return self._token
 
@@ -153,7 +154,8 @@ class Scratch:
             _in_use.pop(self._token).release()
 
 
-def write(call: Call, path: str) -> Header:
+@on_path
+def write(call: Call[headers.WriteFile], path: str) -> Reply:
     if os.path.basename(path) in ("", ".", ".."):
         raise OSError(errno.EISDIR, "")
     path = os.path.realpath(path)
@@ -161,10 +163,11 @@ def write(call: Call, path: str) -> Header:
         check_regular(path, os.stat(path).st_mode)
     except (FileNotFoundError, NotADirectoryError):
         pass
-    with Scratch(call, clear_footing(path)) as token:
-        parts = iter(call.read, b"") if call.header.get("streamed") else [call.body]
+    streamed = call.header.get("streamed", False)
+    with Scratch(call, staging_folder(path), streamed) as token:
+        parts = iter(call.read, b"") if streamed else [call.body]
         with Staged(path, token, parts, call.header.get("mode")) as staged, renaming:
-            step = Step(path, staged.name_at_waypoint())
+            step = Step(path, staged.name_at_staging_path())
             try:
                 folders = rename_all([step])
             except Refused:
@@ -175,7 +178,7 @@ def write(call: Call, path: str) -> Header:
     return {}
 
 
-def _state(path: str, limit: int) -> tuple[Header, bytes]:
+def _state(path: str, limit: int) -> tuple[Reply, bytes]:
     """What is at a resolved path. `version` changes with its content or its mode, and is null for nothing."""
     try:
         status = os.lstat(path)
@@ -193,28 +196,31 @@ def _state(path: str, limit: int) -> tuple[Header, bytes]:
     return {"version": f"{status.st_mode:o}:{size}:{sha256(content)}", "mode": status.st_mode, "size": size}, content
 
 
-def look(call: Call) -> Header:
+@threaded
+def look(call: Call[headers.LookAtFiles]) -> Reply:
     """Describe the files that a commit will be made from, and stream the content of each that is within `limit`."""
     found, limit = [], call.header["limit"]
     for text, follow in call.header["paths"]:
-        named = _unspelled(text)
+        named = _from_latin1(text)
         try:
-            path = call.agent.real_path(named)
+            path = call.guest.real_path(named)
             if follow and os.path.islink(path := os.path.realpath(path)):
                 raise OSError(errno.ELOOP, "")
             state, content = _state(path := entry_path(path), limit)
-            folder, blocker = footing(path)
+            folder, blocker = nearest_folder(path)
         except OSError as error:
             raise refusal(error, named) from None
         if state["size"] <= limit:
             call.write(content)
-        found.append(state | {"path": spelled(path), "folder": spelled(folder), "blocker": spelled(blocker or "")})
+        found.append(
+            state | {"path": _to_latin1(path), "folder": _to_latin1(folder), "blocker": _to_latin1(blocker or "")}
+        )
     return {"found": found}
 
 
-def _steps(call: Call) -> list[Step]:
+def _steps(call: Call[headers.Commit]) -> list[Step]:
     return [
-        Step(_unspelled(step["path"]), token := _unspelled(step["token"]), token + "~", step["size"] is None)
+        Step(_from_latin1(step["path"]), token := _from_latin1(step["token"]), token + "~", step["size"] is None)
         for step in call.header["steps"]
     ]
 
@@ -225,7 +231,8 @@ def _discard(steps: list[Step]) -> None:
         erase(step.aside)
 
 
-def stage(call: Call) -> Header:
+@threaded
+def stage(call: Call[headers.Commit]) -> Reply:
     """Make the token of each step, from the stream. No file changes."""
     steps, incoming = _steps(call), Incoming(call)
     try:
@@ -245,14 +252,15 @@ def stage(call: Call) -> Header:
     return {}
 
 
-def _holds(step: Step, version: str | None, limit: int) -> bool:
+def _has_version(step: Step, version: str | None, limit: int) -> bool:
     try:
         return bool(_state(step.path, limit)[0]["version"] == version)
     except (OSError, Refused):
         return False
 
 
-def apply(call: Call) -> Header:
+@threaded
+def apply(call: Call[headers.ApplyCommit]) -> Reply:
     """Take the staged steps if every file is as the host saw it, or finish them if they were begun.
 
     A refusal keeps the tokens: until the host has recorded it, missing tokens would say that the steps were taken.
@@ -263,10 +271,10 @@ def apply(call: Call) -> Header:
             to_do = [step for step in steps if os.path.lexists(step.token)]
             begun = len(to_do) < len(steps) or any(os.path.lexists(step.aside) for step in steps)
             if begun and not call.header["again"]:
-                return {"changed": spelled(steps[0].path)}  # A command has tidied a token away.
+                return {"changed": _to_latin1(steps[0].path)}  # A command has tidied a token away.
             for step, asked in zip(steps, call.header["steps"], strict=True):
-                if not begun and not _holds(step, asked["version"], call.header["limit"]):
-                    return {"changed": spelled(step.path)}
+                if not begun and not _has_version(step, asked["version"], call.header["limit"]):
+                    return {"changed": _to_latin1(step.path)}
             if len(steps) == 1 and not steps[0].removes:
                 steps[0].aside = ""  # One rename needs no undoing.
             try:
@@ -281,7 +289,8 @@ def apply(call: Call) -> Header:
     return {"changed": None}
 
 
-def discard(call: Call) -> Header:
+@threaded
+def discard(call: Call[headers.Commit]) -> Reply:
     steps = _steps(call)
     for step in steps:
         if lock := _in_use.get(step.token):  # An upload that has all of its data goes on to its end.
@@ -290,12 +299,3 @@ def discard(call: Call) -> Header:
     with _applying:
         _discard(steps)
     return {}
-
-
-HANDLERS: dict[str, Handler] = {
-    "write": on_path(write),
-    "look": threaded(look),
-    "stage": threaded(stage),
-    "apply": threaded(apply),
-    "discard": threaded(discard),
-}

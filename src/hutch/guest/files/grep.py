@@ -12,17 +12,19 @@ import os
 import re
 import select
 import time
-from typing import TYPE_CHECKING, Self
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
-from hutch.guest.files_glob import NOT_SEARCHED, Glob, alternatives
-from hutch.guest.files_paths import on_path, open_regular, shown
+from hutch.guest.files.glob import NOT_SEARCHED, Glob, alternatives
+from hutch.guest.files.paths import on_path, open_regular, shown
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Self
 
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 _LINE_BYTES = 400
 _LEAD_BYTES = 150
@@ -38,7 +40,7 @@ _LINES_SECONDS = 5
 class _Ripgrep:
     """One run, whose output is read in bounded amounts. A read raises TimeoutError once `deadline` has passed."""
 
-    def __init__(self, call: Call, folder: str, arguments: list[str], deadline: float) -> None:
+    def __init__(self, call: Call[headers.Grep], folder: str, arguments: list[str], deadline: float) -> None:
         self._call, self._deadline = call, deadline
         self._buffer, self._at = b"", 0
         self._code: int | None = None
@@ -49,7 +51,7 @@ class _Ripgrep:
         empty = os.open(os.devnull, os.O_RDONLY)
         argv = [*call.header["rg"], "--no-config", "--no-messages", "--null", *arguments]
         try:
-            self._pid = call.agent.children.spawn(argv[0], argv, {}, folder, (empty, out, errors), self._exited)
+            self._pid = call.guest.children.spawn(argv[0], argv, {}, folder, (empty, out, errors), self._exited)
         except OSError as error:
             os.close(self._out)
             os.close(self._errors)
@@ -128,7 +130,9 @@ def _ripgrep_globs(include: str) -> Iterator[str]:
         yield ("/" if "/" in alternative else "**/") + path + "**" * path.endswith("/")
 
 
-def _matching_files(call: Call, root: str, search: list[str], deadline: float) -> tuple[list[bytes], bool]:
+def _matching_files(
+    call: Call[headers.Grep], root: str, search: list[str], deadline: float
+) -> tuple[list[bytes], bool]:
     """The first files by path that have a match, one more than the reply could show, and whether time ran out."""
     arguments = [*search, "--files-with-matches", "--hidden", "--no-ignore"]
     if include := call.header["include"]:
@@ -151,7 +155,7 @@ def _matching_files(call: Call, root: str, search: list[str], deadline: float) -
     return sorted(names)[:wanted], late
 
 
-def _is_searched(call: Call, path: str) -> bool:
+def _is_searched(call: Call[headers.Grep], path: str) -> bool:
     """ripgrep applies no filter to a file that it is given by name."""
     fd, _ = open_regular(path)
     try:
@@ -185,7 +189,8 @@ def _lines(run: _Ripgrep) -> Iterator[tuple[bytes, int, str]]:
     run.check()
 
 
-def find(call: Call, root: str) -> Header:
+@on_path
+def find(call: Call[headers.Grep], root: str) -> Reply:
     asked = call.header
     deadline = time.monotonic() + asked["seconds"]
     search = ["--crlf" if asked["regex"] else "--fixed-strings", "--regexp", asked["pattern"]]
@@ -195,7 +200,7 @@ def find(call: Call, root: str) -> Header:
         names, truncated = _matching_files(call, root, search, deadline)
     else:
         names, truncated = [os.fsencode(root)] if _is_searched(call, root) else [], False
-    matches: list[Header] = []
+    matches: list[Reply] = []
     if not names:
         return {"matches": matches, "truncated": truncated}
     arguments = [*search, "--threads=1", "--text", "--with-filename", "--line-number", "--column", "--no-heading"]
@@ -213,6 +218,3 @@ def find(call: Call, root: str) -> Header:
         except TimeoutError:
             truncated = True
     return {"matches": matches, "truncated": truncated}
-
-
-HANDLERS: dict[str, Handler] = {"find": on_path(find)}

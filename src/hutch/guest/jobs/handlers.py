@@ -6,47 +6,48 @@ import os
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import read_proc
-from hutch.guest.job import Job, Stdin
-from hutch.guest.output import Capture
+from hutch.guest.jobs.job import JOBS, Job, Stdin
+from hutch.guest.jobs.output import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.agent import Agent
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
+    from hutch.guest.state import Guest
 
 # The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
-# It also makes itself the first choice of a kill for memory: by the time that the guest does, it may have forked.
-_RUN = '{ echo 1000 >/proc/self/oom_score_adj || :; } 2>&-; _c=$_HUTCH; unset _HUTCH; eval "$_c"'
+# The shell also makes itself the OOM killer's first choice. The guest does that too, but it may have forked by then.
+RUN_COMMAND = '{ echo 1000 >/proc/self/oom_score_adj || :; } 2>&-; _c=$_HUTCH; unset _HUTCH; eval "$_c"'
 _SHELLS = {"bash": ("bash",), "sh": ("sh",), "auto": ("bash", "sh")}
 
 
-def find(call: Call) -> Job:
-    if job := call.agent.jobs.get(call.header["key"]):
+def find(call: Call[headers.JobKey]) -> Job:
+    if job := JOBS.get(call.header["key"]):
         return job
     raise Refused("not_found", "The guest has no such job.")
 
 
-def find_shell(agent: Agent, shell: str) -> str:
+def find_shell(guest: Guest, shell: str) -> str:
     """The path of `bash`, `sh` or `auto`. A plan's PATH is not searched, so that it cannot hide the shell."""
     for name in _SHELLS[shell]:
-        for folder in ("/bin", "/usr/bin", *agent.env.get("PATH", "").split(":")):
+        for folder in ("/bin", "/usr/bin", *guest.env.get("PATH", "").split(":")):
             if os.access(f"{folder}/{name}", os.X_OK):
                 return f"{folder}/{name}"
     advice = " Use `exec`, which runs sh." if shell == "bash" else ""
     raise Refused("no_shell", f"this image has no {name}.{advice}")
 
 
-def folder_of(call: Call) -> str:
+def working_folder(call: Call[headers.StartJob | headers.StartTerminal]) -> str:
     """Where the job that `call` asks for starts."""
-    return call.agent.real_path(call.header.get("cwd") or call.agent.settings.get("cwd") or "/workspace")
+    return call.guest.real_path(call.header.get("cwd") or call.guest.settings.get("cwd") or "/workspace")
 
 
-def start(call: Call) -> None:
+def start(call: Call[headers.StartJob]) -> None:
     """Start a job, unless it exists. One that cannot start ends as a shell would end it: with 126 or 127 and a line."""
     header = call.header
     _forget(call)
-    if (job := call.agent.jobs.get(header["key"])) is None:
-        job = call.agent.jobs[header["key"]] = Job(call.agent, header["key"], header["kind"])
+    if (job := JOBS.get(header["key"])) is None:
+        job = JOBS[header["key"]] = Job(call.guest, header["key"], header["kind"])
         try:
             _spawn(job, call)
         except (OSError, ValueError, Refused) as error:
@@ -59,15 +60,15 @@ def start(call: Call) -> None:
     wait(call)
 
 
-def _spawn(job: Job, call: Call) -> None:
-    agent, header = call.agent, call.header
-    shell = find_shell(agent, header["shell"])
+def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
+    guest, header = call.guest, call.header
+    shell = find_shell(guest, header["shell"])
     theirs: list[int] = []
     try:
         if header.get("stdin"):
             reader, writer = os.pipe()
             theirs.append(reader)
-            job.stdin = Stdin(agent, writer)
+            job.stdin = Stdin(guest, writer)
             job.stdin.write(call.body, 0, end=header["stdin"] == "whole")
         else:
             theirs.append(os.open("/dev/null", os.O_RDONLY))
@@ -75,20 +76,20 @@ def _spawn(job: Job, call: Call) -> None:
             reader, writer = os.pipe()
             theirs.append(writer)
             job.read_from(reader, log)
-        cwd = folder_of(call)
-        env = {**agent.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
-        argv = [shell.rpartition("/")[2], "-c", _RUN]
-        job.pid = agent.children.spawn(shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag)
+        cwd = working_folder(call)
+        env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
+        argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
+        job.pid = guest.children.spawn(shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag)
     finally:
         for fd in theirs:
             os.close(fd)
     if header.get("hold"):
         job.hold([0] * len(job.logs))
     if header.get("timeoutMs"):
-        job.timeout = agent.loop.later(header["timeoutMs"] / 1000, lambda: job.end("timeout", 0))
+        job.timeout = guest.loop.later(header["timeoutMs"] / 1000, lambda: job.end("timeout", 0))
 
 
-def wait(call: Call) -> None:
+def wait(call: Call[headers.WaitForJob]) -> None:
     """Report on a job: at once, or with its kept output once it has `ended` or `drained`."""
     job, until = find(call), call.header.get("until")
     if until is None:
@@ -97,32 +98,32 @@ def wait(call: Call) -> None:
         job.answer(call, lambda: job.drained if until == "drained" else job.ended, lambda: _outcome(job))
 
 
-def _outcome(job: Job) -> tuple[Header, bytes]:
+def _outcome(job: Job) -> tuple[Reply, bytes]:
     heads = [log for log in job.logs if isinstance(log, Capture)]
     header = {**job.report(), "kept": [len(log.head) for log in heads], "files": [log.path for log in heads]}
     return header, b"".join([log.head for log in heads])
 
 
-def follow(call: Call) -> None:
+def follow(call: Call[headers.FollowJob]) -> None:
     """Each piece is a log's index (one byte), an offset (eight) and the bytes there."""
     find(call).follow(call, call.header["offsets"], call.header.get("paces", False))
 
 
-def read(call: Call) -> None:
+def read(call: Call[headers.ReadLog]) -> None:
     """A window of a job's first log; with no offset, its last."""
     log, limit, offset = find(call).logs[0], call.header["limit"], call.header.get("offset")
     offset, data = log.read(log.total - limit if offset is None else offset, limit)
     call.finish({"offset": offset, "start": log.start, "total": log.total}, data)
 
 
-def write(call: Call) -> None:
+def write(call: Call[headers.WriteStdin]) -> None:
     if stdin := find(call).stdin:
         stdin.write(call.body, call.header.get("offset"), call.header.get("end", False), call)
     else:
         call.finish({"open": False})
 
 
-def end(call: Call) -> None:
+def end(call: Call[headers.EndJob]) -> None:
     job = find(call)
     if job.ended and job.kind == "command":  # A cancel that comes too late spares what the command left running.
         call.finish(job.report())
@@ -130,30 +131,25 @@ def end(call: Call) -> None:
         job.end("cancelled", call.header.get("graceMs", 0) / 1000, call)
 
 
-def _forget(call: Call) -> None:
+def _forget(call: Call[headers.StartJob | headers.SurveyJobs]) -> None:
     for key in call.header.get("forget", ()):
-        if job := call.agent.jobs.pop(key, None):
+        if job := JOBS.pop(key, None):
             job.forget()
 
 
-def survey(call: Call) -> None:
+def survey(call: Call[headers.SurveyJobs]) -> None:
     """Forget the jobs whose results the host has recorded, and say what is alive."""
     _forget(call)
-    call.finish({"running": [key for key, job in call.agent.jobs.items() if not job.ended]})
+    call.finish({"running": [key for key, job in JOBS.items() if not job.ended]})
 
 
-def listening(call: Call) -> None:
+def listening(call: Call[headers.Port]) -> None:
     """Whether a TCP port is listened on. Connecting to find out would be seen by the server."""
     suffix = b":%04X" % call.header["port"]
     rows = [line.split() for name in ("tcp", "tcp6") for line in read_proc(f"/proc/net/{name}").splitlines()[1:]]
     call.finish({"listening": any(row[1].endswith(suffix) and row[3] == b"0A" for row in rows)})
 
 
-def shutdown(call: Call) -> None:
+def shutdown(call: Call[headers.Empty]) -> None:
     call.finish()
-    call.agent.exit()
-
-
-HANDLERS: dict[str, Handler] = {
-    handler.__name__: handler for handler in (start, wait, follow, read, write, end, survey, listening, shutdown)
-}
+    call.guest.exit()

@@ -7,19 +7,21 @@ import os
 import stat
 
 from hutch.guest.calls import Refused
-from hutch.guest.files_commit import Scratch, Step, make_parents, rename_all, renaming
-from hutch.guest.files_paths import clear_footing, entry_path, erase, on_path, refusal, shown, sync_folder
+from hutch.guest.files.commit import Scratch, Step, make_parents, rename_all, renaming
+from hutch.guest.files.paths import entry_path, erase, on_path, refusal, shown, staging_folder, sync_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 
-def mkdir(call: Call, path: str) -> Header:
+@on_path
+def mkdir(call: Call[headers.ChangeTree], path: str) -> Reply:
     path = os.path.realpath(path)
     if call.header["recursive"] and os.path.isdir(path):
         return {}
-    if clear_footing(path) != os.path.dirname(path) and not call.header["recursive"]:
+    if staging_folder(path) != os.path.dirname(path) and not call.header["recursive"]:
         raise Refused("file_not_found", f"{shown(os.path.dirname(path))} does not exist. Set `recursive` to make it.")
     with renaming:
         folders = make_parents(path, [])
@@ -33,16 +35,16 @@ def mkdir(call: Call, path: str) -> Header:
     return {}
 
 
-def _check_loose(call: Call, path: str) -> None:
+def _check_removable(call: Call, path: str) -> None:
     """Refuse, before anything in it is touched, what could not be removed in the end."""
-    if path == os.path.realpath(call.agent.workspace) or (os.path.isdir(path) and os.path.ismount(path)):
+    if path == os.path.realpath(call.guest.workspace) or (os.path.isdir(path) and os.path.ismount(path)):
         raise Refused("invalid_request", f"{shown(path)} is a fixed part of the Computer. Name what is in it instead.")
     folder = os.path.dirname(path)
     if not os.access(folder, os.W_OK):
         raise OSError(errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES, "")
 
 
-def _erase_for_good(path: str) -> None:
+def _erase_and_flush(path: str) -> None:
     try:
         erase(path)
     except OSError as error:
@@ -50,19 +52,20 @@ def _erase_for_good(path: str) -> None:
     sync_folder(os.path.dirname(path))
 
 
-def remove(call: Call, path: str) -> Header:
+@on_path
+def remove(call: Call[headers.ChangeTree], path: str) -> Reply:
     if not os.path.lexists(path := entry_path(path)):
         return {"removed": False}
-    _check_loose(call, path)
+    _check_removable(call, path)
     if call.header["recursive"]:
-        _erase_for_good(path)
+        _erase_and_flush(path)
     else:
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
         sync_folder(os.path.dirname(path))
     return {"removed": True}
 
 
-def _check_place(path: str, to: str, overwrite: bool) -> None:
+def _check_destination(path: str, to: str, overwrite: bool) -> None:
     if to.startswith(path + "/"):
         raise Refused("invalid_request", f"{shown(path)} cannot be moved into itself. Choose another path.")
     if not os.path.lexists(to):
@@ -77,17 +80,18 @@ def _check_place(path: str, to: str, overwrite: bool) -> None:
         )
 
 
-def move(call: Call, path: str) -> Header:
+@on_path
+def move(call: Call[headers.Move], path: str) -> Reply:
     is_folder = stat.S_ISDIR(os.lstat(path := entry_path(path)).st_mode)
     if call.header["to"].endswith("/") and not is_folder:
         raise Refused("invalid_request", "`to` ends with a slash. Give the whole new path, with the file's name.")
     try:
-        folder = clear_footing(to := entry_path(call.agent.real_path(call.header["to"])))
+        folder = staging_folder(to := entry_path(call.guest.real_path(call.header["to"])))
     except OSError as error:
         raise refusal(error, call.header["to"]) from None
     if to == path:
         return {}
-    _check_loose(call, path)
+    _check_removable(call, path)
     try:
         _place(call, Step(to, path), path)
     except Refused as error:
@@ -101,22 +105,19 @@ def move(call: Call, path: str) -> Header:
     return {}
 
 
-def _place(call: Call, step: Step, source: str) -> None:
+def _place(call: Call[headers.Move], step: Step, source: str) -> None:
     with renaming:
-        _check_place(source, step.path, call.header["overwrite"])
+        _check_destination(source, step.path, call.header["overwrite"])
         folders = rename_all([step])
     for folder in folders:
         sync_folder(folder)
 
 
-def _move_by_copy(call: Call, path: str, to: str, folder: str) -> None:
+def _move_by_copy(call: Call[headers.Move], path: str, to: str, folder: str) -> None:
     """Between file systems, or out of an overlay's lower layer. The source goes once the whole copy is on disk."""
-    from hutch.guest.files_archive import copy
+    from hutch.guest.files.archive import copy
 
     with Scratch(call, folder) as token:
         copy(path, token)
         _place(call, Step(to, token), path)
-    _erase_for_good(path)
-
-
-HANDLERS: dict[str, Handler] = {"mkdir": on_path(mkdir), "remove": on_path(remove), "move": on_path(move)}
+    _erase_and_flush(path)

@@ -9,28 +9,29 @@ import termios
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
-from hutch.guest.job import Job, Stdin
-from hutch.guest.jobs import _RUN, find_shell, folder_of
+from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
+from hutch.guest.jobs.job import JOBS, Job, Stdin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.agent import Agent
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
+    from hutch.guest.state import Guest
 
 _IUTF8 = 0o40000
 _GRACE_SECONDS = 1
 
 
 class Terminal(Job):
-    def __init__(self, agent: Agent, header: Header) -> None:
-        super().__init__(agent, header["key"], "terminal")
+    def __init__(self, guest: Guest, header: headers.StartTerminal) -> None:
+        super().__init__(guest, header["key"], "terminal")
         self.command: str | None = header["command"] and header["command"][:1024]
         self.started_at: int = header["startedAt"]
         self.size: tuple[int, int] = header["rows"], header["columns"]
         self.master: int | None = None
         """Until its first process exits."""
 
-    def describe(self) -> Header:
+    def describe(self) -> Reply:
         rows, columns = self.size
         about = {"key": self.key, "command": self.command, "startedAt": self.started_at}
         return {**self.report(), **about, "rows": rows, "columns": columns}
@@ -42,24 +43,24 @@ class Terminal(Job):
         super().exited(code)
 
 
-def _terminals(agent: Agent) -> list[Terminal]:
-    return [job for job in agent.jobs.values() if isinstance(job, Terminal)]
+def _terminals(guest: Guest) -> list[Terminal]:
+    return [job for job in JOBS.values() if isinstance(job, Terminal)]
 
 
-def _find(call: Call) -> Terminal:
-    if isinstance(job := call.agent.jobs.get(call.header["key"]), Terminal):
+def _find(call: Call[headers.JobKey]) -> Terminal:
+    if isinstance(job := JOBS.get(call.header["key"]), Terminal):
         return job
     raise Refused("not_found", "The guest has no such terminal.")
 
 
-def start(call: Call) -> None:
+def start(call: Call[headers.StartTerminal]) -> None:
     """Open a terminal, unless it exists. At most `limit` run, and as many that have ended are remembered."""
-    agent, header = call.agent, call.header
-    if header["key"] not in agent.jobs:
-        limit, ended = header["limit"], [terminal for terminal in _terminals(agent) if terminal.ended]
-        if len(_terminals(agent)) - len(ended) >= limit:
+    guest, header = call.guest, call.header
+    if header["key"] not in JOBS:
+        limit, ended = header["limit"], [terminal for terminal in _terminals(guest) if terminal.ended]
+        if len(_terminals(guest)) - len(ended) >= limit:
             raise Refused("process_limit", f"{limit} terminals are running, which is the limit. Close one first.")
-        terminal = Terminal(agent, header)
+        terminal = Terminal(guest, header)
         try:
             _spawn(terminal, call)
         except Refused as error:
@@ -69,19 +70,19 @@ def start(call: Call) -> None:
                 cause = f"{error.filename}: {error.strerror}"
                 raise Refused("invalid_request", f"The terminal cannot start: {cause}. Check `cwd`.") from None
             raise Refused("process_limit", f"The terminal cannot start: {error.strerror}. End something.") from None
-        agent.jobs[terminal.key] = terminal
+        JOBS[terminal.key] = terminal
         for old in ended[:-limit]:
-            del agent.jobs[old.key]
+            del JOBS[old.key]
     call.finish(_find(call).describe())
 
 
-def _spawn(terminal: Terminal, call: Call) -> None:
-    agent, header = call.agent, call.header
-    shell, cwd = find_shell(agent, "auto"), folder_of(call)
-    env = {**agent.env, "TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd}
+def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
+    guest, header = call.guest, call.header
+    shell, cwd = find_shell(guest, "auto"), working_folder(call)
+    env = {**guest.env, "TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd}
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
     if header["command"]:
-        argv[1:], env["_HUTCH"] = ["-c", _RUN], header["command"]
+        argv[1:], env["_HUTCH"] = ["-c", RUN_COMMAND], header["command"]
     master, slave = os.openpty()
     owned = [master]
     try:
@@ -91,7 +92,7 @@ def _spawn(terminal: Terminal, call: Call) -> None:
         termios.tcsetwinsize(slave, terminal.size)
         for _ in range(2):  # The loop watches a descriptor for one purpose.
             owned.append(os.dup(master))
-        terminal.pid = agent.children.start(lambda: _fork(shell, argv, env, slave), cwd, terminal.exited, terminal.tag)
+        terminal.pid = guest.children.start(lambda: _fork(shell, argv, env, slave), cwd, terminal.exited, terminal.tag)
     except BaseException:
         for fd in owned:
             os.close(fd)
@@ -99,7 +100,7 @@ def _spawn(terminal: Terminal, call: Call) -> None:
     finally:
         os.close(slave)
     terminal.master = master
-    terminal.stdin = Stdin(agent, owned[1])
+    terminal.stdin = Stdin(guest, owned[1])
     terminal.hold([0])  # For whoever has opened it, and is about to attach.
     terminal.read_from(owned[2], terminal.logs[0])
 
@@ -137,11 +138,11 @@ def _become(program: str, argv: list[str], env: dict[str, str], slave: int) -> N
         os._exit(126)
 
 
-def survey(call: Call) -> None:
-    call.finish({"terminals": [terminal.describe() for terminal in _terminals(call.agent)]})
+def survey(call: Call[headers.Empty]) -> None:
+    call.finish({"terminals": [terminal.describe() for terminal in _terminals(call.guest)]})
 
 
-def write(call: Call) -> None:
+def write(call: Call[headers.JobKey]) -> None:
     """Type the body. It is answered before the program reads it, so that a signal can follow a paste that is stuck."""
     try:
         if stdin := _find(call).stdin:
@@ -153,7 +154,7 @@ def write(call: Call) -> None:
     call.finish({"taken": True})
 
 
-def resize(call: Call) -> None:
+def resize(call: Call[headers.ResizeTerminal]) -> None:
     terminal = _find(call)
     if terminal.master is not None:
         terminal.size = call.header["rows"], call.header["columns"]
@@ -161,7 +162,7 @@ def resize(call: Call) -> None:
     call.finish()
 
 
-def signal(call: Call) -> None:
+def signal(call: Call[headers.SignalTerminal]) -> None:
     """Signal the foreground job."""
     terminal = _find(call)
     if terminal.master is not None and (group := os.tcgetpgrp(terminal.master)) > 1:
@@ -169,13 +170,8 @@ def signal(call: Call) -> None:
     call.finish()
 
 
-def hang_up(call: Call) -> None:
+def hang_up(call: Call[headers.JobKey]) -> None:
     """HUP comes first because an interactive shell ignores TERM, and saves its history on HUP."""
     terminal = _find(call)
-    signal_each(call.agent.children.tree(terminal.tag, terminal.pid), _signal.SIGHUP)
+    signal_each(call.guest.children.tree(terminal.tag, terminal.pid), _signal.SIGHUP)
     terminal.end("cancelled", _GRACE_SECONDS, call)
-
-
-HANDLERS: dict[str, Handler] = {
-    handler.__name__: handler for handler in (start, survey, write, resize, signal, hang_up)
-}

@@ -1,4 +1,4 @@
-"""Giving an unpacked image what a container runtime would supply. A program of its own, for the host's workshop."""
+"""Giving an unpacked image what a container runtime would supply. A program of its own, which the host runs."""
 
 import os
 import sys

@@ -16,16 +16,16 @@ from hutch.channel import versions
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.channel.versions import STAGED, TIME_BYTES
 from hutch.guest.calls import Refused
-from hutch.guest.files_commit import renaming
-from hutch.guest.main import libc
-from hutch.guest.workspace_tree import FILE_FLAGS, FOLDER_FLAGS
+from hutch.guest.files.commit import renaming
+from hutch.guest.libc import libc
+from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
     from hutch.guest.calls import Call
-    from hutch.guest.workspace_tree import Tree
+    from hutch.guest.workspace.tree import Tree
 
 _FEW = 32
 """Up to this many paths are flushed one by one. For more, flushing the whole file system is quicker."""

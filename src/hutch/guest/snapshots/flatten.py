@@ -1,4 +1,4 @@
-"""Flattening a Computer's files into one overlay layer. A program of its own, which runs in the host's workshop.
+"""Flattening a Computer's files into one overlay layer. A program of its own, which the host runs in a sandbox.
 
 /upper is what the Computer wrote, `base` the snapshot beneath that, and /image what lies beneath both. Any may be
 absent. The result over the image looks as all three do, so no chain of snapshots is ever more than one layer deep.
@@ -15,16 +15,21 @@ import resource
 import stat
 import sys
 
+from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS, Entry, walk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 MAX_DEPTH = 500
 _OPAQUE = "user.overlay.opaque"
 _KEPT_ATTRIBUTES = ("user.", "security.capability", "system.posix_acl_")
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def _enter(folder: int | None, name: str) -> int | None:
+def _open_folder(folder: int | None, name: str) -> int | None:
     """The folder of this name, if there is one."""
     try:
-        return None if folder is None else os.open(name, _FOLDER, dir_fd=folder)
+        return None if folder is None else os.open(name, FOLDER_FLAGS, dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -41,7 +46,7 @@ def _is_opaque(folder: int | None) -> bool:
     return folder is not None and _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
 
 
-def _share(name: str, source: int, target: int) -> bool:
+def _hard_link(name: str, source: int, target: int) -> bool:
     try:
         os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
     except OSError as error:
@@ -91,7 +96,7 @@ def _copy_attributes(source: int, target: int, status: os.stat_result, has_mode:
 
 def _copy(name: str, folder: int, into: int, status: os.stat_result) -> None:
     if stat.S_ISREG(status.st_mode):
-        source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        source = os.open(name, FILE_FLAGS, dir_fd=folder)
         target = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777, dir_fd=into)
         _copy_bytes(source, target, status)
         _copy_attributes(source, target, status, has_mode=not status.st_mode & 0o7000)
@@ -110,46 +115,62 @@ class Flattening:
     def __init__(self, top: int, known: set[str]) -> None:
         self._top, self._known = top, known
         self._first_names: dict[int, str] = {}
+        self._layers: list[list[int | None]] = []
         self.stamps: list[str] = []
+        """Of the files that came from `upper`. The next flattening knows by them which have not changed."""
 
-    def folder(
-        self, path: str, into: int, upper: int | None, base: int | None, image: int | None, previous: int | None
-    ) -> None:
-        if path.count("/") > MAX_DEPTH:
-            raise SystemExit(f"folders are nested more than {MAX_DEPTH} deep in {path[:200]}. Remove them first.")
+    def run(self, layers: list[int | None]) -> None:
+        """Walk the new tree while it is made. `layers` are upper, base, image and previous."""
+        self._layers = [layers]
+        for folder in walk(".", self._top):
+            if folder.depth > MAX_DEPTH:
+                where = folder.path[:200]
+                raise SystemExit(f"folders are nested more than {MAX_DEPTH} deep in {where}. Remove them first.")
+            folder.enter(self._open_layers(folder))
+
+    def _open_layers(self, folder: Entry) -> Iterator[str]:
+        """Hold each layer's folder of this name open while `folder` is filled."""
+        above = self._layers[-1]
+        upper, base, image, previous = opened = [_open_folder(layer, folder.name) for layer in above]
+        if folder.depth:
+            covers_a_file = base is None and _status(above[1], folder.name) is not None
+            if image is not None and (_is_opaque(upper) or _is_opaque(base) or covers_a_file):
+                os.setxattr(folder.fd(), _OPAQUE, b"y")
+                image = None
+            base = None if _is_opaque(upper) else base
+        self._layers.append([upper, base, image, previous])
+        yield from self._fill(folder, upper, base, image, previous)
+        self._layers.pop()
+        for fd in opened:
+            if fd is not None:
+                os.close(fd)
+
+    def _fill(
+        self, folder: Entry, upper: int | None, base: int | None, image: int | None, previous: int | None
+    ) -> Iterator[str]:
+        """Yields the name of each folder that it makes, and goes on once the walk has filled that."""
         written = set() if upper is None else set(os.listdir(upper))
         inherited = set() if base is None else set(os.listdir(base)) - written
         for layer, names in ((upper, written), (base, inherited)):
             for name in sorted(names):
                 if layer is None or not (status := _status(layer, name)):
                     continue
+                into = folder.fd()
                 if stat.S_ISDIR(status.st_mode):
-                    self._subfolder(path, name, into, upper, base, image, previous)
+                    os.mkdir(name, 0o700, dir_fd=into)
+                    yield name
                 elif stat.S_ISCHR(status.st_mode) or stat.S_ISSOCK(status.st_mode):
                     # A deletion, or a socket, which is not kept. A whiteout that hides nothing would be listed.
                     if _status(image, name):
                         os.mknod(name, stat.S_IFCHR, 0, dir_fd=into)
                 elif layer == upper:
-                    self._written(f"{path}/{name}", name, layer, into, previous, status)
-                elif not _share(name, layer, into):
+                    self._add_written(f"{folder.path}/{name}", name, layer, into, previous, status)
+                elif not _hard_link(name, layer, into):
                     _copy(name, layer, into, status)
         if (source := base if upper is None else upper) is not None:
-            _copy_attributes(source, into, os.fstat(source), has_mode=False)
+            _copy_attributes(source, folder.fd(), os.fstat(source), has_mode=False)
 
-    def _subfolder(self, path: str, name: str, into: int, *layers: int | None) -> None:
-        upper, base, image, previous = opened = [_enter(layer, name) for layer in layers]
-        os.mkdir(name, 0o700, dir_fd=into)
-        target = os.open(name, _FOLDER, dir_fd=into)
-        covers_a_file = base is None and _status(layers[1], name) is not None
-        if image is not None and (_is_opaque(upper) or _is_opaque(base) or covers_a_file):
-            os.setxattr(target, _OPAQUE, b"y")
-            image = None
-        self.folder(f"{path}/{name}", target, upper, None if _is_opaque(upper) else base, image, previous)
-        for fd in (target, *opened):
-            if fd is not None:
-                os.close(fd)
-
-    def _written(
+    def _add_written(
         self, path: str, name: str, folder: int, into: int, previous: int | None, status: os.stat_result
     ) -> None:
         # Nothing can change a file and leave its ctime alone. A disk that keeps whole seconds tells too little.
@@ -158,7 +179,7 @@ class Flattening:
         try:
             if first != path and len(os.fsencode(first)) < 4096:
                 os.link(first[1:], name, src_dir_fd=self._top, dst_dir_fd=into, follow_symlinks=False)
-            elif not (previous is not None and stamp in self._known and _share(name, previous, into)):
+            elif not (previous is not None and stamp in self._known and _hard_link(name, previous, into)):
                 _copy(name, folder, into, status)
         except FileNotFoundError:  # The guest was in the middle of a write of its own, and has renamed this.
             return
@@ -170,7 +191,6 @@ def main() -> None:
     base, previous, previous_stamps, into, stamps = sys.argv[1:]
     os.umask(0)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    sys.setrecursionlimit(4 * MAX_DEPTH)
     known: set[str] = set()
     try:
         if os.path.exists(previous_stamps):
@@ -178,10 +198,11 @@ def main() -> None:
                 known = set(os.fsdecode(file.read()).split("\0"))
         os.mkdir(into, 0o755)
         layers = [
-            os.open(path, _FOLDER) if os.path.isdir(path) else None for path in ("/upper", base, "/image", previous)
+            os.open(path, FOLDER_FLAGS) if os.path.isdir(path) else None
+            for path in ("/upper", base, "/image", previous)
         ]
-        flattening = Flattening(top := os.open(into, _FOLDER), known)
-        flattening.folder("", top, *layers)
+        flattening = Flattening(os.open(into, FOLDER_FLAGS), known)
+        flattening.run(layers)
         with open(os.open(stamps, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as output:
             output.write(os.fsencode("\0".join(flattening.stamps)))
     except OSError as error:

@@ -16,12 +16,14 @@ import termios
 import time
 
 from hutch.guest.agent import Agent
-from hutch.guest.main import harden, libc
-from hutch.guest.vm_ports import ChannelPort, open_port, serve_control
+from hutch.guest.handlers import HANDLERS, find_handler
+from hutch.guest.libc import libc
+from hutch.guest.main import harden
+from hutch.guest.vm.ports import ChannelPort, open_port, serve_control
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.calls import Header
+    from typing import Any
 
 _UNBOUND_SECONDS = 120
 _RDONLY, _NOSUID, _NODEV, _REMOUNT, _NOATIME, _BIND, _MOVE = 1, 2, 4, 32, 1024, 4096, 8192
@@ -52,7 +54,7 @@ _SYSCTLS = {
 }
 
 
-def _must(name: str, *arguments: int | bytes | None) -> None:
+def _libc_or_raise(name: str, *arguments: int | bytes | None) -> None:
     if libc(name, *arguments):
         raise OSError(f"{name}({', '.join([repr(argument)[:60] for argument in arguments])}) failed")
 
@@ -64,7 +66,7 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
             if os.path.lexists(target):  # A command put a file there. The Computer must still boot.
                 os.unlink(target)
             os.mkdir(target)
-        _must("mount", *arguments)
+        _libc_or_raise("mount", *arguments)
 
 
 def _put(path: str, text: str) -> None:
@@ -83,7 +85,7 @@ def _set_up() -> None:
     for name in sorted(os.listdir("/modules")):
         with open(f"/modules/{name}", "rb") as module:
             code = module.read()
-        _must("init_module", code, len(code), b"")
+        _libc_or_raise("init_module", code, len(code), b"")
         os.unlink(f"/modules/{name}")
     for name, value in _SYSCTLS.items():
         _put(f"/proc/sys/{name}", value)
@@ -93,11 +95,13 @@ def _set_up() -> None:
     _mount("/.hutch", "/.hutch", flags=_BIND)
     _mount("", "/.hutch", flags=_BIND | _REMOUNT | _RDONLY)
     os.mkdir("/disk")
-    _must("prctl", _PR_CAPBSET_DROP, _CAP_SYS_PTRACE, 0, 0, 0)  # The one power of root that would reach into the guest.
+    _libc_or_raise(
+        "prctl", _PR_CAPBSET_DROP, _CAP_SYS_PTRACE, 0, 0, 0
+    )  # The one power of root that would reach into the guest.
     resource.setrlimit(resource.RLIMIT_NOFILE, (65_536, 1_048_576))
     resource.setrlimit(resource.RLIMIT_NPROC, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    for name in os.listdir(os.path.dirname(__file__)):  # Importing is slow under emulation.
-        __import__(f"hutch.guest.{name.partition('.')[0]}".removesuffix(".__init__"))
+    for action in HANDLERS:  # Importing is slow under emulation.
+        find_handler(action)
 
 
 def _enter_cgroup() -> dict[str, int]:
@@ -107,7 +111,7 @@ def _enter_cgroup() -> dict[str, int]:
     os.mkdir("/cgroup/computer")
     _put("/cgroup/computer/cgroup.procs", "1")
     limits = {name: os.open(f"/cgroup/computer/{name}", os.O_WRONLY) for name in ("cpu.max", "memory.max", "pids.max")}
-    _must("unshare", _CLONE_NEWCGROUP)
+    _libc_or_raise("unshare", _CLONE_NEWCGROUP)
     _mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NOSUID | _NODEV)
     return limits
 
@@ -131,7 +135,7 @@ class Init(Agent):
         self._halting = _thread.allocate_lock()
         self._unbound = self.loop.later(_UNBOUND_SECONDS, self.exit)  # Its host may die before it can bind.
 
-    def _enter_disk(self, settings: Header) -> None:
+    def _enter_disk(self, settings: dict[str, Any]) -> None:
         self._unbound.cancel()
         try:
             for name, value in settings["cgroup"].items():

@@ -7,23 +7,24 @@ import os
 import shutil
 import stat
 import tarfile
-from typing import TYPE_CHECKING, Any
 
+from hutch.channel import tar
 from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest import scan
 from hutch.guest.calls import Refused
-from hutch.guest.files import send_content
-from hutch.guest.files_commit import Incoming, Scratch, Step, rename_all, renaming
-from hutch.guest.files_paths import check_folder, clear_footing, on_path, open_regular, refusal, shown, sync_folder
-from hutch.guest.files_staging import fill
-from hutch.guest.main import libc
+from hutch.guest.files.commit import Incoming, Scratch, Step, rename_all, renaming
+from hutch.guest.files.paths import check_folder, on_path, open_regular, refusal, shown, staging_folder, sync_folder
+from hutch.guest.files.reading import send_content
+from hutch.guest.files.staging import fill
+from hutch.guest.libc import libc
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
-_HEADER_BYTES = 64 * 1024
-"""Of one entry, with its long names and attributes."""
 _FEW_ENTRIES = 128
 """Up to here each is flushed by itself: flushing a whole file system waits for everyone else's writes too."""
 
@@ -53,32 +54,26 @@ def copy(path: str, to: str) -> None:
 
 def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
     """The folder itself as `.`, then all that is in it. What vanishes meanwhile is left out."""
-    pending = ["."]
-    while pending:
-        name = pending.pop()
+    for entry in scan.walk(f"{root}/."):
         try:
-            status = os.lstat(f"{root}/{name}")
-            if stat.S_ISDIR(status.st_mode):
-                pending += [f"{name}/{child}" for child in sorted(os.listdir(f"{root}/{name}"), reverse=True)]
+            scan.check_length(f"{root}/.{entry.path}")
+            if stat.S_ISDIR((status := entry.status()).st_mode):
+                entry.enter(entry.names())
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise refusal(error, os.path.normpath(f"{root}/{name}")) from None
-        yield name, status
+            raise refusal(error, os.path.normpath(root + entry.path)) from None
+        yield f".{entry.path}", status
 
 
-def _header(name: str, status: os.stat_result, kind: bytes, target: str = "") -> bytes:
-    entry = tarfile.TarInfo(name)
-    entry.type, entry.linkname = kind, target
-    entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
-    entry.size = status.st_size if kind == tarfile.REGTYPE else 0
-    return entry.tobuf(tarfile.GNU_FORMAT)
+def _header(name: str, status: os.stat_result, target: str = "") -> bytes:
+    return tar.header(name, status, stat.S_IMODE(status.st_mode), target)
 
 
-def _send_file(call: Call, path: str, name: str, unsent: bytearray) -> None:
+def _send_file(call: Call[headers.Download], path: str, name: str, unsent: bytearray) -> None:
     fd, status = open_regular(path)
     try:
-        unsent += _header(name, status, tarfile.REGTYPE)
+        unsent += _header(name, status)
         # Small files share a piece, because each piece has a fixed cost at both ends.
         start = os.read(fd, min(status.st_size, PIECE_BYTES))
         unsent += start
@@ -86,12 +81,12 @@ def _send_file(call: Call, path: str, name: str, unsent: bytearray) -> None:
             call.write(bytes(unsent))
             unsent.clear()
             send_content(call, fd, status.st_size - len(start), path)
-        unsent += bytes(-status.st_size % tarfile.BLOCKSIZE)
+        unsent += bytes(tar.padding(status.st_size))
     finally:
         os.close(fd)
 
 
-def _check_whole(call: Call, root: str) -> None:
+def _check_packable(call: Call[headers.Download], root: str) -> None:
     """Find what would stop the archive before any of it is sent: later, an error can only cut the stream."""
     size = 0
     for entries, (name, status) in enumerate(_walk(root)):
@@ -104,18 +99,19 @@ def _check_whole(call: Call, root: str) -> None:
             raise Refused("file_too_large", f"{shown(root)} holds more than {limits}. Download it in parts.")
 
 
-def pack(call: Call, root: str) -> Header:
+@on_path
+def pack(call: Call[headers.Download], root: str) -> Reply:
     """Stream a folder. Sockets, FIFOs and devices hold no data, and are left out."""
     check_folder(root)
-    _check_whole(call, root)
+    _check_packable(call, root)
     unsent = bytearray()
     for name, status in _walk(root):
         path = root + name[1:]
         try:
             if stat.S_ISDIR(status.st_mode):
-                unsent += _header(name, status, tarfile.DIRTYPE)
+                unsent += _header(name, status)
             elif stat.S_ISLNK(status.st_mode):
-                unsent += _header(name, status, tarfile.SYMTYPE, os.readlink(path))
+                unsent += _header(name, status, os.readlink(path))
             elif stat.S_ISREG(status.st_mode):
                 _send_file(call, path, name, unsent)
         except FileNotFoundError:
@@ -125,62 +121,39 @@ def pack(call: Call, root: str) -> Header:
         while len(unsent) >= PIECE_BYTES:
             call.write(bytes(unsent[:PIECE_BYTES]))
             del unsent[:PIECE_BYTES]
-    call.write(bytes(unsent) + bytes(2 * tarfile.BLOCKSIZE))
+    call.write(bytes(unsent) + tar.END)
     return {}
 
 
-def _bad_archive(why: str) -> Refused:
-    return Refused("invalid_request", f"The archive {why}, so nothing was changed. Send a whole, uncompressed tar.")
-
-
-class _Headers:
-    """The stream as `tarfile` reads headers from it. Content passes it by, so no position is ever sought."""
-
-    def __init__(self, incoming: Incoming) -> None:
-        self._incoming = incoming
-        self._room = _HEADER_BYTES
-
-    def read(self, size: int) -> bytes:
-        self._room -= size
-        if self._room < 0 or size < 0:
-            raise _bad_archive("has an entry with an oversized header")
-        return b"".join(self._incoming.exactly(size))
-
-    def tell(self) -> int:
-        return 0
-
-    def entry(self) -> tarfile.TarInfo | None:
-        """The next entry, or None at the end. Each is read as the first: only there does `tarfile` report damage."""
-        self._room = _HEADER_BYTES
-        source: Any = self
-        try:
-            return tarfile.TarFile(fileobj=source).firstmember  # type: ignore[attr-defined, no-any-return]
-        except (tarfile.TarError, ValueError, IndexError) as error:
-            raise _bad_archive(f"cannot be read ({shown(str(error))})") from None
+def _next_entry(incoming: Incoming) -> tarfile.TarInfo | None:
+    reading = tar.read_header(pax=True)
+    wanted = next(reading)
+    try:
+        while True:
+            wanted = reading.send(next(incoming.exactly(wanted)))
+    except StopIteration as done:
+        entry: tarfile.TarInfo | None = done.value
+        return entry
 
 
 def _inside(tree: str, name: str) -> str:
-    parts = [part for part in name.split("/") if part not in ("", ".")]
-    if name.startswith("/") or ".." in parts or "\0" in name:
-        raise _bad_archive(f"names {shown(name[:200])!r}, which is outside its folder")
-    return "/".join([tree, *parts])
+    return "/".join([tree, *tar.split_name(name)])
 
 
-def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]:
+def _extract(call: Call[headers.Unpack], tree: str) -> tuple[dict[str, tarfile.TarInfo], Reply]:
     """Fill the new folder `tree`. Returns its folders' entries, whose modes may forbid moving them, and the counts."""
     incoming = Incoming(call)
-    headers = _Headers(incoming)
     folders: dict[str, tarfile.TarInfo] = {}
     links: dict[str, str] = {}
     made = {tree}
     entries = size = 0
-    while entry := headers.entry():
+    while entry := _next_entry(incoming):
         path = _inside(tree, entry.name)
         entries += path != tree
         if entries > call.header["entries"]:
             raise Refused("file_too_large", f"An upload holds {call.header['entries']} entries. Send it in parts.")
         if entry.issparse() or not (entry.isreg() or entry.isdir() or entry.issym() or entry.islnk()):
-            raise _bad_archive(f"holds {shown(entry.name[:200])!r}, which is not a plain file, a folder or a link")
+            raise tar.Malformed(f"holds {shown(entry.name[:200])!r}, which is not a plain file, a folder or a link")
         try:
             if (folder := path if entry.isdir() else os.path.dirname(path)) not in made:
                 os.makedirs(folder, exist_ok=True)
@@ -196,14 +169,14 @@ def _extract(call: Call, tree: str) -> tuple[dict[str, tarfile.TarInfo], Header]
             else:
                 size += _extract_file(entry, path, incoming, entries <= _FEW_ENTRIES)
         except (FileExistsError, NotADirectoryError, FileNotFoundError):
-            raise _bad_archive(f"holds {shown(entry.name[:200])!r} twice, or in a wrong place") from None
+            raise tar.Malformed(f"holds {shown(entry.name[:200])!r} twice, or in a wrong place") from None
     while incoming.some(PIECE_BYTES):  # Only a stream that has ended is known to be whole.
         pass
     for path, target in links.items():  # Last, so that nothing is written through one.
         try:
             os.symlink(target, path)
         except (FileExistsError, FileNotFoundError, ValueError):
-            raise _bad_archive(f"holds a symlink {shown(path[len(tree) + 1 :])!r} that cannot be made") from None
+            raise tar.Malformed(f"holds a symlink {shown(path[len(tree) + 1 :])!r} that cannot be made") from None
     if entries > _FEW_ENTRIES:
         _sync_all(tree)
     else:
@@ -216,14 +189,14 @@ def _extract_file(entry: tarfile.TarInfo, path: str, incoming: Incoming, flush: 
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         size = fill(fd, incoming.exactly(entry.size))
-        _dress(fd, entry, flush)
+        _set_mode_and_time(fd, entry, flush)
     finally:
         os.close(fd)
-    list(incoming.exactly(-size % tarfile.BLOCKSIZE))
+    list(incoming.exactly(tar.padding(size)))
     return size
 
 
-def _dress(fd: int, entry: tarfile.TarInfo, flush: bool) -> None:
+def _set_mode_and_time(fd: int, entry: tarfile.TarInfo, flush: bool) -> None:
     os.fchmod(fd, entry.mode & 0o777)
     if 0 <= entry.mtime < 2**40:
         os.utime(fd, (entry.mtime, entry.mtime))
@@ -251,16 +224,21 @@ def _merge(staging: str, root: str) -> tuple[list[Step], set[str]]:
     return steps, shared
 
 
-def unpack(call: Call, root: str) -> Header:
+@on_path
+def unpack(call: Call[headers.Unpack], root: str) -> Reply:
     """Nothing changes until the whole archive is on disk. What the folder has and the archive lacks stays."""
     root = os.path.realpath(root)
     if os.path.lexists(root) and not os.path.isdir(root):
         raise Refused("file_conflict", f"{shown(root)} is not a folder. Remove it first, or choose another path.")
-    folder = clear_footing(os.path.join(root, "."))
-    with Scratch(call, folder) as staging:
+    folder = staging_folder(os.path.join(root, "."))
+    with Scratch(call, folder, call.header["streamed"]) as staging:
         os.mkdir(staging, 0o700)
         os.mkdir(tree := f"{staging}/tree")
-        folders, counts = _extract(call, tree)
+        try:
+            folders, counts = _extract(call, tree)
+        except tar.Malformed as error:
+            message = f"The archive {error}, so nothing was changed. Send a whole, uncompressed tar."
+            raise Refused("invalid_request", message) from None
         with renaming:
             steps, shared = _merge(staging, root)
             changed = rename_all(steps)
@@ -269,7 +247,7 @@ def unpack(call: Call, root: str) -> Header:
         for path in sorted(folders.keys() - shared, reverse=True):
             fd = os.open(root + path.removeprefix(tree), os.O_RDONLY | os.O_DIRECTORY)
             try:
-                _dress(fd, folders[path], few)
+                _set_mode_and_time(fd, folders[path], few)
             finally:
                 os.close(fd)
         for path in changed if few else [folder]:
@@ -277,6 +255,3 @@ def unpack(call: Call, root: str) -> Header:
     except OSError as error:
         raise RuntimeError(f"the files are in place, but not all modes are: {error.strerror}") from None
     return counts
-
-
-HANDLERS: dict[str, Handler] = {"pack": on_path(pack), "unpack": on_path(unpack)}

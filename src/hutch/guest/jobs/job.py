@@ -9,26 +9,29 @@ import time
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.children import kill_tree, read_proc, signal_each
+from hutch.guest.jobs.output import TAIL_BYTES, Capture, Log
 from hutch.guest.loop import READ, WRITE
-from hutch.guest.output import TAIL_BYTES, Capture, Log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from hutch.guest.agent import Agent
-    from hutch.guest.calls import Call, Header
+    from hutch.guest.calls import Call, Reply, Result
     from hutch.guest.loop import Timer
+    from hutch.guest.state import Guest
 
 _HOLD_SECONDS = 5
 _PIPE_BYTES = 1024 * 1024
 
+JOBS: dict[str, Job] = {}
+"""By key."""
+
 
 class Job:
-    def __init__(self, agent: Agent, key: str, kind: str) -> None:
-        self.agent, self.key, self.kind = agent, key, kind
+    def __init__(self, guest: Guest, key: str, kind: str) -> None:
+        self.guest, self.key, self.kind = guest, key, kind
         self.logs: list[Log] = [Capture(f"{key}.stdout"), Capture(f"{key}.stderr")] if kind == "command" else [Log()]
-        self.tag = agent.children.new_tag()
+        self.tag = guest.children.new_tag()
         self.pid: int | None = None
         """Its first process, until that is reaped."""
         self.exit_code: int | None = None
@@ -42,9 +45,11 @@ class Job:
         self._pipes: dict[int, Log] = {}
         self._followers: dict[Call, list[int]] = {}
         self._pacers: set[Call] = set()
+        """The followers that must miss nothing. The job's output is not read further ahead than they have come."""
         self._hold: Timer | None = None
         self._held_at: list[int] = []
         self._endings = 0
+        """How many calls of `end` are still waiting for its processes to go."""
         self._kills_before = self._memory_kills()
 
     @property
@@ -52,7 +57,7 @@ class Job:
         """Nothing more will be added to its logs."""
         return self.ended and (self.kind != "process" or not self._pipes)
 
-    def report(self) -> Header:
+    def report(self) -> Reply:
         return {
             "ended": self.ended,
             "drained": self.drained,
@@ -77,13 +82,13 @@ class Job:
         log = self._pipes[fd]
         if not data:
             del self._pipes[fd]
-            self.agent.loop.forget(fd)
+            self.guest.loop.forget(fd)
             os.close(fd)
-        elif not self.drained:  # Children of a finished command may print on, unheard.
-            log.append(data, self._wanted(log))
+        elif not self.drained:  # Children of a finished command may go on printing, which is dropped.
+            log.append(data, self._keep_from(log))
         return len(data)
 
-    def _wanted(self, log: Log) -> int:
+    def _keep_from(self, log: Log) -> int:
         """The offset from which bytes may not be dropped yet. The fastest pacing follower sets it."""
         index = self.logs.index(log)
         held = self._held_at[index] if self._hold else 2**63
@@ -91,8 +96,8 @@ class Job:
 
     def _pace(self) -> None:
         for fd, log in self._pipes.items():
-            behind = not self.ended and log.total - self._wanted(log) >= TAIL_BYTES
-            self.agent.loop.watch(fd, 0 if behind else READ, self._reader(fd))
+            behind = not self.ended and log.total - self._keep_from(log) >= TAIL_BYTES
+            self.guest.loop.watch(fd, 0 if behind else READ, self._reader(fd))
 
     def _reader(self, fd: int) -> Callable[[], None]:
         def printed() -> None:
@@ -110,7 +115,7 @@ class Job:
 
         if self._hold:
             self._hold.cancel()
-        self._hold, self._held_at = self.agent.loop.later(_HOLD_SECONDS, release), offsets
+        self._hold, self._held_at = self.guest.loop.later(_HOLD_SECONDS, release), offsets
 
     def follow(self, call: Call, offsets: list[int], paces: bool) -> None:
         """Stream the logs to `call`, then answer it. A job waits for a follower that paces; others may miss bytes."""
@@ -144,15 +149,15 @@ class Job:
         self.pid, self.exit_code = None, code
         if self.reason == "exit" and code and self._memory_kills() > self._kills_before:
             self.reason = "out_of_memory"
-        self._settle()
+        self._end_if_over()
 
     def _memory_kills(self) -> int:
         """How often the kernel has killed for memory, by the counter that the backend named."""
-        counter = self.agent.settings.get("memoryEvents")
+        counter = self.guest.settings.get("memoryEvents")
         words = read_proc(counter).split() if counter else []
         return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0
 
-    def _settle(self) -> None:
+    def _end_if_over(self) -> None:
         if self.exit_code is None or self._endings or self.ended:
             return
         for fd in list(self._pipes):
@@ -178,15 +183,15 @@ class Job:
         grace_ends = time.monotonic() + grace  # By the clock: on a busy Computer each look takes long.
 
         def tree() -> set[int]:
-            return self.agent.children.tree(self.tag, self.pid)
+            return self.guest.children.tree(self.tag, self.pid)
 
         def look(waited: float, pause: float) -> None:
             left = tree() if time.monotonic() < grace_ends else kill_tree(tree)
             if left and waited < grace + 5:  # Past that it is stuck in the kernel, and will never run again.
-                self.agent.loop.later(pause, lambda: look(waited + pause, min(pause * 2, 0.05)))
+                self.guest.loop.later(pause, lambda: look(waited + pause, min(pause * 2, 0.05)))
                 return
             self._endings -= 1
-            self._settle()
+            self._end_if_over()
             if call:
                 self.answer(call, lambda: self.ended, self.report)
 
@@ -195,12 +200,12 @@ class Job:
         look(0, 0.002)
 
     def forget(self) -> None:
-        """A child that holds its pipes keeps it in memory, and need not keep its output there too."""
+        """Free its output. The job itself stays in memory for as long as some child holds its pipes open."""
         if not self._followers:
             for log in self.logs:
                 log.tail.clear()
 
-    def answer(self, call: Call, when: Callable[[], bool], result: Callable[[], Header | tuple[Header, bytes]]) -> None:
+    def answer(self, call: Call, when: Callable[[], bool], result: Callable[[], Result]) -> None:
         """Answer `call` as soon as `when` holds."""
 
         def watcher() -> bool:
@@ -216,9 +221,9 @@ class Job:
 class Stdin:
     """Feeds a job. A write is answered once it is in the pipe, so a sender gets no further ahead than one write."""
 
-    def __init__(self, agent: Agent, fd: int) -> None:
+    def __init__(self, guest: Guest, fd: int) -> None:
         os.set_blocking(fd, False)
-        self._loop = agent.loop
+        self._loop = guest.loop
         self._fd: int | None = fd
         self._unwritten = bytearray()
         self._received = 0

@@ -6,10 +6,12 @@ import os
 
 from hutch.guest.calls import Refused, threaded
 from hutch.guest.children import kill_tree, living, read_proc, with_descendants
+from hutch.guest.jobs.job import JOBS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Reply
 
 _NOT_ON_DISK = ("/tmp/", "/dev/", "/run/", "/proc/", "/memfd:")
 _NOTE = b"[hutch: a process was killed: it went on writing while the disk was nearly full]\n"
@@ -20,9 +22,9 @@ def _number(text: bytes, key: bytes) -> int:
     return int(words[words.index(key) + 1]) if key in words else 0
 
 
-def _measure(call: Call) -> Header:
+def _measure(call: Call) -> Reply:
     memory = ticks = tasks = 0
-    for pid in call.agent.children.everything() | {os.getpid()}:
+    for pid in call.guest.children.everything() | {os.getpid()}:
         if fields := read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split():
             ticks += sum(map(int, fields[11:15]))  # Its own, and that of the children that it has reaped.
             tasks += 0 if pid == os.getpid() else int(fields[17])
@@ -31,7 +33,7 @@ def _measure(call: Call) -> Header:
     return {"memoryBytes": memory, "cpuMs": ticks * 1000 // os.sysconf("SC_CLK_TCK"), "processes": tasks}
 
 
-def read(call: Call) -> None:
+def read(call: Call[headers.Empty]) -> None:
     try:
         threaded(_measure)(call)
     except Refused:  # At the process limit there is no thread to be had, and that is when a reading is most wanted.
@@ -80,19 +82,16 @@ def _charge(pids: set[int], parents: dict[int, int], first: bool) -> None:
         _writers[pid] = now
 
 
-def curb(call: Call) -> None:
+def stop_writers(call: Call[headers.StopWriters]) -> None:
     """Kill each process that has written more than `bytes` to disk since the call that said `first`."""
     parents = living()
     if call.header["first"]:
         _writers.clear()
     _charge(with_descendants([os.getpid()], parents) - {os.getpid()}, parents, call.header["first"])
-    guilty = {pid for pid, writer in _writers.items() if writer.charged > call.header["bytes"]}
-    if guilty:
-        for job in call.agent.jobs.values():
-            if not job.ended and guilty & call.agent.children.tree(job.tag, job.pid):
+    over_limit = {pid for pid, writer in _writers.items() if writer.charged > call.header["bytes"]}
+    if over_limit:
+        for job in JOBS.values():
+            if not job.ended and over_limit & call.guest.children.tree(job.tag, job.pid):
                 job.logs[-1].append(_NOTE, 0)
-        kill_tree(lambda: with_descendants(guilty, living()))
+        kill_tree(lambda: with_descendants(over_limit, living()))
     call.finish()
-
-
-HANDLERS: dict[str, Handler] = {"read": read, "curb": curb}

@@ -11,8 +11,12 @@ from hutch.guest.calls import Refused, threaded
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import TypeVar
 
-    from hutch.guest.calls import Call, Handler, Header
+    from hutch.channel import headers
+    from hutch.guest.calls import Call, Handler, Result
+
+    P = TypeVar("P", bound=headers.OnPath)
 
 _NAME_BYTES = 255
 _FULL = "disk_full", "cannot be written: the disk is full. Nothing was changed. Remove something and try again."
@@ -49,12 +53,12 @@ def refusal(error: OSError, path: str) -> Refused:
     return Refused(code, f"{shown(path)} {reason}", errno=errno.errorcode.get(error.errno or 0))
 
 
-def on_path(work: Callable[[Call, str], Header | tuple[Header, bytes]]) -> Handler:
+def on_path(work: Callable[[Call[P], str], Result]) -> Handler[P]:
     """A threaded handler of the header's `path`. It must raise OSError only if it has changed nothing."""
 
-    def run(call: Call) -> Header | tuple[Header, bytes]:
+    def run(call: Call[P]) -> Result:
         try:
-            return work(call, call.agent.real_path(call.header["path"]))
+            return work(call, call.guest.real_path(call.header["path"]))
         except OSError as error:
             raise refusal(error, call.header["path"]) from None
 
@@ -109,7 +113,7 @@ def entry_path(path: str) -> str:
     return os.path.realpath(path) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
 
 
-def footing(path: str) -> tuple[str, str | None]:
+def nearest_folder(path: str) -> tuple[str, str | None]:
     """The deepest folder that exists above a resolved path, and the file that stands where the next should, if any."""
     if any(len(name) > _NAME_BYTES for name in os.fsencode(path).split(b"/")):
         raise OSError(errno.ENAMETOOLONG, "")
@@ -119,9 +123,9 @@ def footing(path: str) -> tuple[str, str | None]:
     return path, blocker
 
 
-def clear_footing(path: str) -> str:
+def staging_folder(path: str) -> str:
     """The folder in which to stage what is bound for `path`."""
-    folder, blocker = footing(path)
+    folder, blocker = nearest_folder(path)
     if blocker:
         raise Refused("file_conflict", f"{shown(blocker)} is not a folder, so nothing can be put in it. Move it first.")
     return folder

@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 
-from hutch.guest.agent import WAYPOINTS
+from hutch.guest.state import STAGING_PATHS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,11 +66,12 @@ class Staged:
     def name(self) -> str:
         return self._token if self._named else self._link(self._token)
 
-    def name_at_waypoint(self) -> str:
+    def name_at_staging_path(self) -> str:
         """For a holder of the renaming lock. On another mount, or in a closed folder, the name is the token."""
         if not self._named:
             try:
-                return self._link(next(way for way in WAYPOINTS if self._token.startswith(way[: way.rindex("/") + 1])))
+                same_mount = (path for path in STAGING_PATHS if self._token.startswith(path.rpartition(".")[0]))
+                return self._link(next(same_mount))
             except OSError:
                 pass
         return self.name()

@@ -6,18 +6,19 @@ import _socket
 
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ
-from hutch.guest.relay import Pump
+from hutch.guest.network.relay import Pump
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from hutch.guest.calls import Call, Handler
+    from hutch.channel import headers
+    from hutch.guest.calls import Call
 
 _listeners: dict[int, Any] = {}
 
 
-def listen(call: Call) -> None:
+def listen(call: Call[headers.Port]) -> None:
     """Open the port, unless it is open. It stays open with no host, so connections wait for the next one."""
     port = call.header["port"]
     if port not in _listeners:
@@ -32,9 +33,9 @@ def listen(call: Call) -> None:
     call.finish()
 
 
-def accept(call: Call) -> None:
+def accept(call: Call[headers.Port]) -> None:
     """Carry the port's next connection. The first piece is one byte, which says that it has come."""
-    loop, listener = call.agent.loop, _listeners[call.header["port"]]
+    loop, listener = call.guest.loop, _listeners[call.header["port"]]
 
     def abandoned() -> None:
         if call.closed:
@@ -56,6 +57,3 @@ def accept(call: Call) -> None:
 
     call.on_change = abandoned
     loop.watch(listener.fileno(), READ, arrived)
-
-
-HANDLERS: dict[str, Handler] = {"listen": listen, "accept": accept}

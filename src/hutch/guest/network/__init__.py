@@ -1,0 +1,1 @@
+"""TCP connections that the channel carries, in either direction."""

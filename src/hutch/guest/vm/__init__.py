@@ -1,0 +1,1 @@
+"""What a guest does only in a VM."""

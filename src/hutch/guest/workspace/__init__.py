@@ -1,0 +1,1 @@
+"""One end of the sync of /workspace between a Computer and an attached backend."""
