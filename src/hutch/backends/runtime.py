@@ -42,7 +42,9 @@ def command(program: str) -> list[str]:
 
 def guest_command(module: str) -> list[str]:
     """The arguments that call `main` of a module of `hutch.guest`."""
-    return [*command("agent"), "-ISB", "-Xutf8", "-c", f"from hutch.guest.{module} import main;main()"]
+    # What is imported lives as long as the guest, so looking for garbage in it would only slow the start.
+    code = f"import gc;gc.disable();from hutch.guest.{module} import main;gc.freeze();gc.enable();main()"
+    return [*command("agent"), "-ISB", "-Xutf8", "-c", code]
 
 
 def ensure(runtimes: Path) -> Path:
