@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import select
 import signal
 import socket
 import sqlite3
@@ -17,6 +18,7 @@ import unprivileged
 from needs import needs
 
 import hutch
+from hutch import _linux
 
 
 def eventually(condition, seconds=30):
@@ -153,7 +155,9 @@ class Host:
 
     def kill_guest(self, name):
         (pid,) = self.guest_pids(name)
-        os.kill(pid, signal.SIGKILL)
+        with open(_linux.pidfd_open(pid)) as ended:
+            os.kill(pid, signal.SIGKILL)
+            select.select([ended], [], [], 30)  # Until then, a command could still be sent to it.
 
     def http(self, method, path, body=None, headers=None, token=None):
         """A request on TCP. Returns the status and the reply's JSON, or its bytes."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hutch.contract.errors import HutchError
     from hutch.contract.seam import Budget, Carriage
     from hutch.embedded.host import AsyncHost, Host
-    from hutch.host.seam import Hooks
+    from hutch.host.jobs.hooks import Hooks
 
 __all__ = [
     "AsyncClient", "AsyncComputer", "AsyncHost", "Budget", "Carriage", "Client", "Computer", "Hooks", "Host",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hutch.channel import codecs, envelope
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import DEADLINE_SECONDS, Channel
-from hutch.host import link
+from hutch.host.computers import link
 
 BINDING = {
     "environment/ref": "computer:é",

@@ -8,7 +8,7 @@ from channel.test_frames import BINDING
 from hutch.channel.codecs import Codecs
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel
-from hutch.host import link
+from hutch.host.computers import link
 
 PAYLOAD, KEY = b"\xff\xff\xff", b',"payload/base64":'
 

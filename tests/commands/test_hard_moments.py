@@ -15,10 +15,11 @@ import uvloop
 from hosts import Host, eventually, run
 
 import hutch
+from hutch.channel import actions
 from hutch.channel.frames import Channel
 from hutch.contract import MAX_OUTPUT_BYTES, MAX_PROCESS_RECORDS, TRUNCATION_MARKER_PATTERN
-from hutch.host import history
-from hutch.host.link import Done, Link
+from hutch.host.computers.link import Done, Link
+from hutch.host.jobs import history
 
 BINDING = {
     "environment/ref": "e", "source/generation-ref": "g", "guest/cid": 3, "boot/nonce": "n" * 32,
@@ -32,7 +33,7 @@ def test_a_host_that_stood_still_does_not_take_its_guest_for_silent():
         guest = Channel(BINDING)
         theirs.sendall(guest.handshake({}))
         with theirs, closing(await Link.over(ours, BINDING, {}, 30)) as link:
-            asking = asyncio.create_task(link.call("quiesce", "jobs.survey", {}, Done, patience=0.1))
+            asking = asyncio.create_task(link.call(actions.JOBS_SURVEY, {}, Done, patience=0.1))
             await asyncio.sleep(0)
             time.sleep(1)  # As under Ctrl-Z or a debugger.
             await asyncio.sleep(0.01)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.host.edits import Ambiguous, BadInput, File, NoMatch, apply, diff, edit, parse
+from hutch.host.files.edits import Ambiguous, BadInput, File, NoMatch, apply, diff, edit, parse
 
 PATH = "/workspace/app.py"
 BOM = b"\xef\xbb\xbf"

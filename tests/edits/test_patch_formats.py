@@ -2,7 +2,7 @@
 
 import pytest
 
-from hutch.host.edits import BadInput, Exists, File, Mismatch, Missing, apply, parse, paths
+from hutch.host.files.edits import BadInput, Exists, File, Mismatch, Missing, apply, parse, paths
 
 BOM = b"\xef\xbb\xbf"
 NAMES = "--- a/f\n+++ b/f\n"

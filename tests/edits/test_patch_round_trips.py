@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hutch.host.edits import EditError, File, apply, diff, parse, paths
+from hutch.host.files.edits import EditError, File, apply, diff, parse, paths
 
 PATH = "/workspace/f"
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

@@ -5,11 +5,11 @@ from faults.harness import weather
 WITHOUT_THE_DUPLICATE_CHECK = """
 import sys
 if sys.orig_argv[-1] == "serve":
-    from hutch.host import history, ledger
-    history.find = lambda *_: None
-    write = ledger.Ledger.write
-    ledger.Ledger.write = lambda self, *statements: write(
-        self, *[(sql.replace("INSERT INTO commands", "REPLACE INTO commands"), row) for sql, row in statements]
+    from hutch.host.jobs import history
+    history.History.find = lambda *_: None
+    insert = history.insert
+    history.insert = lambda db, computer, asked, now: (
+        history.remove(db, computer, asked.request_id), insert(db, computer, asked, now)
     )
 """
 

@@ -11,7 +11,7 @@ from needs import needs
 
 from hutch import Host, HutchError
 from hutch.contract import mint_request_id
-from hutch.host import edits
+from hutch.host.files import edits
 
 COUNT = 200
 APPEND = "*** Begin Patch\n{}*** End Patch".format("".join(f"*** Update File: {n}\n@@\n+more\n" for n in range(COUNT)))

@@ -90,7 +90,9 @@ def test_a_full_disk_gives_no_value(folder, monkeypatch):
     needs("bwrap")
     with hutch.Host(folder / "home") as host:
         fleet = Fleet(source=host, retries=0)
-        (outcome,) = fleet.map(lambda *_: monkeypatch.setattr("hutch.host.floor.room", lambda _: -1), [1])
+        (outcome,) = fleet.map(
+            lambda *_: monkeypatch.setattr("hutch.host.storage.free_space.FreeSpace.above_floor", lambda _: -1), [1]
+        )
     assert isinstance(outcome.error, MachineLostError) and "disk was full" in str(outcome.error)
 
 

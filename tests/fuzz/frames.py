@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["hutch.channel"]):
     from hutch.channel.envelope import Violation
     from hutch.channel.frames import Channel
 
-from hutch.host import link
+from hutch.host.computers import link
 
 BINDING = {
     "environment/ref": "e",

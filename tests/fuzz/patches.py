@@ -6,8 +6,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["hutch.host.edits"]):
-    from hutch.host.edits import EditError, File, apply, parse, paths
+with atheris.instrument_imports(include=["hutch.host.files.edits"]):
+    from hutch.host.files.edits import EditError, File, apply, parse, paths
 
 CONTENTS = (b"one\ntwo\nthree\n", b"\xef\xbb\xbfone\r\ntwo\r\nthree", b"one\n\xe9\ntwo\n", b"", None)
 SEEDS = (

@@ -5,8 +5,8 @@ import resource
 
 import pytest
 
+from hutch.backends.backend import Reading
 from hutch.backends.container import cgroups, resource_limits
-from hutch.backends.limiting import Reading
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.usage import EnforcedLimit

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hutch.contract.errors import InvalidRequestError
-from hutch.host.proxy import route
-from hutch.host.proxy.policy import Policy, address_of, destination
+from hutch.host.network import route
+from hutch.host.network.policy import Policy, address_of, destination
 
 PUBLIC = "93.184.215.14"
 NOT_PUBLIC = [

@@ -8,7 +8,7 @@ from needs import needs
 from network.website import raw, serving
 
 import hutch
-from hutch.host.proxy import route
+from hutch.host.network import route
 
 
 def trusted_certificate(folder, monkeypatch):

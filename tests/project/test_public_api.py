@@ -14,7 +14,6 @@ import hutch.client
 from hutch.cli import main
 from hutch.client.face import Blocking
 from hutch.contract.table import OPERATIONS
-from hutch.host import dispatch
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = (
@@ -71,10 +70,6 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert surface() == PINNED.read_text().splitlines()
-
-
-def test_every_operation_has_its_handler():
-    assert dispatch.HANDLERS.keys() == OPERATIONS.keys()
 
 
 if __name__ == "__main__":

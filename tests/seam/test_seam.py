@@ -67,7 +67,7 @@ def test_refused_start_unknown_and_reconstructed(folder, calls):
         computer = host.computer("dev")
         host.trusted(computer, context=1).bash("true", cwd="/absent")
         host.trusted(computer, context=2).processes.start("sleep 100")
-        (guest,) = host._host._direct.core.computers["dev"].guests.values()
+        (guest,) = host._host._direct.host.computers.by_name["dev"].guests.values()
         os.kill(int(guest.identity["process"].split("/")[1]), 9)
         eventually(lambda: ("unknown", "process", 2) in calls)
         left = host.trusted(computer, context=3).processes.start("sleep 100")

@@ -2,11 +2,13 @@
 
 import socket
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
 from hutch.contract.computers import Plan
+from hutch.contract.shape import Offset, Reply
+from hutch.contract.usage import EnforcedLimits
 
 Identity = dict[str, Any]
 """JSON by which a backend finds one boot of a guest again, from any later host. Pid reuse must not fool it."""
@@ -34,6 +36,18 @@ class Started(msgspec.Struct, frozen=True):
     """For the guest, in the handshake that binds it."""
 
 
+class Reading(Reply, frozen=True):
+    memory_bytes: Offset
+    cpu_ms: Offset
+    processes: Offset
+
+
+class State(NamedTuple):
+    usable: bool
+    detail: str
+    """For people: where it is, or what is wrong with it."""
+
+
 class GuestGone(Exception):
     """That boot has ended for certain."""
 
@@ -43,6 +57,25 @@ class Backend(Protocol):
 
     patience: float
     """Seconds that a guest gets to answer a handshake."""
+    disk_format: Literal["folders", "qcow2"] | None
+    """How it keeps a Computer's files in the home, and so whose snapshots it can use. None if it keeps none there."""
+    freezes_own_disk: bool = False
+    """Otherwise the host has the guest pause its processes for a snapshot."""
+
+    def state(self, name: str) -> State:
+        """Whether the Computer of this name could start a guest here now."""
+
+    def has_own_network(self, identity: Identity) -> bool:
+        """That guest uses its machine's network, and gets no proxy."""
+        return False
+
+    def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
+        """The limits that hold for that guest or, with no identity, that would hold for a new one."""
+        return EnforcedLimits()
+
+    def meter(self, identity: Identity) -> Reading | None:
+        """A reading taken from outside the guest. With None, the guest is asked."""
+        return None
 
     async def check(self, spec: Spec) -> None:
         """Refuse a plan that cannot be honoured here. Called before a Computer is recorded."""
@@ -53,7 +86,7 @@ class Backend(Protocol):
         """A new stream to a guest that was started before. Raises GuestGone if it has ended."""
 
     async def stop(self, spec: Spec, identity: Identity) -> str:
-        """End a guest and all within it, if it lives, and free what it held. Returns its last words, for an error."""
+        """End a guest and all within it, if it lives, and free what it held. Returns what it last printed."""
 
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:
         """Fill the empty folder `into` with the files as they are at one moment. The host syncs it afterwards.

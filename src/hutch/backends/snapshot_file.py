@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from hutch.backends.container import layers, root
-from hutch.backends.isolation import tool_sandbox as workshop
+from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Digest
@@ -56,25 +56,28 @@ def label(folder: Path, snapshot: Snapshot) -> None:
 
 def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
     members = {"snapshot": folder} | ({"image": image / "oci"} if image else {})
-    command = [*workshop.TAR, *_KEPT, *_CREATE, "-C", "/from", *members]
-    return workshop.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
+    command = [*tool_sandbox.TAR, *_KEPT, *_CREATE, "-C", "/from", *members]
+    return tool_sandbox.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
 
 
-async def unpack(store: Store, source: Path, into: Path) -> Label:
-    """Unpack `source`/upload. Every path that the host or bubblewrap will later follow is checked to be no link."""
+async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[str], str | None]) -> Label:
+    """Unpack `source`/upload. Every path that the host or bubblewrap will later follow is checked to be no link.
+
+    `disk_format` gives that of a backend, by its id.
+    """
     try:
         options = "--numeric-owner", "--warning=no-timestamp", *_KEPT
-        command = [*workshop.BOUNDED, "tar", *options, "-xzpf", "/source/upload", "-C", "/into"]
-        await workshop.run(store, command, reads={"/source": source}, writes={"/into": into})
-        return _inspect(into / "snapshot")
-    except (workshop.Failed, ValueError, OSError) as error:
+        command = [*tool_sandbox.BOUNDED, "tar", *options, "-xzpf", "/source/upload", "-C", "/into"]
+        await tool_sandbox.run(store, command, reads={"/source": source}, writes={"/into": into})
+        return _inspect(into / "snapshot", disk_format)
+    except (tool_sandbox.Failed, ValueError, OSError) as error:
         said = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequestError(
             f"The file is damaged, or is not from `hutch snapshot export`, so nothing was stored. ({said})"
         ) from None
 
 
-def _inspect(folder: Path) -> Label:
+def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
     _require(stat.S_ISDIR, folder, folder / "disk")
     _require(stat.S_ISREG, folder / "snapshot.json")
     for status in (folder.stat(), (folder / "disk").stat()):
@@ -87,7 +90,7 @@ def _inspect(folder: Path) -> Label:
             f"The file has format {version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."
         )
     found = msgspec.json.decode(text, type=Label)
-    if found.backend == "container":
+    if disk_format(found.backend) == "folders":
         files = folder / "disk/files"
         _require(stat.S_ISDIR, files, *[files / name for name in root.LASTING if not found.image])
     else:

@@ -15,11 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hutch.backends import ids, runtime
+from hutch.backends.backend import Identity
 from hutch.backends.ids import SANDBOX_ID as SANDBOX_ID
 from hutch.backends.ids import is_root as is_root
 from hutch.contract.errors import BackendUnavailableError
 
-_DOOR = Path("/mnt")
+_STORE_MOUNT = Path("/mnt")
 
 
 def sync_folder(path: Path) -> None:
@@ -35,7 +36,7 @@ class Store:
         self.path = home / "store"
         self.disks = self.path / "disks"
         self.run = self.path / "run"
-        """Sockets and last words of live guests."""
+        """Live guests' sockets, and the files that take what they print."""
         self.images = self.path / "images"
         self.snapshots = self.path / "snapshots"
         self.scratch = self.path / "scratch"
@@ -48,6 +49,13 @@ class Store:
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
         self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}
+
+    def image_folder(self, digest: str) -> Path:
+        return self.images / digest.removeprefix("sha256:")
+
+    def snapshot_disk(self, snapshot_id: str) -> Path:
+        """The part of a snapshot's folder that its backend fills and reads."""
+        return self.snapshots / snapshot_id / "disk"
 
     def make_folder(self, path: Path, mode: int = 0o755) -> None:
         """Make a folder, if it is missing, that belongs to sandboxes' user."""
@@ -69,10 +77,11 @@ class Store:
         finally:
             self.discard(folder)
 
-    def sweep(self, identities: str) -> None:
+    def sweep(self, identities: list[Identity]) -> None:
         """Discard what earlier hosts left and nothing uses. `identities` has those of all guests that may be alive."""
         stale = self._inherited["scratch"]
-        stale += [path for path in self._inherited["run"] if path.name.partition(".")[0] not in identities]
+        boots = {identity["boot"] for identity in identities}
+        stale += [path for path in self._inherited["run"] if path.name.partition(".")[0] not in boots]
         if not identities:  # Otherwise a guest may have an older one mounted. The newest is likely to be wanted again.
             for name in ("runtimes", "etc"):
                 stale += sorted(filter(Path.exists, self._inherited[name]), key=os.path.getmtime)[:-1]
@@ -97,10 +106,10 @@ class Store:
 
     def seen(self, path: Path) -> str:
         """A path in the store, as a command that `launcher` started finds it."""
-        return str(_DOOR / path.relative_to(self.path) if is_root() else path)
+        return str(_STORE_MOUNT / path.relative_to(self.path) if is_root() else path)
 
     def _make_namespace(self) -> int:
-        script = f'mount --bind "$0" {_DOOR} && echo && read _'
+        script = f'mount --bind "$0" {_STORE_MOUNT} && echo && read _'
         argv = ["unshare", "--mount", "--propagation", "slave", "sh", "-c", script, str(self.path)]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as holder:
             if holder.stdout and holder.stdout.readline():

@@ -38,7 +38,10 @@ class BackendDetached(Reply, frozen=True):
 
 
 OPERATIONS = (
-    Operation("backends.list", Empty, BackendList, "List a Computer's backends and their state. Wakes nothing."),
+    Operation(
+        "backends.list", Empty, BackendList, "List a Computer's backends and their state. Wakes nothing.",
+        keeps_awake=False,
+    ),
     Operation(
         "backends.attach", AttachBackend, Empty, "Offer the caller's machine as a backend, as `hutch attach` does.",
         effect="repeatable", mode="socket",

@@ -145,16 +145,22 @@ OPERATIONS = (
     ),
     Operation(
         "commands.follow", FollowCommand, CommandEvent, "Watch a command's output, then get its result. Runs nothing.",
-        mode="events",
+        mode="events", keeps_awake=False,
     ),
     Operation(
         "commands.input", CommandInput, InputTaken, "Write to a command whose carriage left stdin open.",
-        effect="repeatable",
+        effect="repeatable", needs_carriage=True,
     ),
-    Operation("commands.status", CommandReference, CommandResult, "A command's result so far. Runs nothing."),
+    Operation(
+        "commands.status", CommandReference, CommandResult, "A command's result so far. Runs nothing.",
+        keeps_awake=False,
+    ),
     Operation(
         "commands.cancel", CommandReference, CommandResult, "End a command and all of its descendants.",
         effect="repeatable", destructive=True,
     ),
-    Operation("commands.list", ListCommands, CommandList, "Page through the history of commands, newest first."),
+    Operation(
+        "commands.list", ListCommands, CommandList, "Page through the history of commands, newest first.",
+        keeps_awake=False,
+    ),
 )  # fmt: skip

@@ -84,7 +84,10 @@ OPERATIONS = (
         "computers.list", ListComputers, ComputerList, "List Computers by name.",
         subject="host", route="GET /v1/computers",
     ),
-    Operation("computers.get", Empty, ComputerInfo, "Describe a Computer.", route="GET /v1/computers/{name}"),
+    Operation(
+        "computers.get", Empty, ComputerInfo, "Describe a Computer.",
+        route="GET /v1/computers/{name}", keeps_awake=False,
+    ),
     Operation(
         "computers.delete", Empty, Deleted, "Delete a Computer, with its files and history.",
         effect="repeatable", route="DELETE /v1/computers/{name}", destructive=True,
@@ -97,6 +100,6 @@ OPERATIONS = (
     Operation("host.get", Empty, HostInfo, "Describe the host.", subject="host", route="GET /v1/host"),
     Operation(
         "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",
-        effect="repeatable", subject="host", destructive=True, admin=True,
+        effect="repeatable", subject="host", destructive=True, access="unlimited",
     ),
 )  # fmt: skip

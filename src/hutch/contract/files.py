@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from hutch.contract.commands import CommandOutput
+from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_PATTERN_LENGTH
 from hutch.contract.operation import Operation
 from hutch.contract.shape import Input, Offset, Path, Reply, whole
@@ -210,15 +211,15 @@ OPERATIONS = (
     Operation("files.readBytes", ReadBytes, FileBytes, "Read up to 128 KiB of any file, from an offset, as base64."),
     Operation(
         "files.write", WriteFile, FileWritten, "Create or overwrite a file with up to 128 KiB. Makes missing folders.",
-        effect="repeatable", tool="write", destructive=True,
+        effect="repeatable", tool="write", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
     ),
     Operation(
         "files.writeBytes", WriteBytes, FileWritten, "Create or overwrite a file with the body, of up to 128 KiB.",
-        effect="repeatable", mode="upload", destructive=True,
+        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True,
     ),
     Operation(
         "files.replace", ReplaceFile, FileWritten, "Overwrite a file of up to 128 KiB if it holds what you expect.",
-        effect="once", destructive=True,
+        effect="once", destructive=True, too_large=ComputerFileTooLargeError,
     ),
     Operation("files.list", ListFiles, FileList, "List a folder by name, up to 256 entries a page.", tool="list"),
     Operation(
@@ -231,13 +232,13 @@ OPERATIONS = (
     ),
     Operation(
         "files.edit", EditFile, FileEdited, "Replace the one occurrence of a text in a file of up to 8 MiB.",
-        effect="once", tool="edit", destructive=True,
+        effect="once", tool="edit", destructive=True, too_large=ComputerFileTooLargeError,
     ),
     Operation(
         "files.patch", PatchFiles, PatchOutput,
         "Apply a unified diff or a '*** Begin Patch' envelope to files of up to 8 MiB. All change or none does. "
         "Relative paths start at /workspace.",
-        effect="once", tool="patch", destructive=True,
+        effect="once", tool="patch", destructive=True, too_large=ComputerFileTooLargeError,
     ),
     Operation("mkdir", MakeFolder, FilePath, "Make a folder, and its missing parents.", effect="once", tool="mkdir"),
     Operation("files.stat", StatFile, FileInfo, "Describe a file, a folder or a symlink."),
@@ -252,7 +253,7 @@ OPERATIONS = (
     ),
     Operation(
         "files.upload", Upload, Transferred, "Store the body, of up to 64 GiB, as a file, or unpack it into a folder.",
-        effect="repeatable", mode="upload", destructive=True,
+        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True,
     ),
     Operation(
         "files.download", Download, bytes, "Stream a file's bytes, or a folder as a tar archive, of up to 64 GiB.",

@@ -50,21 +50,21 @@ class ImageList(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "images.pull", PullImage, PullEvent, "Fetch an image from a registry, and stream the progress.",
-        effect="repeatable", mode="events", subject="host", admin=True,
+        effect="repeatable", mode="events", subject="host", access="unlimited", adds_to_disk=True,
     ),
     Operation(
         "images.import", ImportImage, Image, "Upload an OCI archive, a `docker save` archive or a root tarball.",
-        effect="repeatable", mode="upload", subject="host", admin=True,
+        effect="repeatable", mode="upload", subject="host", access="unlimited", adds_to_disk=True,
     ),
     Operation("images.list", Empty, ImageList, "List images, oldest first.", subject="host"),
     Operation("images.get", ImageReference, Image, "Describe an image.", subject="host"),
     Operation(
         "images.delete", ImageReference, Image,
         "Remove one name of an image, or by its digest all of them. What was made from it is not affected.",
-        effect="once", subject="host", destructive=True, admin=True,
+        effect="once", subject="host", destructive=True, access="unlimited",
     ),
     Operation(
         "images.export", ImageReference, bytes, "Download an image as an OCI archive.",
-        mode="download", subject="host", admin=True,
+        mode="download", subject="host", access="unlimited",
     ),
 )  # fmt: skip

@@ -35,9 +35,12 @@ class NetworkState(Reply, frozen=True):
 
 
 OPERATIONS = (
-    Operation("network.get", Empty, NetworkState, "List the hosts that a Computer may reach, and recent refusals."),
+    Operation(
+        "network.get", Empty, NetworkState, "List the hosts that a Computer may reach, and recent refusals.",
+        keeps_awake=False,
+    ),
     Operation(
         "network.update", UpdateNetwork, NetworkState, "Change the hosts that a Computer may reach, at once.",
-        effect="repeatable", admin=True,
+        effect="repeatable", access="unlimited",
     ),
 )  # fmt: skip

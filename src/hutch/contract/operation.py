@@ -4,11 +4,12 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
+from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.seam import Carried
 
 
 class Operation(msgspec.Struct, frozen=True):
-    """Declares an operation once. Its route, OpenAPI entry, tool schema and retry rule all follow from this."""
+    """Declares an operation once. Its route, OpenAPI entry, tool schema, retry rule and policy follow from this."""
 
     name: str
     input: type[Any]
@@ -31,8 +32,16 @@ class Operation(msgspec.Struct, frozen=True):
     destructive: bool = False
     carries: bool = False
     """It can also be sent with a carriage, by the carriage's own route."""
-    admin: bool = False
-    """A token that is limited to named Computers may not call it."""
+    needs_carriage: bool = False
+    """Only a caller that may send a carriage may call it."""
+    access: Literal["any", "unlimited", "owner"] = "any"
+    """`unlimited` shuts out tokens that are limited to named Computers, and `owner` every token but the host's own."""
+    keeps_awake: bool = True
+    """It starts its Computer's idle time afresh. One that only watches does not."""
+    adds_to_disk: bool = False
+    """It is refused when the home's disk is nearly full."""
+    too_large: type[HutchError] = InvalidRequestError
+    """The error for a JSON body past the limit."""
 
     @property
     def method(self) -> str:

@@ -56,7 +56,7 @@ OPERATIONS = (
         "ports.remove", PortReference, PortRemoved, "Stop exposing a port, revoke its previews and cut them off.",
         effect="repeatable", destructive=True,
     ),
-    Operation("ports.list", Empty, PortList, "List the ports that are admitted for preview."),
+    Operation("ports.list", Empty, PortList, "List the ports that are admitted for preview.", keeps_awake=False),
     Operation(
         "ports.preview", PreviewPort, Preview,
         "Get a URL at which a person can open a server. Its process must have been started with this `port`.",

@@ -97,8 +97,11 @@ OPERATIONS = (
         "processes.start", StartProcess, Process, "Start a long-running command, such as a server. At most 16 run.",
         effect="repeatable", tool="start_process", destructive=True, carries=True,
     ),
-    Operation("processes.list", ListProcesses, ProcessList, "List processes and their state.", tool="list_processes"),
-    Operation("processes.scopes", Empty, ScopeList, "List the request scopes that have processes."),
+    Operation(
+        "processes.list", ListProcesses, ProcessList, "List processes and their state.",
+        tool="list_processes", keeps_awake=False,
+    ),
+    Operation("processes.scopes", Empty, ScopeList, "List the request scopes that have processes.", keeps_awake=False),
     Operation("processes.get", ProcessReference, Process, "A process's state now. Consumes none of its output."),
     Operation(
         "processes.kill", ProcessReference, ProcessKilled, "End a process and its children: TERM, then KILL after 3 s.",
@@ -106,7 +109,7 @@ OPERATIONS = (
     ),
     Operation(
         "processes.logs", ReadLogs, ProcessLogs, "Read up to 64 KiB of a process's output. The last 1 MiB is kept.",
-        tool="process_logs",
+        tool="process_logs", keeps_awake=False,
     ),
     Operation("processes.follow", FollowLogs, ProcessLogs, "Stream a process's output until it ends.", mode="events"),
     Operation(

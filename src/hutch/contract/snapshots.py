@@ -62,7 +62,7 @@ class FileChange(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "snapshots.create", CreateSnapshot, Snapshot, "Save a Computer's files. Its processes pause, and then go on.",
-        effect="once",
+        effect="once", adds_to_disk=True,
     ),
     Operation(
         "snapshots.restore", SnapshotReference, Snapshot,
@@ -89,6 +89,6 @@ OPERATIONS = (
     ),
     Operation(
         "snapshots.import", ImportSnapshot, Snapshot, "Upload an exported snapshot. One file is stored once.",
-        effect="repeatable", mode="upload", subject="host", admin=True,
+        effect="repeatable", mode="upload", subject="host", access="unlimited", adds_to_disk=True,
     ),
 )  # fmt: skip

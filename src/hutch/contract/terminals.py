@@ -99,7 +99,10 @@ OPERATIONS = (
         "terminals.open", OpenTerminal, Terminal, "Start a shell or a command on a new terminal.",
         effect="once", destructive=True,
     ),
-    Operation("terminals.list", Empty, TerminalList, "List terminals, oldest first. A sleeping Computer has none."),
+    Operation(
+        "terminals.list", Empty, TerminalList, "List terminals, oldest first. A sleeping Computer has none.",
+        keeps_awake=False,
+    ),
     Operation(
         "terminals.attach", AttachTerminal, Empty, "Watch and type on a terminal, starting with its recent output.",
         effect="repeatable", mode="socket", destructive=True,

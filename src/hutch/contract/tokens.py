@@ -46,11 +46,11 @@ class TokenRevoked(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "tokens.create", CreateToken, CreatedToken, "Create a token that is limited to named Computers.",
-        effect="once", subject="host", admin=True,
+        effect="once", subject="host", access="owner",
     ),
-    Operation("tokens.list", Empty, TokenList, "List tokens, without their secrets.", subject="host", admin=True),
+    Operation("tokens.list", Empty, TokenList, "List tokens, without their secrets.", subject="host", access="owner"),
     Operation(
         "tokens.revoke", RevokeToken, TokenRevoked, "Revoke a token, and close the connections that use it.",
-        effect="repeatable", subject="host", destructive=True, admin=True,
+        effect="repeatable", subject="host", destructive=True, access="owner",
     ),
 )  # fmt: skip

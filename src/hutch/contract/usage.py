@@ -46,5 +46,6 @@ OPERATIONS = (
     Operation(
         "limits.usage", GetUsage, Usage,
         "Say what a Computer uses and which limits are enforced. It neither wakes it nor keeps it awake.",
+        keeps_awake=False,
     ),
 )  # fmt: skip

@@ -51,11 +51,11 @@ class VmList(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "vms.build", BuildVm, VmBuildEvent, "Build a VM image, in place of any of that name, and stream the progress.",
-        effect="repeatable", mode="events", subject="host", admin=True,
+        effect="repeatable", mode="events", subject="host", access="unlimited",
     ),
     Operation("vms.list", Empty, VmList, "List VM images, and say how VMs are run.", subject="host"),
     Operation(
         "vms.delete", VmName, VmImage, "Remove a VM image. Computers that have booted it are not affected.",
-        effect="once", subject="host", destructive=True, admin=True,
+        effect="once", subject="host", destructive=True, access="unlimited",
     ),
 )  # fmt: skip

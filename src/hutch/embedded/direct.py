@@ -12,9 +12,8 @@ from hutch.contract.errors import HostUnavailableError
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage
 from hutch.contract.shape import checked, decode, encode
-from hutch.host import dispatch
-from hutch.host.core import Core
-from hutch.host.request import Principal, Request
+from hutch.host.core.request import Principal, Request
+from hutch.host.wiring import Host
 
 T = TypeVar("T")
 _END = object()
@@ -24,7 +23,7 @@ _END = object()
 class Direct:
     waiting: Waiting
     principal: Principal
-    core: Core | None = None
+    host: Host | None = None
     loop: asyncio.AbstractEventLoop | None = None
     context: Any = None
     accept: Callable[[], Any] | None = None
@@ -50,10 +49,13 @@ class Direct:
         finally:
             future.cancel()
 
-    def _request(self, name: str, carriage: Carriage | None, key: str | None = None) -> Request:
-        if self.core is None:
+    def open_host(self) -> Host:
+        if self.host is None:
             raise HostUnavailableError("This host is not open. Use it inside its `with` block.")
-        return Request(self.core, self.principal, name, key, carriage and checked(carriage), self.context, self.accept)
+        return self.host
+
+    def _request(self, name: str, carriage: Carriage | None, key: str | None = None) -> Request:
+        return Request(self.principal, name, key, carriage and checked(carriage), self.context, self.accept)
 
     async def call(
         self, operation: Operation, name: str, asked: Any,
@@ -61,7 +63,7 @@ class Direct:
     ) -> Any:  # fmt: skip
         request = self._request(name, carriage, key)
         request.body = None if body is None else self._pieces(body)
-        return await self.there(dispatch.call(operation, request, _as_sent(operation, asked)))
+        return await self.there(self.open_host().dispatcher.call(operation, request, _as_sent(operation, asked)))
 
     async def _pieces(self, body: Body) -> AsyncIterator[bytes]:
         if isinstance(body, bytes):
@@ -84,7 +86,7 @@ class Direct:
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
     ) -> AsyncGenerator[Any, None]:  # fmt: skip
-        items = dispatch.stream(operation, self._request(name, carriage), _as_sent(operation, asked))
+        items = self.open_host().dispatcher.stream(operation, self._request(name, carriage), _as_sent(operation, asked))
         turn = asyncio.Lock()  # A step that was interrupted here may still be winding up there.
 
         async def step() -> Any:

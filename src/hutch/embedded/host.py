@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
@@ -20,10 +19,10 @@ from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.seam import OWNER_BUDGET, Budget, Invocation, Liveness
 from hutch.contract.shape import encode
 from hutch.embedded.direct import Direct
-from hutch.host import liveness
-from hutch.host.core import Core, Settings
-from hutch.host.request import Principal
-from hutch.host.seam import Hooks
+from hutch.host import wiring
+from hutch.host.core.clock import Clock
+from hutch.host.core.request import Principal
+from hutch.host.jobs.hooks import Hooks
 
 
 class HostOptions(TypedDict, total=False):
@@ -52,39 +51,40 @@ class AsyncHost(AsyncClient):
     async def __aenter__(self) -> Self:
         options = self._options
         reserved = frozenset(options.get("reserved_ports", RESERVED_PORTS))
-        core = Core(self._home, Settings(reserved, options.get("preview_domain", "localhost"), options.get("hooks")))
+        settings = wiring.Settings(reserved, options.get("preview_domain", "localhost"), options.get("hooks"))
+        host = wiring.Host(self._home, settings, Clock())
         async with contextlib.AsyncExitStack() as opened:
-            opened.push_async_callback(core.close)
-            await core.start()
+            opened.push_async_callback(host.close)
+            await host.start()
             if listen := options.get("listen"):
                 from hutch.server.listeners import Listeners  # aiohttp takes a quarter of a second to import.
 
-                listeners = Listeners(core)
+                listeners = Listeners(host)
                 opened.push_async_callback(listeners.close)
                 await listeners.start(listen, options.get("token"))
-            self._direct.core, self._direct.loop = core, asyncio.get_running_loop()
+            self._direct.host, self._direct.loop = host, asyncio.get_running_loop()
             self._opened = opened.pop_all()
         return self
 
     async def close(self, *, sleep: bool = True) -> None:
         """Give up the home. With `sleep=False` guests keep running, for a next host to adopt within ten minutes."""
-        core, self._direct.core = self._direct.core, None
+        host, self._direct.host = self._direct.host, None
         async with self._opened:
-            if core and sleep:
-                await core.sleep_all()
+            if host and sleep:
+                await host.computers.sleep_all()
 
     async def wait(self, *, unused_seconds: float | None = None) -> None:
         """Return when a client stops the host, or no Computer has been awake and no request made for that long."""
-        while (core := self._direct.core) and not core.stop_asked.is_set():
+        while (host := self._direct.host) and not host.status.stop_asked.is_set():
             left = None
             if unused_seconds is not None:
-                left = core.used_at + unused_seconds - time.monotonic()
-                if core.requests or any(computer.guests for computer in core.computers.values()):
+                left = unused_seconds - host.status.unused_seconds()
+                if host.computers.guests():
                     left = unused_seconds
                 elif left <= 0:
                     return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(core.stop_asked.wait(), left)
+                await asyncio.wait_for(host.status.stop_asked.wait(), left)
 
     def trusted(
         self, computer: AsyncComputer, *, budget: Budget | None = None, context: Any = None,
@@ -102,7 +102,7 @@ class AsyncHost(AsyncClient):
 
     async def liveness(self, computer: AsyncComputer, invocation: Invocation) -> Liveness:
         """Whether a command or a process lives. Asking consumes no output, runs no hook and wakes nothing."""
-        return await self._direct.there(liveness.of(self._direct.core, computer.name, invocation))
+        return await self._direct.there(self._direct.open_host().liveness(computer.name, invocation))
 
 
 class Host(Client):

@@ -8,9 +8,8 @@ from pathlib import Path
 from aiohttp import web
 
 from hutch.contract.errors import ForbiddenError, UnauthorizedError
-from hutch.host import tokens
-from hutch.host.core import Core
-from hutch.host.request import Principal
+from hutch.host.core.request import Principal
+from hutch.host.core.tokens import Tokens, hash_of
 
 SUBPROTOCOL = "hutch"
 _BEARER_SUBPROTOCOL = "hutch.bearer."
@@ -26,18 +25,18 @@ def kept_token(home: Path) -> str:
         return token
 
 
-class Door:
-    def __init__(self, core: Core, token: str) -> None:
-        self._core, self._hash = core, tokens.hash_of(token)
+class Authenticator:
+    def __init__(self, tokens: Tokens, token: str) -> None:
+        self._tokens, self._hash = tokens, hash_of(token)
 
     def admit(self, request: web.BaseRequest) -> Principal:
         origin = request.headers.get("Origin")
         if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
             raise ForbiddenError("Pages of another origin may not call this host.")
         if token := _presented(request):
-            if hmac.compare_digest(tokens.hash_of(token), self._hash):
+            if hmac.compare_digest(hash_of(token), self._hash):
                 return Principal()
-            if principal := tokens.principal_of(self._core, token):
+            if principal := self._tokens.principal_of(token):
                 return principal
         raise UnauthorizedError(
             "Send `Authorization: Bearer TOKEN`, with the host's HUTCH_TOKEN, the `token` file in its home, or a token "

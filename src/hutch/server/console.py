@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from hutch.contract.errors import ForbiddenError
-from hutch.host.core import Core
+from hutch.host.wiring import Host
 
 _FOLDER = Path(__file__).with_name("console_assets")
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -69,17 +69,17 @@ def _is_own(host: str, preview_domain: str) -> bool:
     return True
 
 
-async def intercept(core: Core, request: web.BaseRequest) -> web.StreamResponse | None:
+async def intercept(host: Host, request: web.BaseRequest) -> web.StreamResponse | None:
     """The response, or None if the request is not for the console."""
     if request.method not in ("GET", "HEAD") or not (request.path == "/" or request.path.startswith("/console/")):
         return None
-    host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
-    if not _is_own(host, core.settings.preview_domain):
+    authority, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
+    if not _is_own(authority, host.ports.domain):
         raise ForbiddenError(
             "The console is not served under this name. Open it by the host's IP address, as localhost, or by the "
             "name that `hutch serve --preview-domain` was given."
         )
-    if origin is not None and origin.partition("://")[2].lower() != host:
+    if origin is not None and origin.partition("://")[2].lower() != authority:
         raise ForbiddenError("Pages of another origin may not load the console.")
     if (asset := _assets().get(request.path)) is None:
         return web.Response(status=404, headers=_HEADERS, text="The console has no such file.\n")

@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from hutch._home import SOCKET, socket_address
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
-from hutch.host.core import Core
+from hutch.host.wiring import Host
 from hutch.server import access, routes
 
 _BACKLOG = 4096
@@ -22,36 +22,36 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 
 
 class Listeners:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._open: list[tuple[asyncio.Server, web.Server]] = []
 
     async def start(self, listen: str, token: str | None) -> None:
         """`listen` is HOST:PORT, or `auto` for the loopback port that this home had last, so that its previews last."""
-        core = self._core
-        door = access.Door(core, token or access.kept_token(core.home))
+        host = self._host
+        authenticator = access.Authenticator(host.tokens, token or access.kept_token(host.home.path))
         tcp = await self._bind_remembered() if listen == "auto" else _bind(*_parse(listen))
-        core.address = tcp.getsockname()[:2]
-        await self._serve(tcp, door)
+        host.status.address = tcp.getsockname()[:2]
+        await self._serve(tcp, authenticator)
         unix = socket.socket(socket.AF_UNIX)
-        (core.home / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
-        with socket_address(core.home / SOCKET) as address:
+        (host.home.path / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
+        with socket_address(host.home.path / SOCKET) as address:
             unix.bind(address)
-        os.chmod(core.home / SOCKET, 0o600)
+        os.chmod(host.home.path / SOCKET, 0o600)
         await self._serve(unix, None)
 
     async def _bind_remembered(self) -> socket.socket:
         with contextlib.suppress(HostUnavailableError):
-            if port := self._core.ledger.meta("port"):
+            if port := self._host.home.ledger.meta("port"):
                 return _bind("127.0.0.1", port)
         tcp = _bind("127.0.0.1", 0)
         with contextlib.suppress(HutchError):  # A host must start on a full disk, so that Computers can be deleted.
-            await self._core.ledger.set_meta("port", tcp.getsockname()[1])
+            await self._host.home.ledger.set_meta("port", tcp.getsockname()[1])
         return tcp
 
-    async def _serve(self, listener: socket.socket, door: access.Door | None) -> None:
+    async def _serve(self, listener: socket.socket, authenticator: access.Authenticator | None) -> None:
         http = web.Server(
-            functools.partial(routes.answer, self._core, door),
+            functools.partial(routes.answer, self._host, authenticator),
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
@@ -65,7 +65,7 @@ class Listeners:
 
     async def close(self) -> None:
         if self._open:
-            (self._core.home / SOCKET).unlink(missing_ok=True)
+            (self._host.home.path / SOCKET).unlink(missing_ok=True)
         for server, http in self._open:
             server.close()
             http.pre_shutdown()

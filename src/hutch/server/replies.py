@@ -10,8 +10,8 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.limits import MAX_SOCKET_MESSAGE_BYTES
 from hutch.contract.operation import Operation, Socket
-from hutch.host import dispatch
-from hutch.host.request import Request
+from hutch.host.core.request import Request
+from hutch.host.wiring import Host
 from hutch.server.access import SUBPROTOCOL
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -27,21 +27,25 @@ def failure(error: HutchError, status: int | None = None, headers: dict[str, str
     return whole({"error": error.to_json()}, status or error.status, headers or challenge)
 
 
-async def perform(http: web.BaseRequest, operation: Operation, request: Request, asked: Any) -> web.StreamResponse:
+async def perform(
+    host: Host, http: web.BaseRequest, operation: Operation, request: Request, asked: Any
+) -> web.StreamResponse:
     if operation.mode in ("events", "download"):
-        return await _stream(http, operation, request, asked)
+        return await _stream(host, http, operation, request, asked)
     if operation.mode == "socket":
-        return await _socket(http, operation, request, asked)
-    return whole(await dispatch.call(operation, request, asked))
+        return await _socket(host, http, operation, request, asked)
+    return whole(await host.dispatcher.call(operation, request, asked))
 
 
-async def _stream(http: web.BaseRequest, operation: Operation, request: Request, asked: Any) -> web.StreamResponse:
+async def _stream(
+    host: Host, http: web.BaseRequest, operation: Operation, request: Request, asked: Any
+) -> web.StreamResponse:
     """The head waits for the first item, so that an early error has its status. A later one is the last event."""
     events = operation.mode == "events"
     response = web.StreamResponse(headers=_HEADERS)
     response.content_type = "application/x-ndjson" if events else "application/octet-stream"
     try:
-        async with contextlib.aclosing(dispatch.stream(operation, request, asked)) as items:
+        async with contextlib.aclosing(host.dispatcher.stream(operation, request, asked)) as items:
             async for item in items:
                 await response.prepare(http)
                 await response.write(msgspec.json.encode(item) + b"\n" if events else item)
@@ -57,15 +61,16 @@ async def _stream(http: web.BaseRequest, operation: Operation, request: Request,
     return response
 
 
-async def _socket(http: web.BaseRequest, operation: Operation, request: Request, asked: Any) -> web.StreamResponse:
+async def _socket(
+    host: Host, http: web.BaseRequest, operation: Operation, request: Request, asked: Any
+) -> web.StreamResponse:
     client = web.WebSocketResponse(
         protocols=[SUBPROTOCOL], compress=False, max_msg_size=MAX_SOCKET_MESSAGE_BYTES, timeout=1
     )
     if not client.can_prepare(http).ok:
         raise InvalidRequestError(f"{operation.name} is a WebSocket. Ask for the upgrade.")
-    peer: Socket = await dispatch.call(operation, request, asked)
-    request.core.requests += 1  # So that the host does not exit as unused.
-    try:
+    peer: Socket = await host.dispatcher.call(operation, request, asked)
+    with host.status.in_use(), contextlib.closing(peer):
         await client.prepare(http)
         pumps = [asyncio.create_task(_inward(client, peer)), asyncio.create_task(_outward(peer, client))]
         try:
@@ -74,9 +79,6 @@ async def _socket(http: web.BaseRequest, operation: Operation, request: Request,
             for pump in pumps:
                 pump.cancel()
             await asyncio.gather(*pumps, return_exceptions=True)
-    finally:
-        request.core.requests -= 1
-        peer.close()
     if error := next(filter(None, [pump.exception() for pump in ended]), None):
         said = error.message if isinstance(error, HutchError) else "The connection to the guest was lost."
         await client.close(code=WSCloseCode.INTERNAL_ERROR, message=said.encode("ascii", "replace")[:123])

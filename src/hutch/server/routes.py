@@ -9,17 +9,16 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from hutch.contract.catalog import capabilities
-from hutch.contract.errors import ComputerFileTooLargeError, HutchError, InvalidRequestError, NotFoundError
+from hutch.contract.errors import HutchError, InvalidRequestError, NotFoundError
 from hutch.contract.limits import MAX_REQUEST_BYTES
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Carried
 from hutch.contract.shape import RequestId, convert, decode, encode
 from hutch.contract.table import OPERATIONS
-from hutch.host import tokens
-from hutch.host.core import Core
-from hutch.host.request import OWNER, Request
+from hutch.host.core.request import OWNER, Request
+from hutch.host.wiring import Host
 from hutch.server import console, openapi, previews, replies
-from hutch.server.access import Door
+from hutch.server.access import Authenticator
 
 log = logging.getLogger("hutch")
 
@@ -40,28 +39,28 @@ def _routes() -> dict[str, dict[str, _Route]]:
 _ROUTES = _routes()
 
 
-async def answer(core: Core, door: Door | None, http: web.BaseRequest) -> web.StreamResponse:
-    """`door` is None on the unix socket, which only the home's owner can reach."""
+async def answer(host: Host, authenticator: Authenticator | None, http: web.BaseRequest) -> web.StreamResponse:
+    """`authenticator` is None on the unix socket, which only the home's owner can reach."""
     try:
-        if door:
+        if authenticator:
             for intercept in (previews.intercept, console.intercept):
-                if (response := await intercept(core, http)) is not None:
+                if (response := await intercept(host, http)) is not None:
                     return response
-        return await _answer(core, door, http)
+        return await _answer(host, authenticator, http)
     except HutchError as error:
         return replies.failure(error)
     except ConnectionError:  # The client has gone.
         return web.Response(status=499)
     except Exception:
         log.exception("a request failed")
-        return replies.failure(HutchError(f"A fault in Hutch. The host's log has the details: see {core.home}."))
+        return replies.failure(HutchError(f"A fault in Hutch. The host's log has the details: see {host.home.path}."))
 
 
-async def _answer(core: Core, door: Door | None, http: web.BaseRequest) -> web.StreamResponse:
+async def _answer(host: Host, authenticator: Authenticator | None, http: web.BaseRequest) -> web.StreamResponse:
     path, name = _template(http.path)
     if path == "/healthz" and http.method == "GET":
         return replies.whole({"ok": True})
-    principal = door.admit(http) if door else OWNER
+    principal = authenticator.admit(http) if authenticator else OWNER
     if path in _DOCUMENTS and http.method == "GET":
         return replies.whole(_DOCUMENTS[path]())
     if path not in _ROUTES:
@@ -70,14 +69,14 @@ async def _answer(core: Core, door: Door | None, http: web.BaseRequest) -> web.S
         allowed = ", ".join(_ROUTES[path]) or "GET"
         return replies.failure(InvalidRequestError(f"This route takes {allowed}."), 405, {"Allow": allowed})
     operation, shape = _ROUTES[path][http.method]
-    request = Request(core, principal, name, _idempotency_key(http))
+    request = Request(principal, name, _idempotency_key(http))
     if operation.mode == "upload":
         request.body = _body(http)
     asked = _from_url(http, shape) if operation.input_in_url else decode(await _json(http, operation) or b"{}", shape)
     if isinstance(asked, Carried):
         asked, request.carriage = asked.input, asked.carriage
-    with tokens.cut_off_when_revoked(core, principal):
-        return await replies.perform(http, operation, request, asked)
+    with host.tokens.cut_off_when_revoked(principal):
+        return await replies.perform(host, http, operation, request, asked)
 
 
 def _template(path: str) -> tuple[str, str]:
@@ -118,8 +117,9 @@ async def _json(http: web.BaseRequest, operation: Operation) -> bytes:
                 break
         else:
             return bytes(data)
-    refusal = ComputerFileTooLargeError if operation.name.startswith("files.") else InvalidRequestError
-    raise refusal(f"The request's body is larger than {MAX_REQUEST_BYTES} bytes. Send large content as an upload.")
+    raise operation.too_large(
+        f"The request's body is larger than {MAX_REQUEST_BYTES} bytes. Send large content as an upload."
+    )
 
 
 async def _body(http: web.BaseRequest) -> AsyncIterator[bytes]:

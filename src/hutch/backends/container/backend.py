@@ -9,18 +9,17 @@ from pathlib import Path
 import msgspec
 
 from hutch.backends import processes
-from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import cgroups, layers, root, sandbox
-from hutch.backends.container import resource_limits as allowance
+from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
+from hutch.backends.container import cgroups, layers, resource_limits, root, sandbox
 from hutch.backends.container.spare import Spare
-from hutch.backends.limiting import Reading
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.usage import EnforcedLimits
 
 
-class ContainerBackend:
+class ContainerBackend(Backend):
     patience = 30.0
+    disk_format = "folders"
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -28,21 +27,24 @@ class ContainerBackend:
         cgroups.sweep(self._cgroups)
         self._spare = Spare(store, self._launch, self._stop)
 
+    def state(self, name: str) -> State:
+        return State(True, "a sandbox on the host")
+
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         if identity:  # The host that started it may have had other means than this one.
             return msgspec.convert(identity["limits"], EnforcedLimits)
-        return allowance.enforced(spec.plan.limits, self._cgroups)
+        return resource_limits.enforced(spec.plan.limits, self._cgroups)
 
     def meter(self, identity: Identity) -> Reading | None:
         return cgroups.meter(identity["cgroup"])
 
     async def check(self, spec: Spec) -> None:
-        allowance.require(spec.plan.limits, self.limits(spec, None))
+        resource_limits.require(spec.plan.limits, self.limits(spec, None))
         if spec.image:
             await asyncio.to_thread(root.check, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
-        allowance.require(spec.plan.limits, self.limits(spec, None))
+        resource_limits.require(spec.plan.limits, self.limits(spec, None))
         if spec.folder.exists():
             return await asyncio.to_thread(self._launch, spec)
         if started := await self._spare.claim(spec):
@@ -60,21 +62,21 @@ class ContainerBackend:
     def _launch(self, spec: Spec) -> Started:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
-        tree = root.prepare(self._store, spec, allowance.scratch_bytes(asked))
-        settings = tree.settings | {"rlimits": allowance.rlimits(limits)}
+        tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
+        settings = tree.settings | {"rlimits": resource_limits.rlimits(limits)}
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)
                 undo.callback(cgroups.remove, group)
-                tasks = min(allowance.processes(asked) + 1, cgroups.MOST_TASKS)  # The guest is one.
-                cgroups.limit(group, allowance.memory_mib(asked) * allowance.MIB, asked.cpus, tasks)
+                tasks = min(resource_limits.processes(asked) + 1, cgroups.MOST_TASKS)  # The guest is one.
+                cgroups.limit(group, resource_limits.memory_mib(asked) * resource_limits.MIB, asked.cpus, tasks)
             fds = []
             if events := cgroups.memory_events(group):
                 fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
                 settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
             stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=tree.users)
             undo.callback(stream.close)  # An unbound guest then exits.
-            with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # Its last words will say why it ended.
+            with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # What it printed will say why it ended.
                 cgroups.join(group, processes.pid_of(identity["process"]))
             undo.pop_all()
         identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits)}

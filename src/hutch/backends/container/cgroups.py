@@ -7,7 +7,7 @@ import re
 import time
 from pathlib import Path, PurePosixPath
 
-from hutch.backends.limiting import Reading
+from hutch.backends.backend import Reading
 
 Folders = dict[str, str]
 """A cgroup's folder for each controller that it has. Under v2 they are all the same one."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from hutch.backends.backend import GuestGone, Identity, Spec, Started
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State
 from hutch.backends.local.dial import Dial
 from hutch.backends.local.messages import Answer
 from hutch.contract.errors import BackendUnavailableError
@@ -16,8 +16,9 @@ _REDIAL_SECONDS = 2.5
 """For this long after a cut or the host's start, a request waits for the machine to dial again."""
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     patience = 30.0
+    disk_format = None
 
     def __init__(self, backend_id: str, is_known: Callable[[], bool]) -> None:
         self._id, self._is_known = backend_id, is_known
@@ -30,6 +31,12 @@ class LocalBackend:
         """The open connection that offers this backend to a Computer."""
         dial = self._dials.get(name)
         return dial if dial and dial.open else None
+
+    def state(self, name: str) -> State:
+        return State(self.dial(name) is not None, f"not attached yet: run `hutch attach {name}` on its machine")
+
+    def has_own_network(self, identity: Identity) -> bool:
+        return bool(identity["ownNetwork"])
 
     def take(self, name: str, dial: Dial) -> None:
         """The newest connection displaces any other, which is most likely one that was cut unnoticed."""

@@ -9,7 +9,7 @@ import socket
 from pathlib import Path
 
 from hutch.backends import processes
-from hutch.backends.backend import GuestGone, Identity, Spec, Started
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State
 from hutch.backends.isolation.host_image import ENV
 from hutch.backends.store import Store, sync_folder
 from hutch.backends.vm import accelerator, images, layers, qemu, templates
@@ -33,20 +33,26 @@ def _machine(spec: Spec, chosen: str) -> qemu.Machine:
     return qemu.Machine(chosen, (memory + memory // 32 + 160) // 2 * 2, math.ceil(cpus))
 
 
-class VmBackend:
+def state(store: Store) -> State:
+    """Whether a VM could start now, and how it would run or why it would not."""
+    try:
+        qemu.program()
+        return State(True, str(accelerator.choose(store)))
+    except BackendUnavailableError as error:
+        return State(False, str(error))
+
+
+class VmBackend(Backend):
     patience = 60.0
+    disk_format = "qcow2"
+    freezes_own_disk = True
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._booting = asyncio.Lock()
 
-    def state(self) -> tuple[bool, str]:
-        """Whether a VM could start now, and how it would run or why it would not."""
-        try:
-            qemu.program()
-            return True, str(accelerator.choose(self._store))
-        except BackendUnavailableError as error:
-            return False, str(error)
+    def state(self, name: str) -> State:
+        return state(self._store)
 
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         memory, cpus, count = _limits(spec)

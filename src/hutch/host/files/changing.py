@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
+from hutch.channel import actions, headers
 from hutch.contract import files
 from hutch.contract.errors import (
     ComputerFileConflict,
@@ -14,11 +15,11 @@ from hutch.contract.errors import (
 )
 from hutch.contract.shape import Reply
 from hutch.contract.text import bounded_text
-from hutch.host import edits
-from hutch.host.files import commits
-from hutch.host.link import Done, Link
-from hutch.host.registry import handles
-from hutch.host.request import Request
+from hutch.host.computers.computer import Computer
+from hutch.host.computers.link import Done, Link
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
+from hutch.host.files import commits, edits
 
 T = TypeVar("T")
 
@@ -36,14 +37,6 @@ async def compute(size: int, work: Callable[[], T]) -> T:
     return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)
 
 
-@handles("files.write")
-async def write(request: Request, asked: files.WriteFile) -> files.FileWritten:
-    data = bounded_text(asked.content)
-    link = await request.computer.link()
-    await link.call("patch-stage", "files_commit.write", {"path": asked.path}, Done, data)
-    return files.FileWritten(asked.path, len(data))
-
-
 async def _existing(link: Link, path: str) -> tuple[commits.Found, edits.File]:
     found, file = (await commits.look(link, {path: True}))[path]
     if file is None:
@@ -51,63 +44,70 @@ async def _existing(link: Link, path: str) -> tuple[commits.Found, edits.File]:
     return found, file
 
 
-@handles("files.replace", careful=True)
-async def replace(request: Request, asked: files.ReplaceFile) -> files.FileWritten:
-    expected, data = bounded_text(asked.expected_content), bounded_text(asked.content)
-    conflict = f"{asked.path} no longer equals `expectedContent`, so it was not changed. Read it and try again."
+class FileChanges:
+    def __init__(self, commits: commits.Commits) -> None:
+        self._commits = commits
 
-    async def decide(link: Link) -> tuple[files.FileWritten, commits.Changes]:
-        try:
+    @handles("files.write")
+    async def write(self, request: Request, computer: Computer, asked: files.WriteFile) -> files.FileWritten:
+        data = bounded_text(asked.content)
+        link = await computer.link()
+        await link.call(actions.FILES_COMMIT_WRITE, headers.WriteFile(path=asked.path), Done, data)
+        return files.FileWritten(asked.path, len(data))
+
+    @handles("files.replace", accepts_itself=True)
+    async def replace(self, request: Request, computer: Computer, asked: files.ReplaceFile) -> files.FileWritten:
+        expected, data = bounded_text(asked.expected_content), bounded_text(asked.content)
+        conflict = f"{asked.path} no longer equals `expectedContent`, so it was not changed. Read it and try again."
+
+        async def decide(link: Link) -> tuple[files.FileWritten, commits.Changes]:
+            try:
+                found, file = await _existing(link, asked.path)
+            except ComputerFileTooLargeError:
+                raise ComputerFileConflict(conflict) from None
+            if file.content != expected:
+                raise ComputerFileConflict(conflict)
+            return files.FileWritten(asked.path, len(data)), [(found, edits.File(data, file.mode))]
+
+        return await self._commits.change(request, computer, "files.replace", asked, files.FileWritten, decide)
+
+    @handles("files.edit", accepts_itself=True)
+    async def edit(self, request: Request, computer: Computer, asked: files.EditFile) -> files.FileEdited:
+        old, new = asked.old_text, asked.new_text
+        commits.check_size("`oldText`", len(old.encode()), "is")
+        commits.check_size("`newText`", len(new.encode()), "is")
+
+        async def decide(link: Link) -> tuple[files.FileEdited, commits.Changes]:
             found, file = await _existing(link, asked.path)
-        except ComputerFileTooLargeError:
-            raise ComputerFileConflict(conflict) from None
-        if file.content != expected:
-            raise ComputerFileConflict(conflict)
-        return files.FileWritten(asked.path, len(data)), [(found, edits.File(data, file.mode))]
+            try:
+                size = found.size + len(old) + len(new)
+                edited = await compute(size, lambda: edits.edit(file.content, old, new, asked.path))
+            except edits.NoMatch as error:
+                raise EditNoMatchError(error.message, lines=error.line_numbers) from None
+            except edits.Ambiguous as error:
+                raise EditAmbiguousError(error.message, lines=error.line_numbers) from None
+            commits.check_size(asked.path, len(edited.content), "would be")
+            reply = files.FileEdited(asked.path, len(edited.content), edited.diff, edited.first_changed_line)
+            return reply, [] if edited.content == file.content else [(found, edits.File(edited.content, file.mode))]
 
-    return await commits.change(request, "files.replace", asked, files.FileWritten, decide)
+        return await self._commits.change(request, computer, "files.edit", asked, files.FileEdited, decide)
 
+    @handles("mkdir")
+    async def mkdir(self, request: Request, computer: Computer, asked: files.MakeFolder) -> files.FilePath:
+        link = await computer.link()
+        await link.call(actions.FILES_TREE_MKDIR, headers.ChangeTree(path=asked.path, recursive=asked.recursive), Done)
+        return files.FilePath(asked.path)
 
-@handles("files.edit", careful=True)
-async def edit(request: Request, asked: files.EditFile) -> files.FileEdited:
-    old, new = asked.old_text, asked.new_text
-    commits.check_size("`oldText`", len(old.encode()), "is")
-    commits.check_size("`newText`", len(new.encode()), "is")
+    @handles("files.move")
+    async def move(self, request: Request, computer: Computer, asked: files.MoveFile) -> files.FilePath:
+        link = await computer.link()
+        header = headers.Move(path=asked.path, to=asked.to, overwrite=asked.overwrite)
+        await link.call(actions.FILES_TREE_MOVE, header, Done, patience=_TREE_SECONDS)
+        return files.FilePath(asked.to)
 
-    async def decide(link: Link) -> tuple[files.FileEdited, commits.Changes]:
-        found, file = await _existing(link, asked.path)
-        try:
-            size = found.size + len(old) + len(new)
-            edited = await compute(size, lambda: edits.edit(file.content, old, new, asked.path))
-        except edits.NoMatch as error:
-            raise EditNoMatchError(error.message, lines=error.line_numbers) from None
-        except edits.Ambiguous as error:
-            raise EditAmbiguousError(error.message, lines=error.line_numbers) from None
-        commits.check_size(asked.path, len(edited.content), "would be")
-        reply = files.FileEdited(asked.path, len(edited.content), edited.diff, edited.first_changed_line)
-        return reply, [] if edited.content == file.content else [(found, edits.File(edited.content, file.mode))]
-
-    return await commits.change(request, "files.edit", asked, files.FileEdited, decide)
-
-
-@handles("mkdir")
-async def mkdir(request: Request, asked: files.MakeFolder) -> files.FilePath:
-    link = await request.computer.link()
-    await link.call("patch-stage", "files_tree.mkdir", {"path": asked.path, "recursive": asked.recursive}, Done)
-    return files.FilePath(asked.path)
-
-
-@handles("files.move")
-async def move(request: Request, asked: files.MoveFile) -> files.FilePath:
-    link = await request.computer.link()
-    header = {"path": asked.path, "to": asked.to, "overwrite": asked.overwrite}
-    await link.call("patch-stage", "files_tree.move", header, Done, patience=_TREE_SECONDS)
-    return files.FilePath(asked.to)
-
-
-@handles("files.remove")
-async def remove(request: Request, asked: files.RemoveFile) -> files.FileRemoved:
-    link = await request.computer.link()
-    header = {"path": asked.path, "recursive": asked.recursive}
-    result, _ = await link.call("patch-stage", "files_tree.remove", header, _Removed, patience=_TREE_SECONDS)
-    return files.FileRemoved(asked.path, result.removed)
+    @handles("files.remove")
+    async def remove(self, request: Request, computer: Computer, asked: files.RemoveFile) -> files.FileRemoved:
+        link = await computer.link()
+        header = headers.ChangeTree(path=asked.path, recursive=asked.recursive)
+        result, _ = await link.call(actions.FILES_TREE_REMOVE, header, _Removed, patience=_TREE_SECONDS)
+        return files.FileRemoved(asked.path, result.removed)

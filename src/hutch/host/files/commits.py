@@ -23,6 +23,8 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta
 
+from hutch.channel import actions, headers
+from hutch.channel.headers import CommitStep
 from hutch.contract.errors import (
     ComputerFileConflict,
     ComputerFileTooLargeError,
@@ -34,14 +36,15 @@ from hutch.contract.files import MAX_PATCH_CONTENT_BYTES
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import MAX_EDIT_FILE_BYTES
 from hutch.contract.shape import Offset, Reply
-from hutch.host.computer import Computer
-from hutch.host.edits import File
-from hutch.host.guest import Guest
-from hutch.host.ledger import Statement
-from hutch.host.link import Done, Link, LinkLost
-from hutch.host.receipts import Receipt
-from hutch.host.registry import on_link
-from hutch.host.request import Request
+from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import Done, Link
+from hutch.host.core.errors import GuestLost
+from hutch.host.core.receipts import Receipts
+from hutch.host.core.request import Request
+from hutch.host.core.tasks import Tasks
+from hutch.host.files.edits import File
+from hutch.host.ledger import Ledger, Statement
 
 T = TypeVar("T")
 _Outcome = Literal["made", "not made", "unknown"]
@@ -77,24 +80,15 @@ class _Looked(Reply, frozen=True):
     found: list[Found]
 
 
-class _Step(Reply, frozen=True):
-    token: str
-    path: str = ""
-    version: str | None = None
-    size: int | None = None
-    """None removes the file."""
-    mode: int | None = None
-
-
 class _Applied(Reply, frozen=True):
     changed: _Spelled | None
     """A file that is no longer as it was seen, for which reason nothing was done."""
 
 
-class _Commits:
+class _OpenCommits:
     """What the host keeps in memory of one Computer's commits."""
 
-    def __init__(self, _: Computer) -> None:
+    def __init__(self) -> None:
         self.turn = asyncio.Lock()
         """Held from the look to the end, so that changes queue up and do not collide."""
         self.rows = asyncio.Lock()
@@ -110,17 +104,18 @@ def shown(spelled: str) -> str:
     return spelled.encode("latin-1").decode(errors="backslashreplace")
 
 
-def _bounded(header: dict[str, Any], most: int = _STEPS_BYTES) -> dict[str, Any]:
-    if len(msgspec.json.encode(header)) > most:
+def _check_fits(paths: object, most_bytes: int) -> None:
+    if len(msgspec.json.encode(paths)) > most_bytes:
         raise InvalidRequestError("The patch's paths are too long in all. Send it in parts.")
-    return header | {"limit": MAX_EDIT_FILE_BYTES}
 
 
 async def look(link: Link, paths: Mapping[str, bool]) -> dict[str, Seen]:
     """Read the files at `paths`, each of which says whether to follow a symlink at its end."""
-    header = _bounded({"paths": [(_spelled(path), follow) for path, follow in paths.items()]}, _PATHS_BYTES)
+    spelled = [(_spelled(path), follow) for path, follow in paths.items()]
+    _check_fits(spelled, _PATHS_BYTES)
+    header = headers.LookAtFiles(paths=spelled, limit=MAX_EDIT_FILE_BYTES)
     content = bytearray()
-    with link.open("file-read", "files_commit.look", header) as exchange:
+    with link.open(actions.FILES_COMMIT_LOOK, header) as exchange:
         async for piece in exchange:
             content += piece
             check_total(len(content))
@@ -155,45 +150,7 @@ Changes = list[tuple[Found, File | None]]
 """What each file is to become. None removes it."""
 
 
-async def change(
-    request: Request, operation: str, asked: Any, shape: type[T], decide: Callable[[Link], Awaitable[tuple[T, Changes]]]
-) -> T:
-    """Commit what `decide` makes of the files that it looks at. If a command changes one meanwhile, it decides anew."""
-    computer, receipt = request.computer, Receipt(request, operation, asked)
-    commits = computer.part(_Commits)
-    async with commits.turn:
-        for attempt in range(1, _ATTEMPTS + 1):
-            link = await computer.link()  # First, because a new link may void the receipt.
-            if (replayed := receipt.replay(shape)) is not None:
-                return replayed
-            commit_id, begun = mint_request_id(), False
-            try:
-                reply, changes = await decide(link)
-                if not changes:
-                    return reply
-                await request.accept()
-                async with computer.lock, commits.rows:
-                    if link.closed:  # It was put to sleep while this waited.
-                        raise LinkLost("the connection to the guest closed")
-                    begun = True
-                    changed = await _commit(request, link, commit_id, changes, receipt.keep(reply))
-            except LinkLost:
-                link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
-                try:
-                    await computer.link()
-                except HutchError as error:
-                    raise LinkLost(error.message) if begun else error from None
-                if commits.recovered == (commit_id, "made"):
-                    return reply
-                if commits.recovered == (commit_id, "unknown") or attempt == _ATTEMPTS:
-                    raise
-            else:
-                if changed is None:
-                    return reply
-    raise ComputerFileConflict(f"{shown(changed or '')} keeps changing, so nothing was done. Stop what writes to it.")
-
-
-def _begin(computer: Computer, commit_id: str, steps: list[_Step]) -> Statement:
+def _begin(computer: Computer, commit_id: str, steps: list[CommitStep]) -> Statement:
     row = commit_id, msgspec.json.encode(steps), computer.id  # The Computer may just have been deleted.
     return "INSERT INTO commits (id, steps, computer) SELECT ?, ?, id FROM computers WHERE id = ?", row
 
@@ -202,103 +159,148 @@ def _end(commit_id: str) -> Statement:
     return "DELETE FROM commits WHERE id = ?", (commit_id,)
 
 
-async def _commit(request: Request, link: Link, commit_id: str, changes: Changes, keep: list[Statement]) -> str | None:
-    """Returns the file that has changed since it was seen, if that is why nothing was done."""
-    computer, ledger = request.computer, request.core.ledger
-    steps = []
-    for number, (found, file) in enumerate(changes):
-        token = os.path.join(found.folder, f".hutch-{commit_id}-{number}")
-        size, mode = (len(file.content), file.mode) if file else (None, None)
-        steps.append(_Step(token, found.path, found.version, size, mode))
-    header = _bounded({"steps": steps, "again": False})
-    await ledger.write(_begin(computer, commit_id, steps))
-    try:
-        with link.open("patch-stage", "files_commit.stage", header) as exchange:
-            for _, file in changes:
-                await exchange.send(file.content if file else b"")
-            await exchange.result(Done)
-        decision = "UPDATE commits SET decided = 1, receipt = ? WHERE id = ?", (request.key, commit_id)
-        await ledger.write(decision, *keep)
-    except HutchError:
-        await _discard(computer, link, commit_id, steps)
-        raise
-    return await _apply(computer, link, commit_id, steps, request.key, again=False)
+class Commits:
+    def __init__(self, ledger: Ledger, tasks: Tasks, receipts: Receipts) -> None:
+        self._ledger, self._tasks, self._receipts = ledger, tasks, receipts
+        self._open = PerComputer(lambda _: _OpenCommits())
 
+    async def change(
+        self, request: Request, computer: Computer, operation: str, asked: Any, shape: type[T],
+        decide: Callable[[Link], Awaitable[tuple[T, Changes]]],
+    ) -> T:  # fmt: skip
+        """Commit what `decide` makes of the files that it looks at. If one changes meanwhile, it decides anew."""
+        receipt = self._receipts.of(request, operation, asked)
+        commits = self._open[computer]
+        async with commits.turn:
+            for attempt in range(1, _ATTEMPTS + 1):
+                link = await computer.link()  # First, because a new link may void the receipt.
+                if (replayed := receipt.replay(shape)) is not None:
+                    return replayed
+                commit_id, begun = mint_request_id(), False
+                try:
+                    reply, changes = await decide(link)
+                    if not changes:
+                        return reply
+                    await request.accept()
+                    async with computer.lock, commits.rows:
+                        if link.closed:  # It was put to sleep while this waited.
+                            raise GuestLost("the connection to the guest closed")
+                        begun = True
+                        changed = await self._commit(
+                            computer, link, commit_id, changes, request.key, receipt.keep(reply)
+                        )
+                except GuestLost:
+                    link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
+                    try:
+                        await computer.link()
+                    except HutchError as error:
+                        raise GuestLost(error.message) if begun else error from None
+                    if commits.recovered == (commit_id, "made"):
+                        return reply
+                    if commits.recovered == (commit_id, "unknown") or attempt == _ATTEMPTS:
+                        raise
+                else:
+                    if changed is None:
+                        return reply
+        raise ComputerFileConflict(
+            f"{shown(changed or '')} keeps changing, so nothing was done. Stop what writes to it."
+        )
 
-async def _apply(
-    computer: Computer, link: Link, commit_id: str, steps: list[_Step], key: str | None, *, again: bool
-) -> str | None:
-    ledger = computer.core.ledger
+    async def _commit(
+        self, computer: Computer, link: Link, commit_id: str, changes: Changes, key: str | None, keep: list[Statement]
+    ) -> str | None:
+        """Returns the file that has changed since it was seen, if that is why nothing was done."""
+        ledger = self._ledger
+        steps = []
+        for number, (found, file) in enumerate(changes):
+            token = os.path.join(found.folder, f".hutch-{commit_id}-{number}")
+            size, mode = (len(file.content), file.mode) if file else (None, None)
+            steps.append(CommitStep(token=token, path=found.path, version=found.version, size=size, mode=mode))
+        _check_fits(steps, _STEPS_BYTES)
+        await ledger.write(_begin(computer, commit_id, steps))
+        try:
+            with link.open(actions.FILES_COMMIT_STAGE, headers.Commit(steps=steps)) as exchange:
+                for _, file in changes:
+                    await exchange.send(file.content if file else b"")
+                await exchange.result(Done)
+            decision = "UPDATE commits SET decided = 1, receipt = ? WHERE id = ?", (key, commit_id)
+            await ledger.write(decision, *keep)
+        except HutchError:
+            await self._discard(link, commit_id, steps)
+            raise
+        return await self._apply(link, commit_id, steps, key, again=False)
 
-    async def retract(statement: str) -> None:
-        await ledger.write(("UPDATE commits SET decided = 0 WHERE id = ?", (commit_id,)), (statement, (key,)))
-        await _discard(computer, link, commit_id, steps)
+    async def _apply(
+        self, link: Link, commit_id: str, steps: list[CommitStep], key: str | None, *, again: bool
+    ) -> str | None:
+        ledger = self._ledger
 
-    void = "DELETE FROM receipts WHERE key = ?"
-    try:
-        header = _bounded({"steps": steps, "again": again})
-        applied, _ = await link.call("patch-stage", "files_commit.apply", header, _Applied)
-    except HutchError as error:
-        unknown = isinstance(error, OutcomeUnknownError)
-        await retract("UPDATE receipts SET reply = NULL WHERE key = ?" if unknown else void)
-        raise
-    if applied.changed is not None:
-        await retract(void)
-    else:
-        with contextlib.suppress(HutchError):  # A row that stays does no harm: its steps have no tokens left.
-            await ledger.write(_end(commit_id))
-    return applied.changed
+        async def retract(statement: str) -> None:
+            await ledger.write(("UPDATE commits SET decided = 0 WHERE id = ?", (commit_id,)), (statement, (key,)))
+            await self._discard(link, commit_id, steps)
 
+        void = "DELETE FROM receipts WHERE key = ?"
+        try:
+            header = headers.ApplyCommit(steps=steps, again=again, limit=MAX_EDIT_FILE_BYTES)
+            applied, _ = await link.call(actions.FILES_COMMIT_APPLY, header, _Applied)
+        except HutchError as error:
+            unknown = isinstance(error, OutcomeUnknownError)
+            await retract("UPDATE receipts SET reply = NULL WHERE key = ?" if unknown else void)
+            raise
+        if applied.changed is not None:
+            await retract(void)
+        else:
+            with contextlib.suppress(HutchError):  # A row that stays does no harm: its steps have no tokens left.
+                await ledger.write(_end(commit_id))
+        return applied.changed
 
-async def _discard(computer: Computer, link: Link, commit_id: str, steps: list[_Step]) -> None:
-    with contextlib.suppress(HutchError):  # What cannot be removed now must not keep the Computer from waking.
-        await link.call("patch-stage", "files_commit.discard", {"steps": steps}, Done)
-    with contextlib.suppress(HutchError):
-        await computer.core.ledger.write(_end(commit_id))
+    async def _discard(self, link: Link, commit_id: str, steps: list[CommitStep]) -> None:
+        with contextlib.suppress(HutchError):  # What cannot be removed now must not keep the Computer from waking.
+            await link.call(actions.FILES_COMMIT_DISCARD, headers.Commit(steps=steps), Done)
+        with contextlib.suppress(HutchError):
+            await self._ledger.write(_end(commit_id))
 
+    @contextlib.asynccontextmanager
+    async def staging(self, computer: Computer, link: Link, token: bytes) -> AsyncIterator[None]:
+        """While a guest fills `token` from a stream. If that fails, the token goes soon, or with the next link."""
+        commit_id = mint_request_id()
+        steps = [CommitStep(token=token[:8192].decode("latin-1"), path="", version=None, size=None, mode=None)]
+        await self._ledger.write(_begin(computer, commit_id, steps))
+        try:
+            yield
+        except BaseException:
+            self._tasks.spawn(self._discard(link, commit_id, steps))
+            raise
+        with contextlib.suppress(HutchError):
+            await self._ledger.write(_end(commit_id))
 
-@contextlib.asynccontextmanager
-async def staging(computer: Computer, link: Link, token: bytes) -> AsyncIterator[None]:
-    """While a guest fills `token` from a stream. If that fails, the token goes soon, or with the next link."""
-    commit_id, steps = mint_request_id(), [_Step(token[:8192].decode("latin-1"))]
-    await computer.core.ledger.write(_begin(computer, commit_id, steps))
-    try:
-        yield
-    except BaseException:
-        computer.core.spawn(_discard(computer, link, commit_id, steps))
-        raise
-    with contextlib.suppress(HutchError):
-        await computer.core.ledger.write(_end(commit_id))
+    async def recover(self, computer: Computer, guest: Guest, link: Link) -> None:
+        if guest.attached:
+            return
+        commits = self._open[computer]
+        async with commits.rows:
+            for row in self._ledger.read("SELECT * FROM commits WHERE computer = ?", computer.id):
+                steps = msgspec.json.decode(row["steps"], type=list[CommitStep])
+                if not row["decided"]:
+                    await self._discard(link, row["id"], steps)
+                    continue
+                commits.recovered = row["id"], "unknown"
+                try:
+                    changed = await self._apply(link, row["id"], steps, row["receipt"], again=True)
+                    commits.recovered = row["id"], "made" if changed is None else "not made"
+                except HutchError as error:
+                    commits.recovered = row["id"], "unknown" if isinstance(error, OutcomeUnknownError) else "not made"
 
-
-@on_link
-async def _recover(guest: Guest, link: Link) -> None:
-    if guest.attached:
-        return
-    computer = guest.computer
-    commits = computer.part(_Commits)
-    async with commits.rows:
-        for row in computer.core.ledger.read("SELECT * FROM commits WHERE computer = ?", computer.id):
-            steps = msgspec.json.decode(row["steps"], type=list[_Step])
-            if not row["decided"]:
-                await _discard(computer, link, row["id"], steps)
-                continue
-            commits.recovered = row["id"], "unknown"
-            try:
-                changed = await _apply(computer, link, row["id"], steps, row["receipt"], again=True)
-                commits.recovered = row["id"], "made" if changed is None else "not made"
-            except HutchError as error:
-                commits.recovered = row["id"], "unknown" if isinstance(error, OutcomeUnknownError) else "not made"
-
-
-@contextlib.asynccontextmanager
-async def settled(computer: Computer) -> AsyncIterator[None]:
-    """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
-    unfinished = "SELECT 1 FROM commits WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
-    for _ in range(_ATTEMPTS):
-        async with computer.lock:
-            if not computer.core.ledger.one(unfinished, computer.id, not computer.guests):
-                yield
-                return
-        await computer.link()
-    raise OutcomeUnknownError(f"{computer.name} has a patch that cannot be finished. Put it to sleep and try again.")
+    @contextlib.asynccontextmanager
+    async def settled(self, computer: Computer) -> AsyncIterator[None]:
+        """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
+        unfinished = "SELECT 1 FROM commits WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
+        for _ in range(_ATTEMPTS):
+            async with computer.lock:
+                if not self._ledger.one(unfinished, computer.id, not computer.guests):
+                    yield
+                    return
+            await computer.link()
+        raise OutcomeUnknownError(
+            f"{computer.name} has a patch that cannot be finished. Put it to sleep and try again."
+        )

@@ -8,42 +8,15 @@ from hutch.contract import files
 from hutch.contract.commands import StreamName, Truncation
 from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.text import bounded_stream
-from hutch.host import edits
-from hutch.host.files import commits
+from hutch.host.computers.computer import Computer
+from hutch.host.computers.link import Link
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
+from hutch.host.files import commits, edits
 from hutch.host.files.changing import compute
 from hutch.host.files.commits import Seen
-from hutch.host.link import Link
-from hutch.host.registry import handles
-from hutch.host.request import Request
 
 _DOES_NOT_FIT, _MALFORMED = 1, 2
-
-
-@handles("files.patch", careful=True)
-async def patch(request: Request, asked: files.PatchFiles) -> files.PatchOutput:
-    text = asked.patch.encode()
-    if len(text) > files.MAX_PATCH_BYTES:
-        message = f"The patch is {len(text)} bytes and the limit is {files.MAX_PATCH_BYTES}. Send it in parts."
-        raise ComputerFileTooLargeError(message, size=len(text))
-
-    async def decide(link: Link) -> tuple[files.PatchOutput, commits.Changes]:
-        # Deleting a symlink deletes the link. Everything else goes through it.
-        going = [change for change in changes if change.kind in ("delete", "move")]
-        removed = {path for change in going for path in (change.path, *change.fallbacks)}
-        seen = await commits.look(link, {path: path not in removed for path in paths})
-        size = len(text) + sum(found.size for found, _ in seen.values())
-        return await compute(size, lambda: _fit(changes, seen))
-
-    try:
-        changes = await compute(len(text), lambda: edits.parse(text))
-        if len(paths := edits.paths(changes)) > files.MAX_PATCH_FILES:
-            raise edits.BadInput(f"The patch names more than {files.MAX_PATCH_FILES} files. Send it in parts.")
-        return await commits.change(request, "files.patch", asked, files.PatchOutput, decide)
-    except edits.EditError as error:
-        code = _MALFORMED if isinstance(error, edits.BadInput) else _DOES_NOT_FIT
-        kind = files.PatchError("mismatch") if isinstance(error, edits.Mismatch) else None
-        said, truncated = _bounded("stderr", [error.message])
-        return files.PatchOutput("failed", code, "", said, truncated, kind)
 
 
 def _bounded(stream: StreamName, lines: list[str]) -> tuple[str, bool | list[Truncation]]:
@@ -101,3 +74,34 @@ def _check_folders(result: commits.Changes) -> None:
                 f"{commits.shown(blocker)} is a file, so {commits.shown(found.path)} cannot be put in it. "
                 "Delete it in the same patch, or choose another path."
             )
+
+
+class Patches:
+    def __init__(self, commits: commits.Commits) -> None:
+        self._commits = commits
+
+    @handles("files.patch", accepts_itself=True)
+    async def patch(self, request: Request, computer: Computer, asked: files.PatchFiles) -> files.PatchOutput:
+        text = asked.patch.encode()
+        if len(text) > files.MAX_PATCH_BYTES:
+            message = f"The patch is {len(text)} bytes and the limit is {files.MAX_PATCH_BYTES}. Send it in parts."
+            raise ComputerFileTooLargeError(message, size=len(text))
+
+        async def decide(link: Link) -> tuple[files.PatchOutput, commits.Changes]:
+            # Deleting a symlink deletes the link. Everything else goes through it.
+            going = [change for change in changes if change.kind in ("delete", "move")]
+            removed = {path for change in going for path in (change.path, *change.fallbacks)}
+            seen = await commits.look(link, {path: path not in removed for path in paths})
+            size = len(text) + sum(found.size for found, _ in seen.values())
+            return await compute(size, lambda: _fit(changes, seen))
+
+        try:
+            changes = await compute(len(text), lambda: edits.parse(text))
+            if len(paths := edits.paths(changes)) > files.MAX_PATCH_FILES:
+                raise edits.BadInput(f"The patch names more than {files.MAX_PATCH_FILES} files. Send it in parts.")
+            return await self._commits.change(request, computer, "files.patch", asked, files.PatchOutput, decide)
+        except edits.EditError as error:
+            code = _MALFORMED if isinstance(error, edits.BadInput) else _DOES_NOT_FIT
+            kind = files.PatchError("mismatch") if isinstance(error, edits.Mismatch) else None
+            said, truncated = _bounded("stderr", [error.message])
+            return files.PatchOutput("failed", code, "", said, truncated, kind)

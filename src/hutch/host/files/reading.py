@@ -1,11 +1,12 @@
 """Reading, listing and searching."""
 
 import shutil
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
 from hutch.backends import runtime
+from hutch.channel import actions, headers
 from hutch.contract import files
 from hutch.contract.errors import (
     BackendUnavailableError,
@@ -16,8 +17,9 @@ from hutch.contract.errors import (
 )
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
 from hutch.contract.shape import Offset, Reply
-from hutch.host.registry import handles
-from hutch.host.request import Request
+from hutch.host.computers.computer import Computer
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
 
 _SEARCH_REPLY_BYTES = 160 * 1024
 """Of the paths and lines in one reply. Escaped for JSON at their worst, they still fit in one message."""
@@ -37,17 +39,17 @@ class _Lines(Reply, frozen=True):
     truncated: bool
 
 
-async def _window(request: Request, path: str, offset: int, length: int) -> tuple[int, bytes]:
+async def _window(computer: Computer, path: str, offset: int, length: int) -> tuple[int, bytes]:
     """The file's size, and one byte more than `length` if it goes on."""
-    link = await request.computer.link()
-    header = {"path": path, "offset": offset, "length": length + 1}
-    sized, data = await link.call("file-read", "files.read", header, _Sized)
+    link = await computer.link()
+    header = headers.ReadFile(path=path, offset=offset, length=length + 1)
+    sized, data = await link.call(actions.FILES_READ, header, _Sized)
     return sized.size, data
 
 
 @handles("files.read")
-async def read(request: Request, asked: files.ReadFile) -> files.FileContent:
-    size, data = await _window(request, asked.path, 0, MAX_FILE_BYTES)
+async def read(request: Request, computer: Computer, asked: files.ReadFile) -> files.FileContent:
+    size, data = await _window(computer, asked.path, 0, MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:
         raise ComputerFileTooLargeError(
             f"{asked.path} is {size} bytes and one read holds {MAX_FILE_BYTES}. Grep it, print some of its lines with "
@@ -65,9 +67,9 @@ async def read(request: Request, asked: files.ReadFile) -> files.FileContent:
 
 
 @handles("files.readBytes")
-async def read_bytes(request: Request, asked: files.ReadBytes) -> files.FileBytes:
+async def read_bytes(request: Request, computer: Computer, asked: files.ReadBytes) -> files.FileBytes:
     offset, length = asked.byte_offset, asked.byte_length
-    size, data = await _window(request, asked.path, offset, length)
+    size, data = await _window(computer, asked.path, offset, length)
     if offset > size:
         message = f"`byteOffset` is {offset} and {asked.path} is {size} bytes. Ask for an offset up to its size."
         raise ComputerFileRangeError(message, size=size)
@@ -75,21 +77,21 @@ async def read_bytes(request: Request, asked: files.ReadBytes) -> files.FileByte
 
 
 @handles("files.stat")
-async def stat(request: Request, asked: files.StatFile) -> files.FileInfo:
-    link = await request.computer.link()
-    header = {"path": asked.path, "follow": asked.follow_symlinks}
-    return (await link.call("file-snapshot", "files.stat", header, files.FileInfo))[0]
+async def stat(request: Request, computer: Computer, asked: files.StatFile) -> files.FileInfo:
+    link = await computer.link()
+    header = headers.StatFile(path=asked.path, follow=asked.follow_symlinks)
+    return (await link.call(actions.FILES_STAT, header, files.FileInfo))[0]
 
 
 @handles("files.list")
-async def page(request: Request, asked: files.ListFiles) -> files.FileList:
-    link = await request.computer.link()
-    header = {"path": asked.path, "offset": asked.offset, "limit": asked.limit}
-    listed, _ = await link.call("file-snapshot", "files.list", header, files.FileList)
+async def page(request: Request, computer: Computer, asked: files.ListFiles) -> files.FileList:
+    link = await computer.link()
+    header = headers.ListFolder(path=asked.path, offset=asked.offset, limit=asked.limit)
+    listed, _ = await link.call(actions.FILES_LIST, header, files.FileList)
     return files.FileList(asked.path, listed.entries[: asked.limit], listed.next_offset)
 
 
-def _search(asked: files.GlobFiles | files.GrepFiles) -> dict[str, Any]:
+def _search(asked: files.GlobFiles | files.GrepFiles) -> headers.Search:
     return {
         "path": asked.path,
         "prefix": asked.path.rstrip("/") + "/",
@@ -101,25 +103,27 @@ def _search(asked: files.GlobFiles | files.GrepFiles) -> dict[str, Any]:
 
 
 @handles("files.glob")
-async def glob(request: Request, asked: files.GlobFiles) -> files.GlobMatches:
+async def glob(request: Request, computer: Computer, asked: files.GlobFiles) -> files.GlobMatches:
     header = _search(asked)
     header["pattern"] = asked.pattern.removeprefix(header["prefix"])  # Models often spell out the folder again.
-    link = await request.computer.link()
-    found, _ = await link.call("file-snapshot", "files_glob.find", header, _Paths)
+    link = await computer.link()
+    found, _ = await link.call(actions.FILES_GLOB_FIND, header, _Paths)
     return files.GlobMatches(asked.path, found.matches, found.truncated)
 
 
 @handles("files.grep")
-async def grep(request: Request, asked: files.GrepFiles) -> files.GrepMatches:
+async def grep(request: Request, computer: Computer, asked: files.GrepFiles) -> files.GrepMatches:
     if "\n" in asked.pattern:
         raise InvalidRequestError("`pattern` has a line break, and grep matches one line at a time. Send one line.")
-    header = _search(asked)
-    header |= {"regex": asked.regex, "ignoreCase": asked.ignore_case, "include": asked.include}
+    header = headers.Grep(
+        **_search(asked), regex=asked.regex, ignoreCase=asked.ignore_case, include=asked.include,
+        rg=runtime.command("rg"),
+    )  # fmt: skip
     if asked.include and asked.include.startswith(header["prefix"]):
         header["include"] = "./" + asked.include.removeprefix(header["prefix"])
-    link = await request.computer.link()
+    link = await computer.link()
     try:
-        found, _ = await link.call("file-snapshot", "files_grep.find", header | {"rg": runtime.command("rg")}, _Lines)
+        found, _ = await link.call(actions.FILES_GREP_FIND, header, _Lines)
     except BackendUnavailableError:
         if shutil.which("rg"):
             raise

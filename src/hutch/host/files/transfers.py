@@ -1,16 +1,18 @@
 """Streams of any size, in and out. The host holds only the channel's window of one."""
 
 from collections.abc import AsyncIterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from hutch.channel import actions, headers
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.contract import files
 from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
 from hutch.contract.limits import MAX_FILE_BYTES
+from hutch.host.computers.computer import Computer
+from hutch.host.computers.link import Done, H
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
 from hutch.host.files import commits
-from hutch.host.link import Done
-from hutch.host.registry import handles
-from hutch.host.request import Request
 
 T = TypeVar("T")
 
@@ -48,59 +50,62 @@ class _Body:
         return piece
 
 
-async def _stream(
-    request: Request, action: str, header: dict[str, Any], shape: type[T], body: _Body, piece: bytes
-) -> T:
-    link = await request.computer.link()
-    with link.open("patch-stage", action, header | {"streamed": True}, patience=_PATIENCE) as exchange:
-        async with commits.staging(request.computer, link, await exchange.receive()):
-            while piece:
-                await exchange.send(piece)
-                piece = await body.piece()
-            exchange.end()
-            return (await exchange.result(shape))[0]
+async def _write(computer: Computer, header: headers.WriteFile, data: bytes) -> None:
+    link = await computer.link()
+    await link.call(actions.FILES_COMMIT_WRITE, header, Done, data)
 
 
-async def _write(request: Request, header: dict[str, Any], data: bytes) -> None:
-    link = await request.computer.link()
-    await link.call("patch-stage", "files_commit.write", header, Done, data)
+class Transfers:
+    def __init__(self, commits: commits.Commits) -> None:
+        self._commits = commits
 
+    async def _stream(
+        self, computer: Computer, action: "actions.Action[H]", header: H, shape: type[T], body: _Body, piece: bytes
+    ) -> T:
+        link = await computer.link()
+        with link.open(action, header, patience=_PATIENCE) as exchange:
+            async with self._commits.staging(computer, link, await exchange.receive()):
+                while piece:
+                    await exchange.send(piece)
+                    piece = await body.piece()
+                exchange.end()
+                return (await exchange.result(shape))[0]
 
-@handles("files.writeBytes")
-async def write_bytes(request: Request, asked: files.WriteBytes) -> files.FileWritten:
-    if len(data := await _Body(request).piece()) > MAX_FILE_BYTES:
-        raise ComputerFileTooLargeError(f"One write holds {MAX_FILE_BYTES} bytes. Send this body to files.upload.")
-    await _write(request, {"path": asked.path}, data)
-    return files.FileWritten(asked.path, len(data))
+    @handles("files.writeBytes")
+    async def write_bytes(self, request: Request, computer: Computer, asked: files.WriteBytes) -> files.FileWritten:
+        if len(data := await _Body(request).piece()) > MAX_FILE_BYTES:
+            raise ComputerFileTooLargeError(f"One write holds {MAX_FILE_BYTES} bytes. Send this body to files.upload.")
+        await _write(computer, headers.WriteFile(path=asked.path), data)
+        return files.FileWritten(asked.path, len(data))
 
+    @handles("files.upload")
+    async def upload(self, request: Request, computer: Computer, asked: files.Upload) -> files.Transferred:
+        body = _Body(request)
+        piece = await body.piece()
+        if not asked.archive:
+            header = headers.WriteFile(path=asked.path, mode=asked.mode, streamed=not body.ended)
+            if body.ended:
+                await _write(computer, header, piece)
+            else:
+                await self._stream(computer, actions.FILES_COMMIT_WRITE, header, Done, body, piece)
+            return files.Transferred(asked.path, 1, body.size)
+        if asked.mode is not None:
+            raise InvalidRequestError("`mode` is for one file, and an archive holds its own modes. Leave it out.")
+        if piece.startswith(_COMPRESSED):
+            raise InvalidRequestError(
+                "The archive is compressed. Send a plain tar, or upload it as a file and run `tar`."
+            )
+        unpack = headers.Unpack(path=asked.path, entries=files.MAX_TRANSFER_ENTRIES, streamed=True)
+        return await self._stream(computer, actions.FILES_ARCHIVE_UNPACK, unpack, files.Transferred, body, piece)
 
-@handles("files.upload")
-async def upload(request: Request, asked: files.Upload) -> files.Transferred:
-    body = _Body(request)
-    piece = await body.piece()
-    header: dict[str, Any] = {"path": asked.path, "mode": asked.mode}
-    if not asked.archive:
-        if body.ended:
-            await _write(request, header, piece)
-        else:
-            await _stream(request, "files_commit.write", header, Done, body, piece)
-        return files.Transferred(asked.path, 1, body.size)
-    if asked.mode is not None:
-        raise InvalidRequestError("`mode` is for one file, and an archive holds its own modes. Leave it out.")
-    if piece.startswith(_COMPRESSED):
-        raise InvalidRequestError("The archive is compressed. Send a plain tar, or upload it as a file and run `tar`.")
-    header = {"path": asked.path, "entries": files.MAX_TRANSFER_ENTRIES}
-    return await _stream(request, "files_archive.unpack", header, files.Transferred, body, piece)
-
-
-@handles("files.download")
-async def download(request: Request, asked: files.Download) -> AsyncIterator[bytes]:
-    link = await request.computer.link()
-    action = "files_archive.pack" if asked.archive else "files.export"
-    header = {"path": asked.path, "limit": files.MAX_TRANSFER_BYTES, "entries": files.MAX_TRANSFER_ENTRIES}
-    size = 0
-    with link.open("artifact-export", action, header, patience=_PATIENCE) as exchange:
-        async for piece in exchange:
-            _check(size := size + len(piece))
-            yield piece
-        await exchange.result(Done)
+    @handles("files.download")
+    async def download(self, request: Request, computer: Computer, asked: files.Download) -> AsyncIterator[bytes]:
+        link = await computer.link()
+        action = actions.FILES_ARCHIVE_PACK if asked.archive else actions.FILES_EXPORT
+        header = headers.Download(path=asked.path, limit=files.MAX_TRANSFER_BYTES, entries=files.MAX_TRANSFER_ENTRIES)
+        size = 0
+        with link.open(action, header, patience=_PATIENCE) as exchange:
+            async for piece in exchange:
+                _check(size := size + len(piece))
+                yield piece
+            await exchange.result(Done)

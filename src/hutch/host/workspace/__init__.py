@@ -3,8 +3,5 @@
 Each guest tells what has changed in it (`listing`). That is compared with what the two last had in common (`plan`), and
 the differences pass through the host (`transfer`), which never touches a file itself. `sync` repeats this until nothing
 is left, and so takes up again wherever a cut left off.
+`attachments` lets a machine come and go as a backend.
 """
-
-from hutch.host.workspace.sync import is_behind, pull, push
-
-__all__ = ["is_behind", "pull", "push"]

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from hutch.channel import versions
+from hutch.channel import actions, headers, versions
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
-from hutch.host.guest import Guest
-from hutch.host.link import Exchange, Link
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import Exchange, Link
+from hutch.host.ledger import Ledger
 
 _SCAN_SECONDS = 1800
 """A boot's first scan reads every file. Meanwhile the guest gives signs of life."""
@@ -29,8 +30,8 @@ class _Scanned(Reply, frozen=True):
 
 
 class Listing:
-    def __init__(self, guest: Guest) -> None:
-        self.guest = guest
+    def __init__(self, ledger: Ledger, guest: Guest) -> None:
+        self._ledger, self.guest = ledger, guest
         self.versions: dict[bytes, bytes] = {}
         self.staged: dict[str, int] = {}
         """How much of each large file, by digest, arrived before a cut."""
@@ -39,11 +40,11 @@ class Listing:
 
     async def refresh(self, link: Link) -> set[bytes]:
         """Ask what has changed, and return those paths. Unless the whole answer is sound, nothing of it is kept."""
-        ledger, key = self.guest.computer.core.ledger, (self.guest.computer.id, self.guest.backend_id)
+        ledger, key = self._ledger, (self.guest.computer_id, self.guest.backend_id)
         row = None if self._token else ledger.one(_RECALL, *key)
-        header = {"token": self._token, "known": self._known}
+        header = headers.ScanWorkspace(token=self._token, known=self._known)
         recalled, patience = row[0] if row else b"", self.guest.backend.patience
-        with link.open("file-snapshot", "workspace.scan", header, recalled, patience=patience) as scan:
+        with link.open(actions.WORKSPACE_SCAN, header, recalled, patience=patience) as scan:
             try:
                 async with asyncio.timeout(_SCAN_SECONDS):
                     changes = await _read(link, scan)

@@ -5,9 +5,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
 
-from hutch.host.computer import Computer
-from hutch.host.guest import Guest
-from hutch.host.link import Link
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import Link
+from hutch.host.ledger import Ledger
 from hutch.host.workspace.listing import Listing
 
 _ROWS = "FROM agreed WHERE computer = ? AND backend = ?"
@@ -18,8 +18,8 @@ _BOOT = b""
 class Pair:
     """One boot of an attached guest, and how it stands with the first."""
 
-    def __init__(self, guest: Guest, remarks: dict[bytes, str]) -> None:
-        self.attached = Listing(guest)
+    def __init__(self, ledger: Ledger, guest: Guest, remarks: dict[bytes, str]) -> None:
+        self.attached = Listing(ledger, guest)
         self.remarks = remarks
         """What the next pull will tell, by the path that it is about."""
         self.suspects: set[bytes] = set()
@@ -30,7 +30,7 @@ class Pair:
         self.handed_back = False
         """The pull at the guest's end left nothing behind."""
         self._loaded = False
-        self._core, self._key = guest.computer.core, (guest.computer.id, guest.backend_id)
+        self._ledger, self._key = ledger, (guest.computer_id, guest.backend_id)
 
     async def look(self, link: Link) -> None:
         self.suspects.update(await self.attached.refresh(link))
@@ -50,7 +50,7 @@ class Pair:
             return agreed
 
         if not self._loaded:
-            self.agreed, self._loaded = await self._core.ledger.transact(read), True
+            self.agreed, self._loaded = await self._ledger.transact(read), True
             self.suspects.update(self.agreed, first.versions)
 
     def owes_nothing(self) -> bool:
@@ -68,7 +68,7 @@ class Pair:
 
         if kept or gone:
             self._loaded = False  # If the wait is given up, the write may yet happen: only the ledger will know.
-            await self._core.ledger.transact(write)
+            await self._ledger.transact(write)
             self._loaded = True
             self.agreed.update(kept)
             for path in gone:
@@ -78,7 +78,8 @@ class Pair:
 class Pairs:
     """Those of one Computer."""
 
-    def __init__(self, computer: Computer) -> None:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self.turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By backend. An attached one's is held for a whole sync, and the first's only to list it or to change it."""
         self.by_backend: dict[str, Pair] = {}
@@ -88,13 +89,13 @@ class Pairs:
     def of(self, guest: Guest) -> Pair:
         pair = self.by_backend.get(guest.backend_id)
         if pair is None or pair.attached.guest is not guest:
-            pair = self.by_backend[guest.backend_id] = Pair(guest, self._remarks[guest.backend_id])
+            pair = self.by_backend[guest.backend_id] = Pair(self._ledger, guest, self._remarks[guest.backend_id])
         return pair
 
     def first(self, guest: Guest) -> Listing:
         if self._first is None or self._first.guest is not guest:
             self._suspect(self._first.versions if self._first else ())
-            self._first = Listing(guest)
+            self._first = Listing(self._ledger, guest)
         return self._first
 
     async def look_at(self, first: Listing, link: Link) -> None:

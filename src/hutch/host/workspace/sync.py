@@ -8,12 +8,14 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
+from hutch.channel import actions, headers
 from hutch.channel.versions import ABSENT
 from hutch.contract.errors import BackendUnavailableError, ConflictError, HutchError, OutcomeUnknownError
-from hutch.host.computer import Computer
-from hutch.host.guest import Guest, GuestLost
-from hutch.host.link import Done, Link, LinkLost
-from hutch.host.registry import on_sleep
+from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import Done, Link
+from hutch.host.core.errors import GuestLost
+from hutch.host.ledger import Ledger
 from hutch.host.workspace import plan, transfer
 from hutch.host.workspace.listing import Listing
 from hutch.host.workspace.pairs import Pair, Pairs
@@ -29,120 +31,41 @@ _LAST_PULL_SECONDS = 5
 _MOST_TOLD = 10
 
 
-async def push(guest: Guest, cancelled: asyncio.Event | None = None) -> None:
-    """Before a command or process starts on an attached guest. If this raises, it is not started.
-
-    It returns as soon as `cancelled` is set, and the next sync goes on from there.
-    """
-    pushing, waiting = asyncio.create_task(_push(guest)), asyncio.create_task((cancelled or asyncio.Event()).wait())
-    try:
-        await asyncio.wait([pushing, waiting], return_when=asyncio.FIRST_COMPLETED)
-        if pushing.done():
-            pushing.result()
-    finally:
-        pushing.cancel()
-        waiting.cancel()
-
-
-async def _push(guest: Guest) -> None:
-    try:
-        pair, left = await _resuming(guest, homeward=False)
-    except (LinkLost, GuestLost, TimeoutError, OutcomeUnknownError) as error:
-        raise BackendUnavailableError(
-            f"/workspace could not be copied to {guest.backend_id} ({str(error) or 'it is not answering'}), so "
-            "nothing was run. Check that it is connected, and try again."
-        ) from None
-    for path, reason in left.items():
-        pair.remarks[path] = f"{_shown(path)} was not copied to {guest.backend_id}: {reason}"
-
-
-async def pull(guest: Guest) -> list[str]:
-    """After it has exited. Returns lines to tell the caller, such as conflicts. Raises if changes are left behind."""
-    pair, left = await _resuming(guest, homeward=True)
-    remarks = _at_most(list(pair.remarks.values()))
-    pair.remarks.clear()
-    if left:
-        raise ConflictError("; ".join(_at_most([f"{_shown(path)} ({why})" for path, why in left.items()]) + remarks))
-    return remarks
-
-
-@on_sleep
-async def _pull_last(guest: Guest) -> None:
-    """For what background children have written. What this leaves is fetched after the next command there."""
-    pairs = guest.computer.part(Pairs)
-    if not guest.attached:
-        pairs.forget()
-    elif guest.backend_id in pairs.by_backend:
-        with contextlib.suppress(HutchError, LinkLost, GuestLost, TimeoutError):
-            async with asyncio.timeout(_LAST_PULL_SECONDS):
-                pair, left = await _resuming(guest, homeward=True)
-                pair.handed_back = not left
-
-
-def is_behind(computer: Computer, backend_id: str) -> bool:
-    """Just after an attached guest was stopped: whether some of its changes may not be in the Computer."""
-    pair = computer.part(Pairs).by_backend.get(backend_id)
-    return pair is not None and not pair.handed_back
-
-
-async def _resuming(guest: Guest, homeward: bool) -> tuple[Pair, Left]:
-    computer, cuts = guest.computer, 0
-    pairs = computer.part(Pairs)
-    while True:
-        there = await asyncio.wait_for(guest.reach(), None if homeward else _PUSH_WAIT_SECONDS)
-        # Not by `computer.guest` if it is there: that waits for a sleep, and a sleep waits for the last pulls.
-        first = computer.guests.get(computer.plan.backends[0]) or await computer.guest()
-        try:
-            here = await first.reach()
-        except GuestLost:
-            continue
-        try:
-            async with pairs.turns[guest.backend_id]:
-                if there.closed or here.closed:  # Perhaps for good, and a later boot's listing must not be displaced.
-                    raise LinkLost("the connection to the guest closed")
-                pair = pairs.of(guest)
-                return pair, await _rounds(pairs, pair, pairs.first(first), here, there, homeward)
-        except LinkLost:
-            cuts += 1
-            if there.violation or here.violation or not (there.closed or here.closed) or cuts == _CUTS:
-                raise
-
-
-async def _both(*looks: Awaitable[None]) -> None:
+async def _gather_all(*looks: Awaitable[None]) -> None:
     """Each is awaited to its end, so that none goes on after the turn."""
     for error in await asyncio.gather(*looks, return_exceptions=True):
         if error:
             raise error
 
 
-async def _rounds(pairs: Pairs, pair: Pair, first: Listing, here: Link, there: Link, homeward: bool) -> Left:
+async def _rounds(pairs: Pairs, pair: Pair, first: Listing, here: Link, there: Link, pulling: bool) -> Left:
     attached = pair.attached
-    if homeward:
+    if pulling:
         await pair.look(there)
         if pair.owes_nothing():
             return {}
     conflicted = False
     for number in range(_ROUNDS):
-        await _both(pairs.look_at(first, here), *([pair.look(there)] if number or not homeward else []))
+        await _gather_all(pairs.look_at(first, here), *([pair.look(there)] if number or not pulling else []))
         await pair.load(first)
         made = await _plan(pair, first)
         conflicted = conflicted or bool(made.conflicts)  # Then both sides get both versions at once.
-        left_here = await _take(pair, made.outward, here, there, attached) if conflicted or not homeward else {}
+        left_here = await _take(pair, made.outward, here, there, attached) if conflicted or not pulling else {}
         left_there: Left = {}
-        if made.homeward and (conflicted or homeward):
+        if made.homeward and (conflicted or pulling):
             async with pairs.turns[first.guest.backend_id]:
                 left_there = await _take(pair, made.homeward, there, here, first)
         moved_aside = [path for path, aside in made.conflicts.items() if aside]
         if not (left_here or left_there or moved_aside):
             break
-    stuck = set(made.stuck_there if homeward else made.stuck_here) - pair.stuck
+    stuck = set(made.stuck_there if pulling else made.stuck_here) - pair.stuck
     pair.stuck = pair.stuck.intersection(made.stuck_here + made.stuck_there) | stuck
-    if first.staged and (homeward or not made.homeward):
+    if first.staged and (pulling or not made.homeward):
         async with pairs.turns[first.guest.backend_id]:
-            await here.call("patch-stage", "workspace.sweep", {}, Done)
-    if attached.staged and not (homeward and made.outward):
-        await there.call("patch-stage", "workspace.sweep", {}, Done)
-    left = dict.fromkeys(moved_aside, "it keeps changing on both sides") | (left_there if homeward else left_here)
+            await here.call(actions.WORKSPACE_SWEEP, headers.Empty(), Done)
+    if attached.staged and not (pulling and made.outward):
+        await there.call(actions.WORKSPACE_SWEEP, headers.Empty(), Done)
+    left = dict.fromkeys(moved_aside, "it keeps changing on both sides") | (left_there if pulling else left_here)
     return left | dict.fromkeys(sorted(stuck), "it cannot be read on one side, or is a special file")
 
 
@@ -181,3 +104,81 @@ def _shown(path: bytes) -> str:
 
 def _at_most(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _MOST_TOLD else [*lines[:_MOST_TOLD], f"and {len(lines) - _MOST_TOLD} more"]
+
+
+class Workspaces:
+    def __init__(self, ledger: Ledger) -> None:
+        self._pairs = PerComputer(lambda _: Pairs(ledger))
+
+    async def push(self, computer: Computer, guest: Guest, cancelled: asyncio.Event) -> None:
+        """Before a command or process starts on an attached guest. If this raises, it is not started.
+
+        It returns as soon as `cancelled` is set, and the next sync goes on from there.
+        """
+        pushing, waiting = asyncio.create_task(self._push(computer, guest)), asyncio.create_task(cancelled.wait())
+        try:
+            await asyncio.wait([pushing, waiting], return_when=asyncio.FIRST_COMPLETED)
+            if pushing.done():
+                pushing.result()
+        finally:
+            pushing.cancel()
+            waiting.cancel()
+
+    async def _push(self, computer: Computer, guest: Guest) -> None:
+        try:
+            pair, left = await self._sync_through_cuts(computer, guest, pulling=False)
+        except (GuestLost, TimeoutError, OutcomeUnknownError) as error:
+            raise BackendUnavailableError(
+                f"/workspace could not be copied to {guest.backend_id} ({str(error) or 'it is not answering'}), so "
+                "nothing was run. Check that it is connected, and try again."
+            ) from None
+        for path, reason in left.items():
+            pair.remarks[path] = f"{_shown(path)} was not copied to {guest.backend_id}: {reason}"
+
+    async def pull(self, computer: Computer, guest: Guest) -> list[str]:
+        """After a job has exited. Returns lines for the caller, such as conflicts. Raises if changes are left."""
+        pair, left = await self._sync_through_cuts(computer, guest, pulling=True)
+        remarks = _at_most(list(pair.remarks.values()))
+        pair.remarks.clear()
+        if left:
+            raise ConflictError(
+                "; ".join(_at_most([f"{_shown(path)} ({why})" for path, why in left.items()]) + remarks)
+            )
+        return remarks
+
+    async def pull_last(self, computer: Computer, guest: Guest) -> None:
+        """For what background children have written. What this leaves is fetched after the next command there."""
+        pairs = self._pairs[computer]
+        if not guest.attached:
+            pairs.forget()
+        elif guest.backend_id in pairs.by_backend:
+            with contextlib.suppress(HutchError, GuestLost, TimeoutError):
+                async with asyncio.timeout(_LAST_PULL_SECONDS):
+                    pair, left = await self._sync_through_cuts(computer, guest, pulling=True)
+                    pair.handed_back = not left
+
+    def is_behind(self, computer: Computer, backend_id: str) -> bool:
+        """Just after an attached guest was stopped: whether some of its changes may not be in the Computer."""
+        pair = self._pairs[computer].by_backend.get(backend_id)
+        return pair is not None and not pair.handed_back
+
+    async def _sync_through_cuts(self, computer: Computer, guest: Guest, pulling: bool) -> tuple[Pair, Left]:
+        pairs, cuts = self._pairs[computer], 0
+        while True:
+            there = await asyncio.wait_for(guest.reach(), None if pulling else _PUSH_WAIT_SECONDS)
+            # Not by `computer.guest` if it is there: that waits for a sleep, and a sleep waits for the last pulls.
+            first = computer.guests.get(computer.plan.backends[0]) or await computer.guest()
+            try:
+                here = await first.reach()
+            except GuestLost:
+                continue
+            try:
+                async with pairs.turns[guest.backend_id]:
+                    if there.closed or here.closed:  # If for good, `pairs.of` would drop a later boot's listing.
+                        raise GuestLost("the connection to the guest closed")
+                    pair = pairs.of(guest)
+                    return pair, await _rounds(pairs, pair, pairs.first(first), here, there, pulling)
+            except GuestLost:
+                cuts += 1
+                if there.violation or here.violation or not (there.closed or here.closed) or cuts == _CUTS:
+                    raise

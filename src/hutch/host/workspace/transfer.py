@@ -6,10 +6,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from hutch.channel import versions
+from hutch.channel import actions, headers, versions
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
-from hutch.host.link import Done, Exchange, Link
+from hutch.host.computers.link import Done, Exchange, Link
 from hutch.host.workspace.plan import Step
 
 _BATCH_STEPS = 2000
@@ -55,7 +55,7 @@ async def take(batch: list[Step], source: Link, target: Link, staged: Mapping[st
         steps.append(versions.pack(step.path, step.old, step.new, detail))
     try:
         async with asyncio.timeout(_PATIENCE + total / _SLOWEST_BYTES_A_SECOND):
-            with target.open("patch-stage", "workspace.apply", {}, b"".join(steps), patience=_PATIENCE) as applying:
+            with target.open(actions.WORKSPACE_APPLY, headers.Empty(), b"".join(steps), patience=_PATIENCE) as applying:
                 if wanted:
                     await _relay(source, b"".join(wanted), total, applying)
                 applied, _ = await applying.result(_Applied)
@@ -67,7 +67,7 @@ async def take(batch: list[Step], source: Link, target: Link, staged: Mapping[st
 
 
 async def _relay(source: Link, wanted: bytes, total: int, applying: Exchange) -> None:
-    with source.open("artifact-export", "workspace.send", {}, wanted) as sending:
+    with source.open(actions.WORKSPACE_SEND, headers.Empty(), wanted) as sending:
         async for piece in sending:
             if (total := total - len(piece)) < 0:
                 raise source.drop("more content than was asked for")

@@ -12,36 +12,38 @@ from hutch.contract.errors import (
     HutchError,
     NotFoundError,
 )
-from hutch.host import ports
-from hutch.host.core import Core
-from hutch.host.guest import GuestLost
-from hutch.host.link import Link, LinkLost
+from hutch.host.computers.computer import PerComputer
+from hutch.host.computers.link import Link
+from hutch.host.core.errors import GuestLost
+from hutch.host.network.ports import Ports, Target
+from hutch.host.wiring import Host
 from hutch.server.previews.headers import request_head, response_headers, wants_websocket
 from hutch.server.previews.pages import page
 from hutch.server.previews.tunnel import tunnel
 from hutch.server.previews.upstream import BadResponse, Head, Pool, Upstream
 
-_BROKEN = (BadResponse, LinkLost, GuestLost, HutchError)
+_POOLS = PerComputer(lambda _: Pool())
+_BROKEN = (BadResponse, GuestLost, HutchError)
 _SMALL_BODY_BYTES = 65_536
 """One that has already arrived goes to the app in one piece with the head."""
 
 
-async def intercept(core: Core, request: web.BaseRequest) -> web.StreamResponse | None:
+async def intercept(host: Host, request: web.BaseRequest) -> web.StreamResponse | None:
     """The response, or None if the request is not for a preview."""
     name = request.headers.get("Host", "").lower().partition(":")[0].rstrip(".")
-    if (label := name.removesuffix(f".{core.settings.preview_domain.lower()}")) == name:
+    if (label := name.removesuffix(f".{host.ports.domain.lower()}")) == name:
         return None
     try:
-        core.check_open()
+        host.status.check_open()
     except HostUnavailableError:
         return page(request, 503, "The host is stopping", "This preview works again once it has started.", waits=True)
-    if (target := ports.find(core, label)) is None:
+    if (target := host.ports.find(label)) is None:
         return page(request, 404, "There is no such preview", "It has expired or been revoked. Ask for a new link.")
     if request.method == "CONNECT":
         return page(request, 405, "A preview is not a tunnel", "Send HTTP requests, or open a WebSocket.")
-    visit = _Visit(request, target)
+    visit = _Visit(request, host.ports, target)
     try:
-        with ports.visit(target, visit.cut):
+        with host.ports.visit(target, visit.cut):
             return await visit.serve()
     except ComputerPortLimitError as error:
         return page(request, 503, "Too many connections", error.message, waits=True)
@@ -65,9 +67,10 @@ class _Whole(_Streamed, web.Response):
 class _Visit:
     """One request, from its head to the end of its response."""
 
-    def __init__(self, request: web.BaseRequest, target: ports.Target) -> None:
+    def __init__(self, request: web.BaseRequest, ports: Ports, target: Target) -> None:
+        self._ports = ports
         self._request, self._computer, self._port = request, target.computer, target.port
-        self._pool = target.computer.part(Pool)
+        self._pool = _POOLS[target.computer]
         self._upstream: Upstream | None = None
         self._upload: asyncio.Task[bool] | None = None
         self._is_cut = False
@@ -87,7 +90,7 @@ class _Visit:
 
     async def serve(self) -> web.StreamResponse:
         request, port = self._request, self._port
-        if (backend_id := ports.backend_of(self._computer, port)) is None:
+        if (backend_id := self._ports.backend_of(self._computer, port)) is None:
             advice = f"The process that served it has ended. Start one with port {port} again, or expose the port."
             return page(request, 503, f"Nothing is running on port {port}", advice, waits=True)
         # A sleeping Computer has no server, so waking it would not help.
@@ -119,7 +122,7 @@ class _Visit:
                 if (answer := await idle.head(request.method)).status != 408:
                     return idle, answer
         if self._is_cut:
-            raise LinkLost("the preview has ended")
+            raise GuestLost("the preview has ended")
         if has_body and request.content.is_eof() and 0 < (request.content_length or 0) <= _SMALL_BODY_BYTES:
             head, has_body = head + request.content.read_nowait(), False
         upstream = self._upstream = Upstream(link, self._port, head)

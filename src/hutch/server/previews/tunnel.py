@@ -6,7 +6,7 @@ import contextlib
 from aiohttp import web
 
 from hutch.contract.errors import HutchError
-from hutch.host.link import LinkLost
+from hutch.host.core.errors import GuestLost
 from hutch.server.previews.upstream import Upstream
 
 _GOODBYE_SECONDS = 2
@@ -34,7 +34,7 @@ async def tunnel(request: web.BaseRequest, response: web.StreamResponse, upstrea
     writer = asyncio.StreamWriter(transport, _Visitor(reader, transport), reader, asyncio.get_running_loop())
 
     async def to_app() -> None:
-        with contextlib.suppress(OSError, LinkLost, HutchError):
+        with contextlib.suppress(OSError, GuestLost, HutchError):
             while data := await reader.read(256 * 1024):
                 await upstream.exchange.send(data)
             upstream.exchange.end()

@@ -13,8 +13,8 @@ from typing import NamedTuple, cast
 import h11
 from multidict import CIMultiDict
 
-from hutch.host.computer import Computer
-from hutch.host.link import Exchange, Link
+from hutch.host.computers.link import Link
+from hutch.host.network import ports
 
 MAX_HEAD_BYTES = 128 * 1024
 _IDLE_SECONDS = 4  # Less than the five after which Node closes a connection.
@@ -75,11 +75,11 @@ def _parse_head(parser: h11.Connection, raw: bytes, method: str) -> Head:
 
 
 class Upstream:
-    """One connection. Reads raise BadResponse, LinkLost, or `not_found` if nothing listens."""
+    """One connection. Reads raise BadResponse, GuestLost, or `not_found` if nothing listens."""
 
     def __init__(self, link: Link, port: int, first: bytes) -> None:
         self.link, self.port = link, port
-        self.exchange: Exchange = link.open("spawn-process", "relay.connect", {"port": port}, first, patience=None)
+        self.exchange = ports.connect(link, port, first)
         self._buffer = b""
         self._at = 0
 
@@ -147,7 +147,7 @@ class Upstream:
 class Pool:
     """A Computer's connections that are between requests."""
 
-    def __init__(self, computer: Computer) -> None:
+    def __init__(self) -> None:
         self._idle: dict[Upstream, asyncio.TimerHandle] = {}
 
     def take(self, link: Link, port: int) -> Upstream | None:

@@ -1,0 +1,1 @@
+"""Computers, their plans, their guests and the links to them."""

@@ -1,0 +1,228 @@
+"""One boot of one Computer on one backend, from its start or adoption to its end.
+
+| a guest is  | when                                       | and then                                           |
+|-------------|--------------------------------------------|----------------------------------------------------|
+| linked      | handshakes with the whole binding matched  | unreachable if the link closes                     |
+| unreachable | it has a record, and no link               | linked if it answers; gone if its backend says so, |
+|             |                                            | if it will not shake hands, or after ten minutes   |
+| gone        | it was stopped, was lost, or broke a rule  | its backend has ended it, and it has no record     |
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started
+from hutch.channel import actions, headers
+from hutch.contract.errors import BackendUnavailableError, HutchError
+from hutch.contract.shape import Reply
+from hutch.host.computers.link import PATIENCE, Done, H, Link
+from hutch.host.core.errors import GuestLost
+from hutch.host.core.tasks import Tasks
+from hutch.host.ledger import Ledger
+
+T = TypeVar("T")
+log = logging.getLogger("hutch")
+
+_UNREACHABLE_SECONDS = 600
+_HANDSHAKES = 3
+
+
+class _Survey(Reply, frozen=True):
+    running: list[str]
+
+
+class Boot(NamedTuple):
+    """A row of the ledger's `guests`."""
+
+    computer_id: int
+    backend_id: str
+    binding: dict[str, Any]
+    identity: Identity
+
+
+class Guest:
+    def __init__(
+        self, boot: Boot, backend: Backend, spec: Spec, ledger: Ledger, tasks: Tasks,
+        on_link: Callable[["Guest", Link], Awaitable[None]], on_end: Callable[[], object],
+    ) -> None:  # fmt: skip
+        self.computer_id, self.backend_id, self.binding, self.identity = boot
+        self.backend, self.spec = backend, spec
+        self.gone = False
+        self._ledger, self._tasks, self._on_link, self._on_end = ledger, tasks, on_link, on_end
+        self._link: Link | None = None
+        self._linking = asyncio.Lock()
+        self._failed_handshakes = 0
+        self._ending: asyncio.Task[str] | None = None
+        self._released: list[str] = []
+
+    @property
+    def attached(self) -> bool:
+        """It is not the one that holds the Computer's files."""
+        return self.backend_id != self.spec.plan.backends[0]
+
+    async def bind(self, started: Started) -> None:
+        """Record a guest that has just been started, and only then make it ours with the first handshake."""
+        row = self.computer_id, self.backend_id, msgspec.json.encode(self.binding), msgspec.json.encode(self.identity)
+        try:
+            async with self._linking:
+                await self._ledger.write(("INSERT OR REPLACE INTO guests VALUES (?, ?, ?, ?)", row))
+                greeting = {"bind": started.settings}
+                await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
+        except GuestLost as error:
+            raise BackendUnavailableError(
+                f"The {self.backend_id} guest did not start. {await self.end() or error}"
+            ) from None
+        except Exception:
+            await self.end()
+            started.stream.close()
+            raise
+
+    async def _take(self, link: Link) -> None:
+        try:
+            if not link.closed:
+                await self._on_link(self, link)
+            if link.closed or self.gone:
+                raise GuestLost(link.violation or "it did not answer the handshake")
+        except BaseException:
+            link.close()
+            raise
+        self._link, self._failed_handshakes = link, 0
+        link.on_close = lambda: self.gone or self._tasks.spawn(self.recover(link.violation))
+
+    async def link(self) -> Link:
+        """The link, after at most one try at reaching the guest. Raises `backend_unavailable`, or GuestLost if gone."""
+        if self._link and not self._link.closed:
+            return self._link
+        async with self._linking:
+            if not self.gone and not (self._link and not self._link.closed):
+                await self._relink()
+            if self.gone or not self._link:
+                await self.end()
+                raise GuestLost("it ended")
+            return self._link
+
+    async def _relink(self) -> None:
+        link = self._link
+        try:
+            if not (link and link.violation):
+                stream = await self.backend.connect(self.spec, self.identity)
+                link = await Link.over(stream, self.binding, {}, self.backend.patience)
+                await self._take(link)
+                return
+        except GuestGone:
+            pass
+        except GuestLost as error:
+            self._failed_handshakes += 1
+            if self._failed_handshakes < _HANDSHAKES and not (link and link.violation):
+                await asyncio.sleep(0.01)
+                if not self.gone:
+                    await self._relink()
+                return
+            log.warning("%s: its %s guest cannot be adopted: %s", self.spec.name, self.backend_id, error)
+        await self.end()
+
+    async def reach(self) -> Link:
+        """The link, however long the guest takes to come back. Raises GuestLost if it is gone."""
+        while True:
+            with contextlib.suppress(HutchError):
+                return await self.link()
+            await asyncio.sleep(0.2)
+
+    async def call_until_answered(
+        self, action: "actions.Action[H]", header: H, shape: type[T], body: bytes = b"",
+        *, patience: float | None = PATIENCE,
+    ) -> tuple[T, bytes]:  # fmt: skip
+        """Make a request that is safe to repeat, on one link after another. Raises GuestLost if the guest is gone."""
+        while True:
+            link = await self.reach()
+            try:
+                return await link.call(action, header, shape, body, patience=patience)
+            except GuestLost as error:
+                if not link.closed:
+                    link.drop(str(error))
+
+    async def try_call(
+        self, action: "actions.Action[H]", header: H, shape: type[T], seconds: float = PATIENCE
+    ) -> T | None:
+        """The guest's answer; None if it refuses, or cannot be reached in that time."""
+        with contextlib.suppress(GuestLost, HutchError, TimeoutError):
+            async with asyncio.timeout(seconds):
+                # In a task of its own, because giving up must not break off the guest's adoption.
+                linked = self._link and not self._link.closed
+                link = await (self.link() if linked else asyncio.shield(self._tasks.spawn(self.link())))
+                return (await link.call(action, header, shape, patience=None))[0]
+        return None
+
+    async def recover(self, violation: str | None = None) -> None:
+        """Link again, or end the guest."""
+        if violation:
+            log.warning("%s: dropped its %s guest for %s", self.spec.name, self.backend_id, violation)
+        since = time.monotonic()
+        await asyncio.sleep(0.02)  # A guest that hangs up again and again must not spin the host.
+        while not violation and time.monotonic() - since < _UNREACHABLE_SECONDS:
+            with contextlib.suppress(HutchError):
+                with contextlib.suppress(GuestLost):
+                    await self.link()
+                return
+            await asyncio.sleep(0.5)
+        await self.end()
+
+    def release(self, key: str) -> None:
+        """Let the guest forget a job, now that its result is on disk. It is told with the next start, or soon."""
+        self._released.append(key)
+        if len(self._released) == 1:
+            self._tasks.spawn(self._tell_released())
+
+    def take_released(self) -> list[str]:
+        keys, self._released = self._released, []
+        return keys
+
+    async def _tell_released(self) -> None:
+        await asyncio.sleep(0.2)
+        if self._released:
+            await self.running()
+
+    async def running(self) -> list[str]:
+        """The keys of the jobs that run now."""
+        link = await self.link()
+        header = headers.SurveyJobs(forget=self.take_released())
+        return (await link.call(actions.JOBS_SURVEY, header, _Survey, patience=30))[0].running
+
+    async def stop(self, end_jobs: Callable[[], Awaitable[None]]) -> None:
+        """End the guest in good order: its jobs first, so that their results are known."""
+        with contextlib.suppress(GuestLost, HutchError, TimeoutError):
+            async with asyncio.timeout(self.backend.patience):
+                link = await self.link()
+                await end_jobs()
+                link.on_close = None
+                await link.call(actions.JOBS_SHUTDOWN, headers.Empty(), Done)
+        await self.end()
+
+    async def end(self) -> str:
+        """End the guest now. Returns what it last printed, for an error's message."""
+        self.gone = True
+        self._ending = self._ending or self._tasks.spawn(self._end())
+        return await asyncio.shield(self._ending)
+
+    async def _end(self) -> str:
+        self.detach()
+        try:
+            said = await self.backend.stop(self.spec, self.identity)
+            with contextlib.suppress(HutchError):  # On a full disk the row stays, and the next host finds it stale.
+                delete = "DELETE FROM guests WHERE computer = ? AND backend = ?"
+                await self._ledger.write((delete, (self.computer_id, self.backend_id)))
+        finally:
+            self._on_end()
+        return said
+
+    def detach(self) -> None:
+        """Close the link and leave the guest to the next host."""
+        if self._link:
+            self._link.on_close = None
+            self._link.close()

@@ -1,0 +1,275 @@
+"""The host's end of a connection to a guest. Nothing that arrives on it is trusted."""
+
+import asyncio
+import collections
+import hashlib
+import itertools
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+import pybase64
+
+from hutch.channel import payloads
+from hutch.channel.actions import Action
+from hutch.channel.codecs import Codecs
+from hutch.channel.envelope import Violation
+from hutch.channel.frames import Channel, Message
+from hutch.contract.errors import DiskFullError, HutchError, OutcomeUnknownError
+from hutch.contract.shape import Reply
+from hutch.host.core.errors import GuestLost
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Mapping[str, object])
+"""The header of an action's request."""
+
+PATIENCE = 120.0
+"""Seconds for which a guest may leave an operation without a sign, unless the caller says otherwise."""
+_LATE_SECONDS = 0.5
+
+_CODECS = Codecs(
+    loads=msgspec.json.decode,
+    b64encode=pybase64.b64encode,
+    b64decode=lambda text: pybase64.b64decode(text, validate=True),
+    sha256=lambda data: hashlib.sha256(data).hexdigest(),
+)
+# The errors that a guest may pass on to a caller. It cannot, say, make a client believe that its token was refused.
+_GUEST_CODES = frozenset(
+    "invalid_request not_found conflict file_not_found file_conflict file_too_large file_range not_text "  # noqa: SIM905
+    "process_limit disk_full backend_unavailable".split()
+)
+
+
+class Done(Reply, frozen=True):
+    """The header of a result that says nothing."""
+
+
+class _Failure(Reply, frozen=True):
+    outcome: Literal["refused", "unknown"]
+    code: str
+    message: str
+    details: dict[str, Any] = {}
+
+    def error(self) -> HutchError:
+        message = self.message[:8192]
+        if self.code in ("ENOSPC", "EDQUOT"):
+            return DiskFullError(f"The Computer's disk is full ({message}). Remove something and try again.")
+        if self.outcome == "unknown":
+            return OutcomeUnknownError(f"The guest failed partway ({message}). Check what took effect.")
+        details = self.details if len(msgspec.json.encode(self.details)) <= 8192 else {}
+        code = self.code if self.code in _GUEST_CODES else "backend_unavailable"
+        return HutchError.from_json({**details, "code": code, "message": message})
+
+
+class Exchange:
+    """One open operation. Leaving its `with` block before the result abandons it.
+
+    Waits raise GuestLost, or the guest's error. One task may send while another receives.
+    """
+
+    def __init__(self, link: "Link", operation: str, kind: str, patience: float | None) -> None:
+        self._link, self._names, self._patience = link, (operation, kind), patience
+        self._pieces: collections.deque[bytes] = collections.deque()
+        self._answer: Message | None = None
+        self._credit = self._allowance = payloads.WINDOW_BYTES
+        self._consumed = 0
+        self._waiters: list[asyncio.Future[bool]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._link.exchanges.pop(self._names[0], None):
+            self._link.send("chunk", *self._names, payloads.ABANDON)
+            self.wake()
+
+    def deliver(self, message: Message) -> None:
+        kind, data = message.payload[:1], message.payload[1:]
+        if message.kind != "chunk":
+            self._answer = message
+            del self._link.exchanges[self._names[0]]
+        elif kind == payloads.CREDIT:
+            self._credit = min(self._credit + int.from_bytes(data[:4]), payloads.WINDOW_BYTES)
+        elif (self._allowance <= 0 and data) or len(data) > payloads.PIECE_BYTES:
+            raise Violation("more data than the window allows")
+        elif not (self._pieces and not self._pieces[-1]):  # Nothing follows the end.
+            self._allowance -= payloads.cost(data)
+            self._pieces.append(data)
+        self.wake()
+
+    def wake(self, by_guest: bool = True) -> None:
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).done():
+                waiter.set_result(by_guest)
+
+    async def _change(self) -> None:
+        if self._names[0] not in self._link.exchanges:
+            raise GuestLost("the connection to the guest closed")
+        loop = asyncio.get_running_loop()
+        self._waiters.append(waiter := loop.create_future())
+        timer = loop.call_later(self._patience, self.wake, False) if self._patience else None
+        due = loop.time() + (self._patience or 0)
+        try:
+            # A timer that is late means that the host itself stood still, and the answer may be waiting unread.
+            if not await waiter and loop.time() < due + _LATE_SECONDS:
+                raise GuestLost(f"the guest was silent for {self._patience:.0f} s")
+        finally:
+            if timer:
+                timer.cancel()
+
+    async def send(self, data: bytes) -> None:
+        """Send any amount, waiting for credit. What is sent after a result is dropped; after an error, it raises."""
+        for start in range(0, len(data), payloads.PIECE_BYTES):
+            while (self._credit <= 0 or self._link.congested or self._link.closed) and not self._answer:
+                await self._change()
+            if self._answer:
+                self._raise_failure(self._answer)
+                return
+            piece = data[start : start + payloads.PIECE_BYTES]
+            self._credit -= payloads.cost(piece)
+            self._link.send("chunk", *self._names, payloads.DATA + piece)
+
+    def end(self) -> None:
+        """Tell the guest that it has all of the data."""
+        if not self._answer:
+            self._link.send("chunk", *self._names, payloads.END)
+
+    async def receive(self) -> bytes:
+        """The next piece; empty once the guest has ended its stream or given its result."""
+        while not self._pieces:
+            if self._answer:
+                self._raise_failure(self._answer)
+                return b""
+            await self._change()
+        if data := self._pieces[0]:
+            self._pieces.popleft()
+            self._consumed += payloads.cost(data)
+            if self._consumed >= payloads.GRANT_BYTES and not self._answer:
+                self._link.send("chunk", *self._names, payloads.CREDIT + self._consumed.to_bytes(4))
+                self._allowance += self._consumed
+                self._consumed = 0
+        return data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while data := await self.receive():
+            yield data
+
+    async def result(self, shape: type[T]) -> tuple[T, bytes]:
+        """The result's header, checked against `shape`, and its body."""
+        while not self._answer:
+            await self._change()
+        self._raise_failure(self._answer)
+        return self._read(self._answer, shape)
+
+    def _raise_failure(self, answer: Message) -> None:
+        if answer.kind == "error":
+            raise self._read(answer, _Failure)[0].error()
+
+    def _read(self, answer: Message, shape: type[T]) -> tuple[T, bytes]:
+        header, body = payloads.split(answer.payload)
+        try:
+            return msgspec.json.decode(header, type=shape), body
+        except (ValueError, RecursionError) as error:
+            raise self._link.drop(f"a malformed {answer.kind}: {str(error)[:200]}") from None
+
+
+class Link(asyncio.Protocol):
+    def __init__(self, binding: dict[str, Any]) -> None:
+        self.exchanges: dict[str, Exchange] = {}
+        self.closed = False
+        self.congested = False
+        self.violation: str | None = None
+        """The rule that the guest broke, if that is why the link closed."""
+        self.on_close: Callable[[], object] | None = None
+        self._channel = Channel(binding, _CODECS)
+        self._numbers = itertools.count(1)
+        self._settled = asyncio.Event()
+        self._transport: asyncio.Transport
+
+    @classmethod
+    async def over(
+        cls, stream: socket.socket, binding: dict[str, Any], greeting: dict[str, Any], patience: float
+    ) -> "Link":
+        """Exchange handshakes. The link that comes back is already closed if the guest's did not match or come."""
+        link = cls(binding)
+        link._transport, _ = await asyncio.get_running_loop().create_connection(lambda: link, sock=stream)
+        link._transport.set_write_buffer_limits(4 * payloads.WINDOW_BYTES)
+        link._transport.write(link._channel.handshake(greeting))
+        try:
+            async with asyncio.timeout(patience):
+                await link._settled.wait()
+        except TimeoutError:
+            link.close()
+        except asyncio.CancelledError:
+            link.close()
+            raise
+        return link
+
+    def open(self, action: "Action[H]", header: H, body: bytes = b"", *, patience: float | None = PATIENCE) -> Exchange:
+        """Send a request, which must fit in 1 MiB."""
+        if self.closed:
+            raise GuestLost("the connection to the guest closed")
+        operation = str(next(self._numbers))
+        payload = b"%b\n%b" % (msgspec.json.encode({"do": action.name, **header}), body)
+        self.send("request", operation, action.kind, payload)
+        exchange = self.exchanges[operation] = Exchange(self, operation, action.kind, patience)
+        return exchange
+
+    async def call(
+        self, action: "Action[H]", header: H, shape: type[T], body: bytes = b"",
+        *, patience: float | None = PATIENCE,
+    ) -> tuple[T, bytes]:  # fmt: skip
+        """An operation with no stream."""
+        with self.open(action, header, body, patience=patience) as exchange:
+            return await exchange.result(shape)
+
+    def send(self, kind: str, operation: str, operation_kind: str, payload: bytes) -> None:
+        if not self.closed and not self._transport.is_closing():
+            self._transport.write(self._channel.message(kind, operation, operation_kind, payload))
+            if self._transport.get_write_buffer_size() > 256 * payloads.WINDOW_BYTES:
+                self.drop("it does not read its requests")
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for message in self._channel.feed(data):
+                if message.fault or message.kind == "request":
+                    raise Violation(f"a {message.fault or 'guest-made'} {message.kind}")
+                if message.kind == "handshake":
+                    self._settled.set()
+                elif exchange := self.exchanges.get(message.operation):
+                    exchange.deliver(message)
+        except Violation as violation:
+            self.drop(str(violation))
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        for exchange in self.exchanges.values():
+            exchange.wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.close()
+
+    def drop(self, violation: str) -> GuestLost:
+        """Close the link because the guest broke a rule. Its owner will end that guest."""
+        self.violation = self.violation or violation
+        self.close()
+        return GuestLost(f"the guest was dropped for {violation}")
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._transport.abort()
+        self._settled.set()
+        exchanges, self.exchanges = self.exchanges, {}
+        for exchange in exchanges.values():
+            exchange.wake()
+        if self.on_close:
+            self.on_close()

@@ -1,0 +1,107 @@
+"""The operations that create, list, wake and delete Computers, and those on the host itself."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+
+from hutch.backends.store import Store
+from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Stopped
+from hutch.contract.errors import ForbiddenError, PlanConflictError
+from hutch.contract.shape import Empty
+from hutch.host.computers.backends import Backends
+from hutch.host.computers.computer import Computer, make_spec
+from hutch.host.computers.registry import Computers
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
+from hutch.host.core.status import Status
+
+
+def _check_may_create_or_delete(request: Request, plan: Plan) -> None:
+    """Deleting counts too: a token could otherwise shed its limits by making its Computer anew."""
+    plain = not plan.network.allow and plan.backends == Plan().backends and plan.limits == Plan().limits
+    if request.principal.computers is not None and not plain:
+        raise ForbiddenError(
+            "A limited token may not create or delete a Computer whose plan has `network`, `backends` or `limits`. "
+            "Ask the home's owner."
+        )
+
+
+class ComputerOperations:
+    def __init__(
+        self, computers: Computers, backends: Backends, store: Store, status: Status,
+        check_allow_list: Callable[[Iterable[str]], object],
+        pin_sources: Callable[[Request, Plan], tuple[str | None, str | None]],
+    ) -> None:  # fmt: skip
+        self._computers, self._backends, self._store, self._status = computers, backends, store, status
+        self._check_allow_list, self._pin_sources = check_allow_list, pin_sources
+
+    @handles("computers.create", accepts_itself=True)
+    async def create(self, request: Request, plan: Plan) -> ComputerInfo:
+        async with self._computers.names[request.name]:
+            computer = self._computers.by_name.get(request.name) or await self._create(request, plan)
+        if differing := [key for key in plan.__struct_fields__ if getattr(plan, key) != getattr(computer.plan, key)]:
+            raise PlanConflictError(
+                f"{request.name} exists with another plan, which differs in: {', '.join(differing)}. "
+                "Open it without a plan, delete it first, or choose another name."
+            )
+        return computer.info()
+
+    async def _create(self, request: Request, plan: Plan) -> Computer:
+        _check_may_create_or_delete(request, plan)
+        self._check_allow_list(plan.network.allow)
+        image, base = self._pin_sources(request, plan)
+        disk = os.urandom(12).hex()
+        for backend_id in plan.backends:
+            spec = make_spec(self._store, request.name, plan, backend_id, self._store.disks / disk, image, base)
+            await self._backends[backend_id].check(spec)
+        await request.accept()
+        return await self._computers.add(request.name, plan, disk, image, base)
+
+    @handles("computers.list")
+    async def list_computers(self, request: Request, asked: ListComputers) -> ComputerList:
+        key, equals, value = asked.label.partition("=")
+
+        def wanted(computer: Computer) -> bool:
+            label = computer.plan.labels.get(key)
+            labelled = not asked.label or (label == value if equals else label is not None)
+            return labelled and computer.name > (asked.after or "") and request.principal.sees(computer.name)
+
+        found = sorted(filter(wanted, self._computers.by_name.values()), key=lambda computer: computer.name)
+        page = [computer.info() for computer in found[: asked.limit]]
+        return ComputerList(page, page[-1].name if len(found) > len(page) else None)
+
+    @handles("computers.get")
+    async def get(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        return computer.info()
+
+    @handles("wake")
+    async def wake(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        await computer.guest()
+        return computer.info()
+
+    @handles("sleep")
+    async def sleep(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        await computer.sleep()
+        return computer.info()
+
+    @handles("computers.delete")
+    async def delete(self, request: Request, computer: Computer, _: Empty) -> Deleted:
+        _check_may_create_or_delete(request, computer.plan)
+        await self._computers.delete(computer)
+        return Deleted(computer.name, True)
+
+    @handles("host.get")
+    async def describe_host(self, request: Request, _: Empty) -> HostInfo:
+        from importlib.metadata import version
+
+        url = None
+        if self._status.address:
+            host, port = self._status.address
+            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return HostInfo(version("hutch"), os.getpid(), url)
+
+    @handles("host.stop")
+    async def stop_host(self, request: Request, _: Empty) -> Stopped:
+        await self._computers.sleep_all()
+        asyncio.get_running_loop().call_soon(self._status.stop_asked.set)
+        return Stopped(os.getpid())

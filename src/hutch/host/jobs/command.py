@@ -1,0 +1,153 @@
+"""A command as a job: it is sent and awaited in one request, and its result is bounded and kept in the history."""
+
+import asyncio
+import sqlite3
+
+import msgspec
+
+from hutch.channel import headers
+from hutch.contract.commands import CommandOutput, CommandResult, StreamName, Truncation
+from hutch.contract.seam import Carriage
+from hutch.contract.text import bounded_stream
+from hutch.host.computers.computer import Computer
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import PATIENCE
+from hutch.host.jobs import history, runner
+from hutch.host.jobs.job import Job
+from hutch.host.jobs.lifecycle import Event, State, Write
+from hutch.host.jobs.runner import Report, Runner
+
+STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
+_CANCELLED_UNSTARTED = CommandOutput("cancelled", 130, "", "[hutch: cancelled]\n", False)
+_TRIM_EVERY_BYTES = 4 * 1024 * 1024
+_LINGER_SECONDS = 30
+
+
+class OpenCommands:
+    """What the host keeps in memory of one Computer's commands."""
+
+    def __init__(self) -> None:
+        self.in_flight: dict[str, Command] = {}
+        """Those with no recorded end, by request id."""
+        self.lingering: dict[str, Command] = {}
+        """Those whose stream was cut and may come back, for output that only their guest has."""
+        self.bytes_since_trim = _TRIM_EVERY_BYTES  # Due at once, or hosts that each do little would never trim.
+
+
+class Command(Job):
+    hook_kind = "exec"
+
+    def __init__(
+        self, runner: Runner, computer: Computer, commands: OpenCommands, asked: history.Asked, streamed: bool = False
+    ) -> None:
+        super().__init__(runner, computer, asked.request_id, commands.in_flight)
+        self.asked = asked
+        self._commands, self._streamed = commands, streamed
+        self._began = runner.clock.now_ms()
+        self._output = _CANCELLED_UNSTARTED
+        self._lingering: asyncio.Handle | None = None
+
+    async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
+        asked = self.asked
+        header = headers.StartJob(
+            key=self.key, kind="command", shell=asked.shell, command=asked.command, cwd=asked.cwd,
+            timeoutMs=asked.timeout_ms, hold=self._streamed, until="ended",
+        )  # fmt: skip
+        return await self._ended(
+            guest, *await self.runner.start(self.computer, guest, header, carriage, self._patience)
+        )
+
+    async def wait(self, guest: Guest) -> Event:
+        return await self._ended(guest, *await runner.wait(guest, self.key, "ended", self._patience))
+
+    @property
+    def _patience(self) -> float:
+        return self.asked.timeout_ms / 1000 + PATIENCE
+
+    async def _ended(self, guest: Guest, report: Report, heads: bytes) -> Event:
+        two_streams = len(report.totals) == len(report.kept) == len(report.files) == 2
+        if report.exit_code is None or not two_streams or sum(report.kept) != len(heads):
+            await guest.end()
+            return Event.GUEST_LOST
+        _, remarks = await self.runner.bring_back(self.computer, guest)
+        if report.exit_code:
+            remarks = [*remarks, *self.runner.egress.remarks(self.computer, self._began)]
+        self.report, self._output = report, _output(report, heads, self.asked.timeout_ms, remarks)
+        return Event.GUEST_FINISHED
+
+    def record(self, db: sqlite3.Connection, write: Write) -> None:
+        computer_id, now = self.computer.id, self.runner.clock.now_ms()
+        if write is Write.INSERT:
+            history.insert(db, computer_id, self.asked, now)
+        elif write is Write.REMOVE:
+            history.remove(db, computer_id, self.key)
+        elif write is Write.LOSS:
+            history.end(db, computer_id, self._result(), "lost", now)
+        else:
+            reason = self.report.reason if self.report else "cancelled"
+            history.end(db, computer_id, self._result(self._output), "exit" if reason == "refused" else reason, now)
+
+    def _result(self, output: CommandOutput | None = None) -> CommandResult:
+        if output is None:
+            return CommandResult(self.key, "unknown", None)
+        return CommandResult(self.key, "succeeded" if output.status == "completed" else "failed", output)
+
+    def moved(self) -> None:
+        super().moved()
+        if self.state in (State.FINISHED, State.CANCELLED):
+            commands, computer_id = self._commands, self.computer.id
+            commands.bytes_since_trim += len(self.asked.command) + len(msgspec.json.encode(self._output)) + 4096
+            if commands.bytes_since_trim > _TRIM_EVERY_BYTES:
+                commands.bytes_since_trim = 0
+                self.runner.tasks.spawn(self.runner.ledger.transact(lambda db: history.trim(db, computer_id)))
+
+    async def result(self) -> CommandResult | None:
+        """Wait for the end. None means that it was recorded by an earlier host and never started."""
+        await self.until(lambda: self.stalled)
+        if self.error:
+            raise self.error
+        if self.stalled:
+            advice = "The command has run: send the same request id again for its result."
+            raise type(self.stalled)(f"{self.stalled.message} {advice}")
+        if self.state is State.UNSTARTED:
+            return None
+        return self._result(None if self.state is State.LOST else self._output)
+
+    async def cancel(self) -> None:
+        """Returns once its end is on disk, or cannot be put there now."""
+        self.cancelled.set()
+        if self.holder:
+            await runner.end(self.holder, self.key)
+        await self.until(lambda: self.stalled)
+
+    def linger(self) -> None:
+        """Have the guest keep the output for as long as a client goes on retrying."""
+        if self._lingering:
+            self._lingering.cancel()
+        else:
+            self._commands.lingering[self.key] = self
+            self.hold()
+        self._lingering = self.runner.clock.call_later(_LINGER_SECONDS, self._stop_lingering)
+
+    def _stop_lingering(self) -> None:
+        self._lingering = None
+        self._commands.lingering.pop(self.key, None)
+        self.let_go()
+
+
+def _output(report: Report, heads: bytes, timeout_ms: int, remarks: list[str]) -> CommandOutput:
+    code, remark = {
+        "timeout": (124, f"timed out after {timeout_ms} ms"),
+        "cancelled": (130, "cancelled"),
+        "out_of_memory": (report.exit_code, "a process was killed: the Computer ran out of memory"),
+    }.get(report.reason, (report.exit_code, ""))
+    notes = "", "".join(f"[hutch: {line}]\n" for line in (*remarks, remark) if line)
+    texts, cuts = [], []
+    for n, head in enumerate((heads[: report.kept[0]], heads[report.kept[0] :])):
+        text, kept = bounded_stream(STREAMS[n], head, report.totals[n], report.files[n], notes[n])
+        texts.append(text)
+        if kept is not None:
+            cuts.append(Truncation(STREAMS[n], kept, report.totals[n]))
+    if report.reason in ("timeout", "cancelled"):
+        return CommandOutput("cancelled", code or 0, texts[0], texts[1], cuts or False)
+    return CommandOutput("failed" if code else "completed", code or 0, texts[0], texts[1], cuts or False)

@@ -1,0 +1,208 @@
+"""The operations on commands. A request id finds its one Command, or its record, or makes the Command."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import msgspec
+
+from hutch.contract.commands import (
+    CommandEvent,
+    CommandInput,
+    CommandList,
+    CommandReference,
+    CommandRequest,
+    CommandResult,
+    FollowCommand,
+    InputTaken,
+    ListCommands,
+    OutputChunk,
+    StreamRequest,
+)
+from hutch.contract.errors import ComputerProcessLimitError, NotFoundError
+from hutch.contract.ids import mint_request_id
+from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_RUNNING_COMMANDS
+from hutch.contract.seam import Liveness
+from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.registry import Computers
+from hutch.host.core.admission import digest_of
+from hutch.host.core.errors import GuestLost
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
+from hutch.host.jobs import runner
+from hutch.host.jobs.command import STREAMS, Command, OpenCommands
+from hutch.host.jobs.history import Asked, History, check_same
+from hutch.host.jobs.lifecycle import BEFORE_SENDING, State
+from hutch.host.jobs.runner import Runner
+
+
+class Commands:
+    def __init__(self, runner: Runner, history: History, computers: Computers) -> None:
+        self._runner, self._history, self._computers = runner, history, computers
+        self._open = PerComputer(lambda _: OpenCommands())
+
+    def _in_flight(self, computer: Computer, request_id: str) -> Command | None:
+        return self._open[computer].in_flight.get(request_id.lower())
+
+    def _admit(
+        self, request: Request, computer: Computer, asked: CommandRequest, shell: str, request_id: str
+    ) -> Command | CommandResult:
+        """There is no `await` between looking for the id and claiming it, so of twenty at once just one runs."""
+        budget, commands = request.principal.budget, self._open[computer]
+        whole = isinstance(asked, StreamRequest) and asked.whole_budget and asked.timeout_ms is None
+        timeout_ms = budget.maximum_time_ms if whole else budget.timeout(asked.timeout_ms)
+        backend_id = computer.route(asked.backend)
+        digest = digest_of(shell, asked.command, asked.cwd, backend_id, whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS)
+        if command := commands.in_flight.get(request_id):
+            check_same(request_id, command.asked.digest, digest)
+            if request.carriage and command.guest and command.state is State.ADOPTED:
+                # The host that died took the rest of a long stdin with it. The guest skips what it has had.
+                self._runner.tasks.spawn(runner.feed(command.guest, request_id, request.carriage))
+            return command
+        if recorded := self._history.find(computer.id, request_id, digest):
+            return recorded
+        if len(commands.in_flight) >= MAX_RUNNING_COMMANDS:
+            raise ComputerProcessLimitError(f"{MAX_RUNNING_COMMANDS} commands are running here. Wait for one to end.")
+        wanted = Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, shell)
+        command = Command(self._runner, computer, commands, wanted, streamed=isinstance(asked, StreamRequest))
+        self._runner.tasks.spawn(command.run(request, backend_id))
+        return command
+
+    async def _run(self, request: Request, computer: Computer, asked: CommandRequest, shell: str) -> CommandResult:
+        request_id = (asked.request_id or mint_request_id()).lower()
+        while isinstance(found := self._admit(request, computer, asked, shell, request_id), Command):
+            await _renew_if_running(found)
+            if result := await found.result():
+                return result
+        return found
+
+    @handles("bash", accepts_itself=True)
+    async def run_bash(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
+        return await self._run(request, computer, asked, "bash")
+
+    @handles("exec", accepts_itself=True)
+    async def run_sh(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
+        return await self._run(request, computer, asked, "sh")
+
+    @handles("commands.stream", accepts_itself=True)
+    async def stream(self, request: Request, computer: Computer, asked: StreamRequest) -> AsyncIterator[CommandEvent]:
+        request_id = (asked.request_id or mint_request_id()).lower()
+        offsets, result = [asked.stdout_offset, asked.stderr_offset], None
+        while result is None:
+            found = self._admit(request, computer, asked, asked.shell, request_id)
+            if command := found if isinstance(found, Command) else self._open[computer].lingering.get(request_id):
+                async with contextlib.aclosing(_live(command, offsets, paces=True)) as events:
+                    async for event in events:
+                        yield event
+            result = await found.result() if isinstance(found, Command) else found
+        for event in _last_events(result, offsets):
+            yield event
+
+    @handles("commands.follow")
+    async def follow(self, request: Request, computer: Computer, asked: FollowCommand) -> AsyncIterator[CommandEvent]:
+        offsets = [asked.stdout_offset, asked.stderr_offset]
+        if command := self._in_flight(computer, asked.request_id):
+            async with contextlib.aclosing(_live(command, offsets, paces=False)) as events:
+                async for event in events:
+                    yield event
+            await command.until(lambda: command.stalled)
+        for event in _last_events(self._status(computer, asked.request_id), offsets):
+            yield event
+
+    @handles("commands.input", accepts_itself=True)  # It is part of a command that has been accepted.
+    async def write_input(self, request: Request, computer: Computer, asked: CommandInput) -> InputTaken:
+        if (command := self._in_flight(computer, asked.request_id)) and (guest := await command.until_sent()):
+            with contextlib.suppress(GuestLost, NotFoundError):
+                return InputTaken(await runner.write(guest, command.key, asked.offset, asked.data, asked.end))
+        return InputTaken(False)
+
+    def _status(self, computer: Computer, request_id: str) -> CommandResult:
+        request_id = request_id.lower()
+        if command := self._in_flight(computer, request_id):
+            return CommandResult(request_id, "accepted" if command.state in BEFORE_SENDING else "running", None)
+        return self._history.find(computer.id, request_id, None) or CommandResult(request_id, "unknown", None)
+
+    @handles("commands.status")
+    async def status(self, request: Request, computer: Computer, asked: CommandReference) -> CommandResult:
+        if command := self._in_flight(computer, asked.request_id):
+            await _renew_if_running(command)
+        return self._status(computer, asked.request_id)
+
+    @handles("commands.cancel")
+    async def cancel(self, request: Request, computer: Computer, asked: CommandReference) -> CommandResult:
+        if command := self._in_flight(computer, asked.request_id):
+            await asyncio.wait([self._runner.tasks.spawn(command.cancel())], timeout=10)
+        return self._status(computer, asked.request_id)
+
+    @handles("commands.list")
+    async def list_commands(self, request: Request, computer: Computer, asked: ListCommands) -> CommandList:
+        page = self._history.page(computer.id, asked)
+        for place, record in enumerate(page.commands):
+            if (command := self._in_flight(computer, record.request_id)) and command.state in BEFORE_SENDING:
+                page.commands[place] = msgspec.structs.replace(record, status="accepted")
+        return page
+
+    async def liveness(self, computer: Computer, request_id: str) -> Liveness:
+        command = self._in_flight(computer, request_id)
+        if command and command.holder and (report := await runner.look(command.holder, command.key)):
+            return "exited" if report.ended else "running"
+        result = self._history.find(computer.id, request_id, None)
+        return "exited" if result and result.status in ("succeeded", "failed") else "uncertain"
+
+    async def cancel_all(self, computer: Computer, guest: Guest) -> None:
+        in_flight = self._open[computer].in_flight.values()
+        await asyncio.gather(*[command.cancel() for command in in_flight if command.guest is guest])
+
+    async def adopt_all(self) -> None:
+        computers = self._computers.by_id()
+        for computer_id, asked in self._history.unfinished():
+            computer = computers[computer_id]
+            command = Command(self._runner, computer, self._open[computer], asked)
+            command.adopt(computer.guests.get(asked.backend_id))
+            command.linger()
+
+
+async def _renew_if_running(command: Command) -> None:
+    if (hooks := command.hooks) and command.holder:
+        report = await runner.look(command.holder, command.key)
+        if report and not report.ended:
+            await hooks.renew()
+
+
+async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGenerator[CommandEvent, None]:
+    command.hold()
+    try:
+        if guest := await command.until_sent():
+            yield CommandEvent()
+            async with contextlib.aclosing(runner.follow(guest, command.key, offsets, paces)) as output:
+                async for index, offset, data in output:
+                    yield CommandEvent(OutputChunk(STREAMS[index], offset, data))
+    except (GuestLost, NotFoundError):
+        pass
+    except (GeneratorExit, asyncio.CancelledError):
+        if paces:
+            command.linger()
+        raise
+    finally:
+        command.let_go()
+
+
+def _last_events(result: CommandResult, offsets: list[int]) -> list[CommandEvent]:
+    return [*(CommandEvent(chunk) for chunk in _recorded_chunks(result, offsets)), CommandEvent(result=result)]
+
+
+def _recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:
+    """What the record holds beyond `offsets`: all of it for a replay, and the host's own last lines otherwise."""
+    if (output := result.output) is None:
+        return []
+    cuts = {cut.stream: cut for cut in output.truncated} if isinstance(output.truncated, list) else {}
+    chunks = []
+    for name, text, offset in zip(STREAMS, (output.stdout, output.stderr), offsets, strict=True):
+        data = text.encode()[: cuts[name].kept_bytes if name in cuts else None]
+        # Offsets count the command's own bytes, so they cannot be used past one that was replaced.
+        if data[offset:] and "\ufffd".encode() not in data[: offset + 2 if offset else 0]:
+            chunks.append(OutputChunk(name, offset, data[offset:]))
+        if name in cuts and offset < cuts[name].total_bytes:
+            chunks.append(OutputChunk(name, cuts[name].total_bytes, b""))
+    return chunks

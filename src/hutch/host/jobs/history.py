@@ -1,0 +1,120 @@
+"""The ledger's records of commands, and how long each part of them is kept."""
+
+import sqlite3
+import uuid
+from typing import NamedTuple
+
+import msgspec
+
+from hutch.contract.commands import CommandList, CommandOutput, CommandRecord, CommandResult, EndReason, ListCommands
+from hutch.contract.errors import RequestConflictError
+from hutch.host.core.admission import AdmissionWindow
+from hutch.host.ledger import Ledger
+
+KEPT_COMMANDS = 10_000
+KEPT_OUTPUT_BYTES = 32 * 1024 * 1024
+"""Of each Computer's newest commands, counting their text and their output."""
+
+_ONE = "computer = ? AND request = ?"
+
+
+class Asked(NamedTuple):
+    request_id: str
+    digest: bytes
+    command: str
+    cwd: str | None
+    backend_id: str
+    timeout_ms: int
+    shell: str = ""
+    """Not recorded, since only the host that accepts a command sends it."""
+
+
+def packed(request_id: str) -> bytes:
+    return bytes.fromhex(request_id.replace("-", ""))
+
+
+def unpacked(request: bytes) -> str:
+    return str(uuid.UUID(bytes=request))
+
+
+def check_same(request_id: str, recorded: bytes, digest: bytes | None) -> None:
+    if digest is not None and digest != recorded:
+        raise RequestConflictError(f"Request {request_id} was made before with another input. Mint a new id for this.")
+
+
+def insert(db: sqlite3.Connection, computer_id: int, asked: Asked, now: int) -> None:
+    db.execute(
+        "INSERT INTO commands (computer, request, number, digest, command, cwd, backend, timeout_ms, status, "
+        "started_at) VALUES (?1, ?2, (SELECT coalesce(max(number), 0) + 1 FROM commands WHERE computer = ?1), "
+        "?, ?, ?, ?, ?, 'running', ?)",
+        (computer_id, packed(asked.request_id), asked.digest, asked.command, asked.cwd, asked.backend_id,
+         asked.timeout_ms, now),
+    )  # fmt: skip
+
+
+def end(db: sqlite3.Connection, computer_id: int, result: CommandResult, reason: EndReason, now: int) -> None:
+    code, output = (result.output.exit_code, msgspec.json.encode(result.output)) if result.output else (None, None)
+    db.execute(
+        f"UPDATE commands SET status = ?, exit_code = ?, reason = ?, ended_at = ?, output = ? WHERE {_ONE}",
+        (result.status, code, reason, now, output, computer_id, packed(result.request_id)),
+    )
+
+
+def remove(db: sqlite3.Connection, computer_id: int, request_id: str) -> None:
+    db.execute(f"DELETE FROM commands WHERE {_ONE}", (computer_id, packed(request_id)))
+
+
+def trim(db: sqlite3.Connection, computer_id: int) -> None:
+    """Reduce all but the newest commands to what keeps them from running again."""
+    cut = db.execute(
+        "SELECT number FROM (SELECT number, row_number() OVER newest AS place, "
+        "  sum(length(command) + coalesce(length(output), 0)) OVER newest AS bytes "
+        "  FROM commands WHERE computer = ? WINDOW newest AS (ORDER BY number DESC)) "
+        "WHERE place > ? OR bytes > ? LIMIT 1",
+        (computer_id, KEPT_COMMANDS, KEPT_OUTPUT_BYTES),
+    ).fetchone()
+    if cut:
+        old = "FROM commands WHERE computer = ? AND number <= ? AND status != 'running'"
+        db.execute(f"INSERT INTO spent SELECT computer, request, digest, status {old}", (computer_id, cut[0]))
+        db.execute(f"DELETE {old}", (computer_id, cut[0]))
+
+
+class History:
+    def __init__(self, ledger: Ledger, window: AdmissionWindow) -> None:
+        self._ledger, self._window = ledger, window
+
+    def find(self, computer_id: int, request_id: str, digest: bytes | None) -> CommandResult | None:
+        """What is known of a request that is not in flight; None if it is new and may be run."""
+        row = self._ledger.one(
+            "SELECT digest, status, output FROM commands WHERE computer = ?1 AND request = ?2 "
+            "UNION ALL SELECT digest, status, NULL FROM spent WHERE computer = ?1 AND request = ?2",
+            computer_id, packed(request_id),
+        )  # fmt: skip
+        if row is None:
+            self._window.check_not_future(request_id, "requestId")
+            return CommandResult(request_id, "expired", None) if self._window.has_expired(request_id) else None
+        check_same(request_id, row["digest"], digest)
+        output = msgspec.json.decode(row["output"], type=CommandOutput) if row["output"] else None
+        return CommandResult(request_id, "unknown" if row["status"] == "running" else row["status"], output)
+
+    def page(self, computer_id: int, asked: ListCommands) -> CommandList:
+        rows = self._ledger.read(
+            "SELECT number, request, command, cwd, backend, status, exit_code, reason, started_at, ended_at "
+            "FROM commands WHERE computer = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            computer_id, 2**53 if asked.before is None else asked.before, asked.limit + 1,
+        )  # fmt: skip
+        records = [CommandRecord(unpacked(row[1]), *row[2:]) for row in rows[: asked.limit]]
+        return CommandList(records, rows[asked.limit - 1]["number"] if len(rows) > asked.limit else None)
+
+    def unfinished(self) -> list[tuple[int, Asked]]:
+        """Those with no end, each with its Computer's id."""
+        rows = self._ledger.read(
+            "SELECT computer, request, digest, command, cwd, backend, timeout_ms FROM commands WHERE status = 'running'"
+        )
+        return [(row[0], Asked(unpacked(row[1]), *row[2:])) for row in rows]
+
+    async def forget_expired(self) -> None:
+        oldest = packed(self._window.oldest_id())
+        expired = "FROM spent WHERE computer IN (SELECT id FROM computers) AND request < ?"
+        if newest := self._ledger.read(f"SELECT max(request) {expired}", oldest)[0][0]:
+            await self._ledger.write(self._window.close_behind(unpacked(newest)), (f"DELETE {expired}", (oldest,)))

@@ -1,0 +1,164 @@
+"""A Computer's way out to the network: its allow list, and the proxy that each of its guests reaches by the channel."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from hutch.channel import actions, headers
+from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError
+from hutch.contract.network import MAX_ALLOW_ENTRIES, NetworkRefusal, NetworkState, UpdateNetwork
+from hutch.contract.shape import Empty
+from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.guest import Guest
+from hutch.host.computers.link import Done, Exchange, Link
+from hutch.host.core.clock import Clock
+from hutch.host.core.errors import GuestLost
+from hutch.host.core.handlers import handles
+from hutch.host.core.request import Request
+from hutch.host.core.tasks import Tasks
+from hutch.host.ledger import Ledger
+from hutch.host.network.policy import Destination, Policy
+
+if TYPE_CHECKING:
+    from hutch.host.network.route import Refused
+    from hutch.host.network.session import Session
+
+log = logging.getLogger("hutch")
+
+PORT = 61080
+"""On the Computer's loopback. It is above the ports that Linux hands out by itself."""
+MAX_CONNECTIONS = 256
+"""For each guest. More wait their turn."""
+_KEPT_REFUSALS = 32
+_INSIDE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+
+
+class _Network:
+    def __init__(self, computer: Computer, ledger: Ledger, tasks: Tasks, clock: Clock) -> None:
+        self._name, self._tasks, self._clock = computer.name, tasks, clock
+        row = ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
+        self.changed = row is not None
+        self.refused: dict[Destination, NetworkRefusal] = {}
+        self.sessions: dict[Session, asyncio.Task[None]] = {}
+        self.links: set[Link] = set()
+        """Those that are served."""
+        self.apply(Policy(msgspec.json.decode(row[0]) if row else computer.plan.network.allow))
+
+    def apply(self, policy: Policy) -> None:
+        self.policy = policy
+        self.env: dict[str, str] = {}
+        if policy.allow:
+            url = f"http://127.0.0.1:{PORT}"
+            # A listed loopback name means the host's, so it has to go by the proxy. The others mean the Computer's.
+            inside = ",".join(host for host in _INSIDE if not policy.lists(host))
+            lower = {"http_proxy": url, "https_proxy": url, "no_proxy": inside}
+            self.env = lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        for session, task in self.sessions.items():
+            if session.route and not session.route.allowed_by(policy):
+                task.cancel()
+
+    def is_crowded(self) -> bool:
+        return len(self.sessions) > MAX_CONNECTIONS // 2
+
+    def refuse(self, refusal: "Refused") -> str:
+        before = self.refused.pop(refusal.to, None)
+        self.refused[refusal.to] = NetworkRefusal(
+            *refusal.to, str(refusal), before.count + 1 if before else 1, self._clock.now_ms()
+        )
+        if len(self.refused) > _KEPT_REFUSALS:
+            del self.refused[next(iter(self.refused))]
+        return f"Its owner can run: hutch network allow {self._name} {refusal.entry}"
+
+    def state(self) -> NetworkState:
+        return NetworkState(self.policy.allow, list(reversed(self.refused.values())))
+
+    async def serve(self, guest: Guest, link: Link) -> None:
+        """Open the proxy's port in a guest. An unconfined local backend has its machine's own network."""
+        if link not in self.links and not guest.backend.has_own_network(guest.identity):
+            await link.call(actions.EGRESS_LISTEN, headers.Port(port=PORT), Done, patience=guest.backend.patience)
+            if link not in self.links:
+                self.links.add(link)
+                self._tasks.spawn(self._accept(link))
+
+    async def _accept(self, link: Link) -> None:
+        """Keep one `accept` open for as long as the link lasts. Its connections end with it."""
+        carried: set[asyncio.Task[None]] = set()
+        try:
+            while not link.closed:
+                if len(carried) >= MAX_CONNECTIONS:
+                    await asyncio.wait(carried, timeout=5, return_when=asyncio.FIRST_COMPLETED)
+                    continue
+                exchange = link.open(actions.EGRESS_ACCEPT, headers.Port(port=PORT), patience=None)
+                with contextlib.suppress(HutchError):
+                    if await exchange.receive():
+                        carried.add(task := self._carry(exchange))
+                        task.add_done_callback(carried.discard)
+                        continue
+                exchange.close()
+                await asyncio.sleep(0.2)  # The guest is out of descriptors.
+        finally:
+            self.links.discard(link)
+            for task in carried:
+                task.cancel()
+
+    def _carry(self, exchange: Exchange) -> "asyncio.Task[None]":
+        from hutch.host.network.session import Session  # Most hosts never need it, and it is slow to import.
+
+        session = Session(self, exchange)
+        task = self.sessions[session] = self._tasks.spawn(session.serve())
+        task.add_done_callback(lambda _: self.sessions.pop(session))
+        return task
+
+
+class Egress:
+    def __init__(self, ledger: Ledger, tasks: Tasks, clock: Clock) -> None:
+        self._ledger = ledger
+        self._networks = PerComputer(lambda computer: _Network(computer, ledger, tasks, clock))
+
+    def environment(self, computer: Computer, guest: Guest) -> dict[str, str]:
+        """Variables for every command, process and terminal, beneath the plan's own."""
+        return {} if guest.backend.has_own_network(guest.identity) else self._networks[computer].env
+
+    def remarks(self, computer: Computer, since_ms: int) -> list[str]:
+        """For the stderr of a command that failed. curl and git show only the status of a tunnel that was refused."""
+        refused = [refusal for refusal in self._networks[computer].refused.values() if refusal.last_at >= since_ms]
+        return [f"the network proxy refused a request meanwhile: {refusal.reason}" for refusal in refused[-3:]]
+
+    async def reopen(self, computer: Computer, guest: Guest, link: Link) -> None:
+        network = self._networks[computer]
+        if (
+            network.policy.allow or network.changed
+        ):  # A process may still know the proxy of a list that has been emptied.
+            try:
+                await network.serve(guest, link)
+            except HutchError as error:
+                log.warning("%s: its %s guest has no proxy: %s", computer.name, guest.backend_id, error)
+
+    @handles("network.get")
+    async def get(self, request: Request, computer: Computer, _: Empty) -> NetworkState:
+        return self._networks[computer].state()
+
+    @handles("network.update", accepts_itself=True)
+    async def update(self, request: Request, computer: Computer, asked: UpdateNetwork) -> NetworkState:
+        network = self._networks[computer]
+        async with computer.lock:
+            computer.check_exists()
+            start = network.policy.allow if asked.allow is None else asked.allow
+            policy = Policy(itertools.chain(start, asked.add)).without(asked.remove)
+            if len(policy.allow) > MAX_ALLOW_ENTRIES:
+                raise InvalidRequestError(
+                    f"An allow list holds {MAX_ALLOW_ENTRIES} entries. Use *.example.com for many."
+                )
+            await request.accept()
+            row = computer.id, msgspec.json.encode(policy.allow)
+            await self._ledger.write(("INSERT OR REPLACE INTO networks VALUES (?, ?)", row))
+            network.changed = True
+            network.apply(policy)
+        for guest in list(computer.guests.values()):
+            with contextlib.suppress(GuestLost, BackendUnavailableError):  # It is served when it is next linked.
+                await network.serve(guest, await guest.link())
+        return network.state()

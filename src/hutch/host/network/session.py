@@ -1,0 +1,235 @@
+"""One connection from a Computer to the proxy: a CONNECT tunnel, or plain HTTP requests that are each judged alone."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Protocol
+
+import h11
+
+from hutch.host.computers.link import Done, Exchange
+from hutch.host.network import route
+from hutch.host.network.policy import Policy, destination
+from hutch.host.network.route import Declined, Refused, Route
+
+_PATIENCE = 60
+"""Seconds for a request to arrive, and for a server to say more to a client that has hung up."""
+_READ_BYTES = 192 * 1024
+_ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
+_FOR_ONE_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade", b"host"}
+
+_Headers = list[tuple[bytes, bytes]]
+
+
+class Gate(Protocol):
+    policy: Policy
+
+    def is_crowded(self) -> bool:
+        """Whether a connection that is kept open for another request might keep a new one waiting."""
+
+    def refuse(self, refusal: Refused) -> str:
+        """Note a refusal, and give the advice that goes with it."""
+
+
+class _Peer:
+    """One side of the proxy, as HTTP."""
+
+    def __init__(
+        self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
+    ) -> None:
+        self.http = h11.Connection(role, max_incomplete_event_size=128 * 1024)
+        self._read, self.write = read, write
+        self._reads = 0
+
+    async def read(self) -> bytes:
+        data = await self._read()
+        self._reads += 1
+        return data
+
+    async def falls_silent(self) -> None:
+        """Raises once nothing has come for a while."""
+        reads = None
+        while reads != self._reads:
+            reads = self._reads
+            await asyncio.sleep(_PATIENCE)
+        raise TimeoutError
+
+    async def next(self) -> Any:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.read())
+        return event
+
+    async def send(self, *events: h11.Event) -> None:
+        await self.write(b"".join([self.http.send(event) or b"" for event in events]))
+
+    async def pass_body(self, to: "_Peer") -> None:
+        while isinstance(event := await self.next(), h11.Data):
+            await to.send(event)
+        await to.send(h11.EndOfMessage())
+
+    async def pass_bytes(self, to: "_Peer") -> None:
+        await to.write(self.http.trailing_data[0])
+        while data := await self.read():
+            await to.write(data)
+
+
+def _onward(message: h11.Request | h11.Response | h11.InformationalResponse) -> _Headers:
+    """The headers to pass on. A message that gives both framings loses the one that was not obeyed."""
+    chunked = any(name == b"transfer-encoding" for name, _ in message.headers)
+    dropped = _FOR_ONE_HOP | {b"content-length"} if chunked else _FOR_ONE_HOP
+    return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
+
+
+async def _alongside(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None]) -> None:
+    """Run both, until `main` returns or either fails."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(other)
+            await main
+            task.cancel()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+class Session:
+    def __init__(self, gate: Gate, exchange: Exchange) -> None:
+        self.route: Route | None = None
+        """Where it is connected now."""
+        self._gate, self._exchange = gate, exchange
+        self._client = _Peer(h11.SERVER, exchange.receive, exchange.send)
+
+    async def serve(self) -> None:
+        with self._exchange as exchange:
+            if await self._serve_all():
+                exchange.end()
+                while await exchange.receive():  # Hanging up first would drop what the guest has yet to deliver.
+                    pass
+                await exchange.result(Done)
+
+    async def _serve_all(self) -> bool:
+        """False if a stream was cut short, so that the client is to be dropped at once."""
+        client = self._client
+        try:
+            while await self._serve_one() and client.http.our_state is client.http.their_state is h11.DONE:
+                client.http.start_next_cycle()
+        except Declined as declined:
+            return await self._decline(declined)
+        except (OSError, h11.ProtocolError) as error:
+            if client.http.their_state is h11.ERROR:
+                return await self._decline(Declined(400, "the request is not valid HTTP"))
+            return await self._decline(Declined(502, f"the server broke off ({type(error).__name__})"))
+        return True
+
+    async def _serve_one(self) -> bool:
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                request = await self._client.next()
+        except TimeoutError:
+            return False
+        if not isinstance(request, h11.Request):
+            return False
+        tunnel, url = request.method == b"CONNECT", _ABSOLUTE.fullmatch(request.target)
+        try:
+            to = destination(url[1].decode(), 80) if url and not tunnel else destination(request.target.decode(), None)
+            if not (url or tunnel):
+                raise ValueError
+        except ValueError:
+            raise Declined(400, "this is a proxy, which takes CONNECT host:port or a whole http:// URL") from None
+        while True:  # The list may change during the look-up.
+            policy = self._gate.policy
+            chosen = await route.choose(policy, to, "https" if tunnel else "http")
+            if policy is self._gate.policy:
+                break
+        self.route = chosen
+        reader, writer = await route.dial(chosen)
+
+        async def write(data: bytes) -> None:
+            if writer.is_closing():
+                raise ConnectionResetError
+            writer.write(data)
+            await writer.drain()
+
+        def end() -> None:
+            if writer.can_write_eof() and not writer.is_closing():
+                writer.write_eof()
+
+        server = _Peer(h11.CLIENT, lambda: reader.read(_READ_BYTES), write)
+        # So that nothing is left unsent when the connection is dropped. A TLS transport would stall at a limit of 0.
+        writer.transport.set_write_buffer_limits(0 if writer.can_write_eof() else 1)
+        try:
+            if url and not tunnel:
+                await self._forward(request, url[2], chosen, server)
+            else:
+                await self._tunnel(chosen, server, end)
+        finally:
+            self.route = None
+            writer.transport.abort()
+        return True
+
+    async def _forward(self, request: h11.Request, path: bytes, chosen: Route, server: _Peer) -> None:
+        host = str(chosen.to).removesuffix(":80").encode()
+        target = path if path.startswith(b"/") else b"/" + path
+        headers = [(b"Host", host), *_onward(request), (b"Connection", b"close")]
+        if chosen.upstream:
+            target, headers = b"http://" + host + target, headers + chosen.upstream.headers
+        await server.send(h11.Request(method=request.method, target=target, headers=headers))
+
+        async def ask() -> None:
+            with contextlib.suppress(OSError):  # A server may answer and hang up before it has heard it all.
+                await self._client.pass_body(server)
+            data = await self._client.read()
+            self._client.http.receive_data(data)
+            if not data:
+                await server.falls_silent()
+
+        async def answer() -> None:
+            while isinstance(head := await server.next(), h11.InformationalResponse):
+                await self._client.send(h11.InformationalResponse(status_code=head.status_code, headers=_onward(head)))
+            passed = _onward(head) + ([(b"Connection", b"close")] if self._gate.is_crowded() else [])
+            await self._client.send(h11.Response(status_code=head.status_code, reason=head.reason, headers=passed))
+            await server.pass_body(self._client)
+
+        await _alongside(answer(), ask())
+
+    async def _tunnel(self, chosen: Route, server: _Peer, end: Callable[[], object]) -> None:
+        client = self._client
+        if not isinstance(await client.next(), h11.EndOfMessage):
+            raise Declined(400, "a CONNECT has no body")
+        if chosen.upstream:
+            target = str(chosen.to).encode()
+            headers = [(b"Host", target), *chosen.upstream.headers]
+            await server.send(h11.Request(method=b"CONNECT", target=target, headers=headers), h11.EndOfMessage())
+            async with asyncio.timeout(_PATIENCE):
+                head = await server.next()
+            if head.status_code // 100 != 2:
+                raise Declined(502, f"the proxy that the host uses answered {head.status_code} for {chosen.to}")
+        await client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+        sent = asyncio.Event()
+
+        async def send() -> None:
+            await client.pass_bytes(server)
+            end()
+            sent.set()
+            await server.falls_silent()
+
+        async def receive() -> None:
+            await server.pass_bytes(client)
+            self._exchange.end()
+            await sent.wait()
+
+        await _alongside(receive(), send())
+
+    async def _decline(self, declined: Declined) -> bool:
+        """The reason is also in the status line, which is all that most programs show of a refused CONNECT."""
+        if self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            return False
+        said = f"Hutch: {declined}"
+        if isinstance(declined, Refused):
+            said += f". {self._gate.refuse(declined)}"
+        body = f"{said}\n".encode()
+        headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(body))), ("Connection", "close")]
+        await self._client.send(h11.Response(status_code=declined.status, reason=said.encode(), headers=headers))
+        with contextlib.suppress(h11.LocalProtocolError):  # The answer to a HEAD has no body.
+            await self._client.send(h11.Data(body), h11.EndOfMessage())
+        return True

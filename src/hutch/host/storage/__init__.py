@@ -1,0 +1,1 @@
+"""Images, snapshots, and the free space that they and Computers share."""

@@ -1,0 +1,178 @@
+"""A host: every part, what each is given, and what runs at each moment of its life, in order."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hutch.contract.errors import HutchError
+from hutch.contract.limits import RESERVED_PORTS
+from hutch.contract.seam import Invocation, Liveness
+from hutch.host.computers.backends import Backends
+from hutch.host.computers.computer import Services
+from hutch.host.computers.losses import LostGuests
+from hutch.host.computers.operations import ComputerOperations
+from hutch.host.computers.registry import Computers
+from hutch.host.computers.usage import UsageMeter
+from hutch.host.core.admission import AdmissionWindow
+from hutch.host.core.clock import Clock
+from hutch.host.core.dispatch import Dispatcher
+from hutch.host.core.errors import no_such_computer
+from hutch.host.core.handlers import handlers_in
+from hutch.host.core.home import Home
+from hutch.host.core.receipts import Receipts
+from hutch.host.core.status import Status
+from hutch.host.core.tasks import Tasks
+from hutch.host.core.tokens import Tokens
+from hutch.host.files import reading
+from hutch.host.files.changing import FileChanges
+from hutch.host.files.commits import Commits
+from hutch.host.files.patching import Patches
+from hutch.host.files.transfers import Transfers
+from hutch.host.jobs.commands import Commands
+from hutch.host.jobs.history import History
+from hutch.host.jobs.hooks import HookCaller, Hooks
+from hutch.host.jobs.keys import RequestKeys
+from hutch.host.jobs.process_records import ProcessRecords
+from hutch.host.jobs.processes import Processes
+from hutch.host.jobs.runner import Runner
+from hutch.host.jobs.terminals import Terminals
+from hutch.host.network.egress import Egress
+from hutch.host.network.policy import Policy
+from hutch.host.network.ports import Ports
+from hutch.host.storage.free_space import FreeSpace
+from hutch.host.storage.images import Images
+from hutch.host.storage.snapshot_changes import SnapshotChanges
+from hutch.host.storage.snapshot_exports import SnapshotExports
+from hutch.host.storage.snapshots import Snapshots
+from hutch.host.storage.sources import Sources
+from hutch.host.storage.vm_images import VmImages
+from hutch.host.workspace.attachments import Attachments
+from hutch.host.workspace.sync import Workspaces
+
+_Steps = Sequence[Callable[[], Awaitable[None]]]
+TIDY_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Settings:
+    reserved_ports: frozenset[int] = RESERVED_PORTS
+    preview_domain: str = "localhost"
+    hooks: Hooks | None = None
+
+
+class Host:
+    """Make one on a running loop, `start` it, and `close` it. Everything in it then runs on that loop."""
+
+    def __init__(self, home: Path, settings: Settings, clock: Clock) -> None:
+        self.home, self._clock = Home(home), clock
+        ledger, store = self.home.ledger, self.home.store
+        tasks = self._tasks = Tasks()
+        status = self.status = Status(clock)
+        window = AdmissionWindow(ledger, clock)
+        receipts = Receipts(ledger, window)
+        tokens = self.tokens = Tokens(ledger, clock, receipts)
+
+        backends = self._backends = Backends(store, ledger)
+        services = Services(ledger, store, tasks, clock, status, backends)
+        computers = self.computers = Computers(services)
+        losses = LostGuests(ledger, tasks, status)
+
+        commits = Commits(ledger, tasks, receipts)
+        egress = Egress(ledger, tasks, clock)
+        ports = self.ports = Ports(
+            ledger, clock, status, tokens, computers, settings.reserved_ports, settings.preview_domain
+        )
+        workspaces = Workspaces(ledger)
+        attachments = Attachments(ledger, tasks, backends, computers, workspaces)
+
+        free_space = FreeSpace(home, tasks)
+        sources = Sources(ledger, store, backends)
+        images = Images(ledger, store, tasks, clock, sources, free_space)
+        snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
+
+        hooks = HookCaller(settings.hooks, ledger, tasks)
+        runner = Runner(ledger, tasks, clock, hooks, egress, workspaces)
+        history, process_records = History(ledger, window), ProcessRecords(ledger, clock)
+        commands = self._commands = Commands(runner, history, computers)
+        processes = self._processes = Processes(runner, process_records, ports, computers)
+
+        handlers = handlers_in(
+            tokens,
+            ComputerOperations(computers, backends, store, status, check_allow_list=Policy, pin_sources=sources.pin),
+            UsageMeter(backends, free_space.above_floor),
+            losses,
+            reading,
+            FileChanges(commits),
+            Patches(commits),
+            Transfers(commits),
+            egress,
+            ports,
+            attachments,
+            images,
+            snapshots,
+            SnapshotChanges(store, tasks, backends, sources, snapshots),
+            SnapshotExports(ledger, store, sources, free_space, images, snapshots),
+            VmImages(store),
+            commands,
+            RequestKeys(ledger, window),
+            processes,
+            Terminals(runner),
+        )
+        self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
+
+        self._on_start: _Steps = (
+            backends.make_default,
+            computers.load,
+            free_space.reserve_for_ledger,
+            hooks.close_inherited,
+            commands.adopt_all,
+            processes.adopt_all,
+            computers.discard_marked_disks,
+            computers.sweep_store,
+            computers.adopt_guests,
+        )
+        services.on_link = (free_space.watch, egress.reopen, commits.recover)
+        services.on_sleep = (workspaces.pull_last, commands.cancel_all, losses.record_orderly_sleep, processes.kill_all)
+        services.on_delete = (attachments.dismiss_all, sources.reclaim_after, ports.cut_visits)
+        self._on_tidy: _Steps = (
+            free_space.reserve_for_ledger,
+            receipts.forget_old,
+            history.forget_expired,
+            process_records.forget_expired,
+            tokens.forget_expired,
+            ports.drop_expired,
+            sources.reclaim,
+        )
+        self._on_close: _Steps = (hooks.let_closes_finish, ports.cut_all_visits)
+
+    async def start(self) -> None:
+        for step in self._on_start:
+            await step()
+        self._tasks.spawn(self.home.store.empty_trash())
+        self._tasks.spawn(self._tidy())
+
+    async def _tidy(self) -> None:
+        """Drop what need not be kept, now and every few minutes."""
+        while True:
+            with contextlib.suppress(HutchError):
+                for step in self._on_tidy:
+                    await step()
+            await self._clock.sleep(TIDY_SECONDS)
+
+    async def close(self) -> None:
+        """Give up the home. Guests that are awake are left for the next host to adopt."""
+        self.status.stopping = True
+        for step in self._on_close:
+            await step()
+        await self._tasks.cancel_all(before_each_round=self.computers.detach_guests)
+        await self._backends.close()
+        self.home.close()
+
+    async def liveness(self, name: str, invocation: Invocation) -> Liveness:
+        """For embedding code. It is no operation, so that it runs no hook and keeps nothing awake."""
+        if (computer := self.computers.by_name.get(name)) is None:
+            raise no_such_computer(name)
+        if invocation.kind == "process":
+            return (await self._processes.describe(computer, invocation.id, renew=False)).state
+        return await self._commands.liveness(computer, invocation.id)
