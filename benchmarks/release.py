@@ -66,10 +66,10 @@ def measures(client, folder):
         for method in ("GET", "POST"):
             yield f"a preview's {method}", "ms", 40, timed(previews.fetch(stream, url.netloc, method, 1024), 80)
         download = previews.fetch(stream, url.netloc, "GET", LARGE_MIB << 20)
-        yield f"{LARGE_MIB} MiB through a preview", "ms", 10, settled(download)
+        yield f"{LARGE_MIB} MiB through a preview", "ms", 4, settled(download)
 
-    yield f"{LARGE_MIB} MiB in", "ms", 8, settled(lambda: computer.files.upload(f"{folder}/large", "large"))
-    yield f"{LARGE_MIB} MiB out", "ms", 8, settled(lambda: computer.files.download("large", f"{folder}/back"))
+    yield f"{LARGE_MIB} MiB in", "ms", 4, settled(lambda: computer.files.upload(f"{folder}/large", "large"))
+    yield f"{LARGE_MIB} MiB out", "ms", 4, settled(lambda: computer.files.download("large", f"{folder}/back"))
     computer.files.remove("large")
 
     def snapshot():
