@@ -56,7 +56,8 @@ class Entry:
 
     def names(self) -> list[str]:
         """What this folder holds, in the order of the names' bytes."""
-        return sorted(os.listdir(self.fd()), key=os.fsencode)
+        names = os.listdir(self.fd())
+        return sorted(names) if "".join(names).isascii() else sorted(names, key=os.fsencode)
 
     def enter(self, names: Iterable[str]) -> None:
         """Have the walk go to these names in this folder next."""
@@ -91,5 +92,5 @@ def walk(top: str, dir_fd: int | None = None) -> Iterator[Entry]:
 
 def check_length(path: str) -> None:
     """For a caller that hands on whole paths, which system calls must then be able to take."""
-    if len(os.fsencode(path)) >= _PATH_MAX:
+    if len(path if path.isascii() else os.fsencode(path)) >= _PATH_MAX:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
