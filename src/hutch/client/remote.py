@@ -19,9 +19,11 @@ from hutch.contract.errors import HostUnavailableError, HutchError, InvalidReque
 from hutch.contract.ids import mint_request_id
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage, Carried
-from hutch.contract.shape import Name, checked, convert, encode
+from hutch.contract.shape import Name, checked, convert, encode, without_added
 
 _IDLE_CONNECTIONS = 64
+_USER_AGENT = "User-Agent: hutch-sdk/2\r\n"
+"""The number counts releases. A host spells its replies so that the release can read them."""
 
 
 class Remote:
@@ -112,11 +114,12 @@ class Remote:
         """A request's head and JSON body."""
         path = operation.carriage_path if carriage else operation.path
         target = self._prefix + (path.replace("{name}", convert(name, Name)) if "{name}" in path else path)
-        json = encode(Carried(checked(asked), checked(carriage)) if carriage else checked(asked))
+        sent = without_added(checked(asked))
+        json = encode(Carried(sent, checked(carriage)) if carriage else sent)
         kind = "application/octet-stream" if operation.mode == "upload" else "application/json"
         if operation.input_in_url:
             target, json = target + _query(msgspec.json.decode(json)), b""
-        head = f"{operation.method} {target} HTTP/1.1\r\n{self._headers}Content-Type: {kind}\r\n"
+        head = f"{operation.method} {target} HTTP/1.1\r\n{self._headers}{_USER_AGENT}Content-Type: {kind}\r\n"
         return head + (f"Idempotency-Key: {key}\r\n" if key else ""), json
 
     async def _exchange(self, connection: Connection, head: str, body: Body) -> None:

@@ -1,6 +1,7 @@
 """What all shapes share: their JSON form, the constrained strings, and strict decoding."""
 
-from typing import Annotated, Any, TypeVar
+import functools
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -39,6 +40,9 @@ Offset = Annotated[int, Meta(ge=0, le=2**53)]
 class Input(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
     """What a caller sends. An unknown key is an error."""
 
+    _added: ClassVar[tuple[str, ...]] = ()
+    """Its fields that the first release did not have."""
+
 
 class Reply(msgspec.Struct, rename="camel", frozen=True):
     """What a host answers. Unknown keys are passed over, so a client outlives additions."""
@@ -46,6 +50,9 @@ class Reply(msgspec.Struct, rename="camel", frozen=True):
 
 class Empty(Input, frozen=True):
     """The input of an operation that takes none."""
+
+
+_fields = functools.cache(msgspec.structs.fields)
 
 
 def _invalid(error: Exception) -> InvalidRequestError:
@@ -79,6 +86,22 @@ def encode(value: Any) -> bytes:
         return msgspec.json.encode(value)
     except (TypeError, UnicodeError, OverflowError, RecursionError) as error:
         raise _invalid(error) from None
+
+
+def without_added(value: Any, *, even_if_set: bool = False) -> Any:
+    """An input to encode as the first release did: without the later fields that have their defaults.
+
+    So a digest that the release stored still matches, and a host of the release takes a request that needs nothing new.
+    """
+    if not (isinstance(value, Input) and value._added):
+        return value
+    kept = {}
+    for field in _fields(type(value)):
+        given = getattr(value, field.name)
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        if field.name not in value._added or (given != default and not even_if_set):
+            kept[field.encode_name] = given
+    return kept
 
 
 def checked(value: T) -> T:

@@ -12,6 +12,7 @@ from hutch.contract.limits import MAX_SOCKET_MESSAGE_BYTES
 from hutch.contract.operation import Operation, Socket
 from hutch.host.core.request import Request
 from hutch.host.wiring import Host
+from hutch.server import first_release
 from hutch.server.access import SUBPROTOCOL
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -34,7 +35,8 @@ async def perform(
         return await _stream(host, http, operation, request, asked)
     if operation.mode == "socket":
         return await _socket(host, http, operation, request, asked)
-    return whole(await host.dispatcher.call(operation, request, asked))
+    reply = await host.dispatcher.call(operation, request, asked)
+    return whole(reply if "User-Agent" in http.headers else first_release.view(reply))
 
 
 async def _stream(

@@ -17,6 +17,7 @@ from hutch.backends.store import Store
 from hutch.contract.computers import ComputerInfo, Plan
 from hutch.contract.errors import BackendUnavailableError, HutchError
 from hutch.contract.ids import mint_request_id
+from hutch.contract.shape import without_added
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.guest import Boot, Guest
 from hutch.host.computers.link import Link
@@ -101,7 +102,7 @@ class Computer:
 
     def binding(self, backend_id: str) -> dict[str, Any]:
         """The part of a guest's binding that follows from the Computer and not from the boot."""
-        plan = msgspec.json.encode(self.plan, order="sorted")
+        plan = msgspec.json.encode(without_added(self.plan), order="sorted")
         return {
             "environment/ref": f"computer:{self.name}:{self.id}:{backend_id}",
             "plan/digest": f"sha256:{hashlib.sha256(plan).hexdigest()}",

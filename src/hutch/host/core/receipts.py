@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from hutch.contract.errors import InvalidRequestError, OutcomeUnknownError, RequestConflictError
+from hutch.contract.shape import without_added
 from hutch.host.core.admission import AdmissionWindow, digest_of
 from hutch.host.core.errors import GuestLost
 from hutch.host.core.locks import Locks
@@ -60,7 +61,7 @@ class Receipts:
         self._locks = Locks()
 
     def of(self, request: Request, operation: str, asked: Any) -> Receipt:
-        digest = digest_of(operation, request.name, request.principal.token, asked)
+        digest = digest_of(operation, request.name, request.principal.token, without_added(asked))
         lock = self._locks[request.key] if request.key else asyncio.Lock()
         return Receipt(self._ledger, self._window, lock, request.key, digest)
 
