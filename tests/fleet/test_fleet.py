@@ -91,7 +91,7 @@ def test_a_full_disk_gives_no_value(folder, monkeypatch):
     with hutch.Host(folder / "home") as host:
         fleet = Fleet(source=host, retries=0)
         (outcome,) = fleet.map(
-            lambda *_: monkeypatch.setattr("hutch.host.storage.free_space.FreeSpace.above_floor", lambda _: -1), [1]
+            lambda *_: monkeypatch.setattr("hutch.host.storage.free_space.FreeSpace._measure", lambda _: (0, 1)), [1]
         )
     assert isinstance(outcome.error, MachineLostError) and "disk was full" in str(outcome.error)
 

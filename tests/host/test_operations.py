@@ -48,11 +48,11 @@ files.download       reads
 processes.start      repeatable
 processes.list       reads watches
 processes.scopes     reads watches
-processes.get        reads
+processes.get        reads watches
 processes.kill       repeatable
 processes.logs       reads watches
-processes.follow     reads
-processes.wait       reads
+processes.follow     reads watches
+processes.wait       reads watches
 ports.expose         repeatable
 ports.remove         repeatable
 ports.list           reads watches
@@ -89,7 +89,7 @@ tokens.create        once owner
 tokens.list          reads owner
 tokens.revoke        repeatable owner
 requests.identify    repeatable
-losses.count         reads
+losses.count         reads watches
 """
 POLICY = {name: set(words) for name, *words in map(str.split, POLICY.strip().splitlines())}
 

@@ -59,6 +59,8 @@ class Backend(Protocol):
     """Seconds that a guest gets to answer a handshake."""
     disk_format: Literal["folders", "qcow2"] | None
     """How it keeps a Computer's files in the home, and so whose snapshots it can use. None if it keeps none there."""
+    may_be_away: bool = False
+    """Its guests are across a network, so a stream that is cut or silent says nothing about them."""
     freezes_own_disk: bool = False
     """Otherwise the host has the guest pause its processes for a snapshot."""
 

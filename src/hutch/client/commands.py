@@ -161,7 +161,7 @@ class AsyncCommands(Face):
         return await self._call("commands.status", CommandReference(request_id), CommandResult)
 
     async def cancel(self, request_id: str) -> CommandResult:
-        """End a command and all of its descendants."""
+        """End a command and all of its descendants. One that has not come yet will not start."""
         return await self._call("commands.cancel", CommandReference(request_id), CommandResult)
 
     async def list(self, *, limit: int = 50, before: int | None = None) -> CommandList:

@@ -156,7 +156,8 @@ OPERATIONS = (
         keeps_awake=False,
     ),
     Operation(
-        "commands.cancel", CommandReference, CommandResult, "End a command and all of its descendants.",
+        "commands.cancel", CommandReference, CommandResult,
+        "End a command and all of its descendants, or keep it from starting.",
         effect="repeatable", destructive=True,
     ),
     Operation(

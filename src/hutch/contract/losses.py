@@ -13,5 +13,8 @@ class Losses(Reply, frozen=True):
 
 
 OPERATIONS = (
-    Operation("losses.count", Empty, Losses, "Count a Computer's lost guests, also those lost between two requests."),
-)
+    Operation(
+        "losses.count", Empty, Losses, "Count a Computer's lost guests, also those lost between two requests.",
+        keeps_awake=False,
+    ),
+)  # fmt: skip

@@ -37,7 +37,7 @@ class Operation(msgspec.Struct, frozen=True):
     access: Literal["any", "unlimited", "owner"] = "any"
     """`unlimited` shuts out tokens that are limited to named Computers, and `owner` every token but the host's own."""
     keeps_awake: bool = True
-    """It starts its Computer's idle time afresh. One that only watches does not."""
+    """It starts its Computer's idle time afresh. False for those that neither change anything nor would wake it."""
     adds_to_disk: bool = False
     """It is refused when the home's disk is nearly full."""
     too_large: type[HutchError] = InvalidRequestError

@@ -102,7 +102,10 @@ OPERATIONS = (
         tool="list_processes", keeps_awake=False,
     ),
     Operation("processes.scopes", Empty, ScopeList, "List the request scopes that have processes.", keeps_awake=False),
-    Operation("processes.get", ProcessReference, Process, "A process's state now. Consumes none of its output."),
+    Operation(
+        "processes.get", ProcessReference, Process, "A process's state now. Consumes none of its output.",
+        keeps_awake=False,
+    ),
     Operation(
         "processes.kill", ProcessReference, ProcessKilled, "End a process and its children: TERM, then KILL after 3 s.",
         effect="repeatable", tool="kill_process", destructive=True,
@@ -111,9 +114,12 @@ OPERATIONS = (
         "processes.logs", ReadLogs, ProcessLogs, "Read up to 64 KiB of a process's output. The last 1 MiB is kept.",
         tool="process_logs", keeps_awake=False,
     ),
-    Operation("processes.follow", FollowLogs, ProcessLogs, "Stream a process's output until it ends.", mode="events"),
+    Operation(
+        "processes.follow", FollowLogs, ProcessLogs, "Stream a process's output until it ends.",
+        mode="events", keeps_awake=False,
+    ),
     Operation(
         "processes.wait", WaitForProcess, ProcessWaited, "Wait for a process's exit, a listening port or a log text.",
-        tool="wait_process",
+        tool="wait_process", keeps_awake=False,
     ),
 )  # fmt: skip

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from hutch.guest.children import Children
 from hutch.guest.loop import Loop
@@ -28,6 +29,17 @@ class Guest:
         """Where `/workspace` really is."""
         self.orphan_seconds: float = ORPHAN_SECONDS
         """How long it waits for a new host before it exits."""
+        self._paused: tuple[float, float | None] = 0, None
+        """The seconds that earlier pauses took, and when this one began. One value, since another thread sets it."""
+
+    def running_seconds(self) -> float:
+        """A clock that stands still while the Computer's processes are paused."""
+        earlier, since = self._paused
+        return (since or time.monotonic()) - earlier
+
+    def set_paused(self, paused: bool) -> None:
+        now = time.monotonic()
+        self._paused = now - self.running_seconds(), now if paused else None
 
     def real_path(self, path: str) -> str:
         """Where a path of the Computer is in this guest."""

@@ -1,11 +1,9 @@
 """A host: every part, what each is given, and what runs at each moment of its life, in order."""
 
-import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hutch.contract.errors import HutchError
 from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.seam import Invocation, Liveness
 from hutch.host.computers.backends import Backends
@@ -22,7 +20,7 @@ from hutch.host.core.handlers import handlers_in
 from hutch.host.core.home import Home
 from hutch.host.core.receipts import Receipts
 from hutch.host.core.status import Status
-from hutch.host.core.tasks import Tasks
+from hutch.host.core.tasks import Tasks, survive
 from hutch.host.core.tokens import Tokens
 from hutch.host.files import reading
 from hutch.host.files.changing import FileChanges
@@ -70,7 +68,7 @@ class Host:
         tasks = self._tasks = Tasks()
         status = self.status = Status(clock)
         window = AdmissionWindow(ledger, clock)
-        receipts = Receipts(ledger, window)
+        receipts = Receipts(ledger, tasks, window)
         tokens = self.tokens = Tokens(ledger, clock, receipts)
 
         backends = self._backends = Backends(store, ledger)
@@ -95,6 +93,7 @@ class Host:
         runner = Runner(ledger, tasks, clock, hooks, egress, workspaces)
         history, process_records = History(ledger, window), ProcessRecords(ledger, clock)
         commands = self._commands = Commands(runner, history, computers)
+        terminals = Terminals(runner)
         processes = self._processes = Processes(runner, process_records, ports, computers)
 
         handlers = handlers_in(
@@ -117,7 +116,7 @@ class Host:
             commands,
             RequestKeys(ledger, window),
             processes,
-            Terminals(runner),
+            terminals,
         )
         self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
 
@@ -133,7 +132,13 @@ class Host:
             computers.adopt_guests,
         )
         services.on_link = (free_space.watch, egress.reopen, commits.recover)
-        services.on_sleep = (workspaces.pull_last, commands.cancel_all, losses.record_orderly_sleep, processes.kill_all)
+        services.on_sleep = (
+            workspaces.pull_last,
+            commands.cancel_all,
+            losses.record_orderly_sleep,
+            processes.kill_all,
+            terminals.let_starts_finish,
+        )
         services.on_delete = (attachments.dismiss_all, sources.reclaim_after, ports.cut_visits)
         self._on_tidy: _Steps = (
             free_space.reserve_for_ledger,
@@ -149,22 +154,21 @@ class Host:
     async def start(self) -> None:
         for step in self._on_start:
             await step()
-        self._tasks.spawn(self.home.store.empty_trash())
+        self._tasks.spawn_until_done(self.home.store.empty_trash)
         self._tasks.spawn(self._tidy())
 
     async def _tidy(self) -> None:
         """Drop what need not be kept, now and every few minutes."""
         while True:
-            with contextlib.suppress(HutchError):
-                for step in self._on_tidy:
-                    await step()
+            for step in self._on_tidy:
+                await survive(step)
             await self._clock.sleep(TIDY_SECONDS)
 
     async def close(self) -> None:
         """Give up the home. Guests that are awake are left for the next host to adopt."""
         self.status.stopping = True
         for step in self._on_close:
-            await step()
+            await survive(step)
         await self._tasks.cancel_all(before_each_round=self.computers.detach_guests)
         await self._backends.close()
         self.home.close()

@@ -86,7 +86,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     if header.get("hold"):
         job.hold([0] * len(job.logs))
     if header.get("timeoutMs"):
-        job.timeout = guest.loop.later(header["timeoutMs"] / 1000, lambda: job.end("timeout", 0))
+        job.time_out_at(guest.running_seconds() + header["timeoutMs"] / 1000)
 
 
 def wait(call: Call[headers.WaitForJob]) -> None:

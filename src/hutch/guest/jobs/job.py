@@ -39,7 +39,7 @@ class Job:
         """Or `timeout`, `cancelled`, `out_of_memory`, or `refused` if it could not start."""
         self.ended = False
         """Its first process has exited and, if the job was being ended, all of its others."""
-        self.timeout: Timer | None = None
+        self._timeout: Timer | None = None
         self.stdin: Stdin | None = None
         self._watchers: list[Callable[[], bool]] = []
         self._pipes: dict[int, Log] = {}
@@ -145,6 +145,13 @@ class Job:
         self._watchers = [watcher for watcher in self._watchers if not watcher()]
         self._pace()
 
+    def time_out_at(self, running_seconds: float) -> None:
+        """By the guest's clock that stands still in a pause."""
+        if (left := running_seconds - self.guest.running_seconds()) > 0:
+            self._timeout = self.guest.loop.later(max(left, 0.01), lambda: self.time_out_at(running_seconds))
+        else:
+            self.end("timeout", 0)
+
     def exited(self, code: int) -> None:
         self.pid, self.exit_code = None, code
         if self.reason == "exit" and code and self._memory_kills() > self._kills_before:
@@ -165,7 +172,7 @@ class Job:
             while room > 0 and (size := self._read(fd)):
                 room -= size
         self.ended = True
-        for timer in (self.timeout, self._hold):
+        for timer in (self._timeout, self._hold):
             if timer:
                 timer.cancel()
         if self.stdin:

@@ -55,6 +55,7 @@ def pause(call: Call[headers.Empty]) -> Reply:
     children = call.guest.children
     stopped: list[int] = []
     tag = children.new_tag()
+    call.guest.set_paused(True)
     try:
         _stop_all(stopped)
         if any(_may_write_through_memory(pid) for pid in living() if pid != os.getpid()):
@@ -64,3 +65,4 @@ def pause(call: Call[headers.Empty]) -> Reply:
         return {"disturbed": children.new_tag() != tag + 1}  # A job that was on its way has begun meanwhile.
     finally:
         signal_each(reversed(stopped), _signal.SIGCONT)
+        call.guest.set_paused(False)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import secrets
 import sqlite3
@@ -24,7 +25,7 @@ from hutch.host.computers.link import Link
 from hutch.host.core.clock import Clock
 from hutch.host.core.errors import GuestLost, no_such_computer
 from hutch.host.core.status import Status
-from hutch.host.core.tasks import Tasks
+from hutch.host.core.tasks import Tasks, survive
 from hutch.host.ledger import Ledger
 
 T = TypeVar("T")
@@ -133,33 +134,47 @@ class Computer:
                 self.touch()
 
     async def guest(self, backend_id: str | None = None) -> Guest:
-        """A guest that has just been reached, started if need be. The default is the one that holds the files."""
+        """A guest that has just been reached, started if need be. The default is the one that holds the files.
+
+        No sleep has begun on it. So a sleep will know of any job or request that the caller starts before it awaits.
+        """
         backend_id = self.route(backend_id)
         self.touch()
         while True:
-            guest = None if self.lock.locked() else self.guests.get(backend_id)
-            # The start has a task of its own, because a caller that gives up must not leave half of a guest.
-            guest = guest or await asyncio.shield(self._services.tasks.spawn(self._wake(backend_id)))
-            with contextlib.suppress(GuestLost):
+            guest = (None if self.lock.locked() else self.guests.get(backend_id)) or await self._wake(backend_id)
+            try:
                 await guest.link()
+            except GuestLost:
+                continue
+            if not guest.stopping:
                 return guest
 
     async def link(self, backend_id: str | None = None) -> Link:
-        while True:
-            with contextlib.suppress(GuestLost):
-                return await (await self.guest(backend_id)).link()
+        return await (await self.guest(backend_id)).link()
 
     async def _wake(self, backend_id: str) -> Guest:
-        async with self.lock:
-            self.check_exists()
-            self._services.status.check_open()
-            if (guest := self.guests.get(backend_id)) is None:
-                started = await self._services.backends[backend_id].start(self.spec(backend_id))
-                binding = self.new_binding(backend_id, started.image_digest)
-                guest = self.add_guest(Boot(self.id, backend_id, binding, started.identity))
-                await guest.bind(started)
-            self.watch_idleness()
-            return guest
+        """The caller's own task lets go of the lock, so that it gets the guest before a sleep that is waiting does."""
+        await self.lock.acquire()
+        # The start has a task of its own, because a caller that gives up must not leave half of a guest.
+        starting = self._services.tasks.spawn(self._start_guest(backend_id))
+        try:
+            return await asyncio.shield(starting)
+        finally:
+            if starting.done():
+                self.lock.release()
+            else:
+                starting.add_done_callback(lambda _: self.lock.release())
+
+    async def _start_guest(self, backend_id: str) -> Guest:
+        self.check_exists()
+        self._services.status.check_open()
+        if (guest := self.guests.get(backend_id)) is None:
+            started = await self._services.backends[backend_id].start(self.spec(backend_id))
+            binding = self.new_binding(backend_id, started.image_digest)
+            guest = self.add_guest(Boot(self.id, backend_id, binding, started.identity))
+            await guest.bind(started)
+        self.watch_idleness()
+        return guest
 
     def add_guest(self, boot: Boot) -> Guest:
         """It is one of `guests` until it has ended."""
@@ -191,12 +206,12 @@ class Computer:
 
         async def end_jobs() -> None:
             for step in self._services.on_sleep:
-                await step(self, guest)
+                await survive(functools.partial(step, self, guest))
 
         await guest.stop(end_jobs)
 
     def watch_idleness(self) -> None:
-        self._watching = self._watching or self._services.tasks.spawn(self._sleep_when_idle())
+        self._watching = self._watching or self._services.tasks.spawn_until_done(self._sleep_when_idle)
 
     async def _sleep_when_idle(self) -> None:
         clock = self._services.clock

@@ -4,7 +4,7 @@
 |-------------|--------------------------------------------|----------------------------------------------------|
 | linked      | handshakes with the whole binding matched  | unreachable if the link closes                     |
 | unreachable | it has a record, and no link               | linked if it answers; gone if its backend says so, |
-|             |                                            | if it will not shake hands, or after ten minutes   |
+|             |                                            | if it refuses our binding, or after ten minutes    |
 | gone        | it was stopped, was lost, or broke a rule  | its backend has ended it, and it has no record     |
 """
 
@@ -30,7 +30,9 @@ T = TypeVar("T")
 log = logging.getLogger("hutch")
 
 _UNREACHABLE_SECONDS = 600
-_HANDSHAKES = 3
+_REFUSALS = 3
+"""A guest that hangs up on this many handshakes in a row is not the one in the record."""
+_DRAIN_SECONDS = 5
 
 
 class _Survey(Reply, frozen=True):
@@ -54,10 +56,14 @@ class Guest:
         self.computer_id, self.backend_id, self.binding, self.identity = boot
         self.backend, self.spec = backend, spec
         self.gone = False
+        self.stopping = False
+        """It is being put to sleep, and gets no new work."""
         self._ledger, self._tasks, self._on_link, self._on_end = ledger, tasks, on_link, on_end
         self._link: Link | None = None
         self._linking = asyncio.Lock()
-        self._failed_handshakes = 0
+        self._refusals = 0
+        self._silent = False
+        """The last handshake timed out."""
         self._ending: asyncio.Task[str] | None = None
         self._released: list[str] = []
 
@@ -65,6 +71,10 @@ class Guest:
     def attached(self) -> bool:
         """It is not the one that holds the Computer's files."""
         return self.backend_id != self.spec.plan.backends[0]
+
+    @property
+    def linked(self) -> bool:
+        return self._link is not None and not self._link.closed
 
     async def bind(self, started: Started) -> None:
         """Record a guest that has just been started, and only then make it ours with the first handshake."""
@@ -92,39 +102,56 @@ class Guest:
         except BaseException:
             link.close()
             raise
-        self._link, self._failed_handshakes = link, 0
+        self._link, self._refusals, self._silent = link, 0, False
         link.on_close = lambda: self.gone or self._tasks.spawn(self.recover(link.violation))
 
     async def link(self) -> Link:
         """The link, after at most one try at reaching the guest. Raises `backend_unavailable`, or GuestLost if gone."""
         if self._link and not self._link.closed:
             return self._link
+        waited = self._linking.locked()
         async with self._linking:
-            if not self.gone and not (self._link and not self._link.closed):
+            if waited and self._silent and not self.gone:  # Or each waiter in turn would spend the whole patience.
+                raise self._not_answering()
+            if not (self.gone or self.linked):
                 await self._relink()
             if self.gone or not self._link:
                 await self.end()
                 raise GuestLost("it ended")
             return self._link
 
+    def _not_answering(self) -> BackendUnavailableError:
+        return BackendUnavailableError(
+            f"The {self.backend_id} guest of {self.spec.name} does not answer, so nothing was sent to it. Try again, "
+            "or put the Computer to sleep to end that guest."
+        )
+
     async def _relink(self) -> None:
-        link = self._link
-        try:
-            if not (link and link.violation):
+        """Link, or end the guest, or raise `backend_unavailable`."""
+        link, cuts, self._silent = self._link, 0, False
+        while not (self.gone or (link and link.violation)):
+            try:
                 stream = await self.backend.connect(self.spec, self.identity)
                 link = await Link.over(stream, self.binding, {}, self.backend.patience)
                 await self._take(link)
                 return
-        except GuestGone:
-            pass
-        except GuestLost as error:
-            self._failed_handshakes += 1
-            if self._failed_handshakes < _HANDSHAKES and not (link and link.violation):
-                await asyncio.sleep(0.01)
-                if not self.gone:
-                    await self._relink()
-                return
-            log.warning("%s: its %s guest cannot be adopted: %s", self.spec.name, self.backend_id, error)
+            except GuestGone:
+                break
+            except OSError as error:
+                raise BackendUnavailableError(f"The host cannot reach its guest now: {error}. Try again.") from None
+            except GuestLost as error:
+                assert link
+                if link.greeted and cuts < _REFUSALS:  # It may have died just then, which the next try will show.
+                    cuts += 1
+                    continue
+                if not link.violation and (link.greeted or link.timed_out or self.backend.may_be_away):
+                    self._silent = link.timed_out
+                    raise self._not_answering() from None
+                self._refusals += 1
+                if link.violation or self._refusals >= _REFUSALS:
+                    log.warning("%s: its %s guest cannot be adopted: %s", self.spec.name, self.backend_id, error)
+                    break
+            await asyncio.sleep(0.01)
         await self.end()
 
     async def reach(self) -> Link:
@@ -154,10 +181,23 @@ class Guest:
         with contextlib.suppress(GuestLost, HutchError, TimeoutError):
             async with asyncio.timeout(seconds):
                 # In a task of its own, because giving up must not break off the guest's adoption.
-                linked = self._link and not self._link.closed
-                link = await (self.link() if linked else asyncio.shield(self._tasks.spawn(self.link())))
+                link = await (self.link() if self.linked else asyncio.shield(self._tasks.spawn(self.link())))
                 return (await link.call(action, header, shape, patience=None))[0]
         return None
+
+    async def end_if_hung(self) -> None:
+        """Ask for a sign of life. One that is within reach, and gives none within its backend's patience, is ended."""
+        try:
+            link = await self.link()
+        except HutchError:
+            if self._silent and not self.backend.may_be_away:
+                await self.end()
+            return
+        try:
+            await link.call(actions.JOBS_SURVEY, headers.SurveyJobs(forget=[]), Done, patience=self.backend.patience)
+        except GuestLost as error:
+            if not link.closed:
+                link.drop(str(error))
 
     async def recover(self, violation: str | None = None) -> None:
         """Link again, or end the guest."""
@@ -195,11 +235,13 @@ class Guest:
         return (await link.call(actions.JOBS_SURVEY, header, _Survey, patience=30))[0].running
 
     async def stop(self, end_jobs: Callable[[], Awaitable[None]]) -> None:
-        """End the guest in good order: its jobs first, so that their results are known."""
+        """End the guest in good order: its jobs first, so that their results are known, and then other requests."""
+        self.stopping = True
         with contextlib.suppress(GuestLost, HutchError, TimeoutError):
             async with asyncio.timeout(self.backend.patience):
                 link = await self.link()
                 await end_jobs()
+                await link.drain(_DRAIN_SECONDS)
                 link.on_close = None
                 await link.call(actions.JOBS_SHUTDOWN, headers.Empty(), Done)
         await self.end()
@@ -213,13 +255,22 @@ class Guest:
     async def _end(self) -> str:
         self.detach()
         try:
-            said = await self.backend.stop(self.spec, self.identity)
+            said = await self._stop_backend()
             with contextlib.suppress(HutchError):  # On a full disk the row stays, and the next host finds it stale.
                 delete = "DELETE FROM guests WHERE computer = ? AND backend = ?"
                 await self._ledger.write((delete, (self.computer_id, self.backend_id)))
         finally:
             self._on_end()
         return said
+
+    async def _stop_backend(self) -> str:
+        """Until this has worked the guest may be alive, and no other may start on its disk."""
+        while True:
+            try:
+                return await self.backend.stop(self.spec, self.identity)
+            except (OSError, RuntimeError, MemoryError) as error:  # Such as no descriptor, or no thread.
+                log.warning("%s: its %s guest cannot be ended yet: %s", self.spec.name, self.backend_id, error)
+            await asyncio.sleep(0.5)
 
     def detach(self) -> None:
         """Close the link and leave the guest to the next host."""

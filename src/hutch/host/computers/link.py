@@ -2,10 +2,11 @@
 
 import asyncio
 import collections
+import contextlib
 import hashlib
 import itertools
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
@@ -27,6 +28,7 @@ H = TypeVar("H", bound=Mapping[str, object])
 PATIENCE = 120.0
 """Seconds for which a guest may leave an operation without a sign, unless the caller says otherwise."""
 _LATE_SECONDS = 0.5
+"""A timer this late means that the host itself stood still, and the answer may be waiting unread."""
 
 _CODECS = Codecs(
     loads=msgspec.json.decode,
@@ -69,7 +71,7 @@ class Exchange:
     """
 
     def __init__(self, link: "Link", operation: str, kind: str, patience: float | None) -> None:
-        self._link, self._names, self._patience = link, (operation, kind), patience
+        self._link, self._names, self.patience = link, (operation, kind), patience
         self._pieces: collections.deque[bytes] = collections.deque()
         self._answer: Message | None = None
         self._credit = self._allowance = payloads.WINDOW_BYTES
@@ -111,12 +113,11 @@ class Exchange:
             raise GuestLost("the connection to the guest closed")
         loop = asyncio.get_running_loop()
         self._waiters.append(waiter := loop.create_future())
-        timer = loop.call_later(self._patience, self.wake, False) if self._patience else None
-        due = loop.time() + (self._patience or 0)
+        timer = loop.call_later(self.patience, self.wake, False) if self.patience else None
+        due = loop.time() + (self.patience or 0)
         try:
-            # A timer that is late means that the host itself stood still, and the answer may be waiting unread.
             if not await waiter and loop.time() < due + _LATE_SECONDS:
-                raise GuestLost(f"the guest was silent for {self._patience:.0f} s")
+                raise GuestLost(f"the guest was silent for {self.patience:.0f} s")
         finally:
             if timer:
                 timer.cancel()
@@ -184,8 +185,13 @@ class Link(asyncio.Protocol):
         self.congested = False
         self.violation: str | None = None
         """The rule that the guest broke, if that is why the link closed."""
+        self.greeted = False
+        """The guest has answered the handshake."""
+        self.timed_out = False
+        """It was closed because the guest had not."""
         self.on_close: Callable[[], object] | None = None
         self._channel = Channel(binding, _CODECS)
+        self._busy = 0
         self._numbers = itertools.count(1)
         self._settled = asyncio.Event()
         self._transport: asyncio.Transport
@@ -199,10 +205,12 @@ class Link(asyncio.Protocol):
         link._transport, _ = await asyncio.get_running_loop().create_connection(lambda: link, sock=stream)
         link._transport.set_write_buffer_limits(4 * payloads.WINDOW_BYTES)
         link._transport.write(link._channel.handshake(greeting))
+        due = asyncio.get_running_loop().time() + patience
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout_at(due):
                 await link._settled.wait()
         except TimeoutError:
+            link.timed_out = asyncio.get_running_loop().time() < due + _LATE_SECONDS
             link.close()
         except asyncio.CancelledError:
             link.close()
@@ -227,6 +235,22 @@ class Link(asyncio.Protocol):
         with self.open(action, header, body, patience=patience) as exchange:
             return await exchange.result(shape)
 
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Around requests that belong together, so that `drain` does not end between two of them."""
+        self._busy += 1
+        try:
+            yield
+        finally:
+            self._busy -= 1
+
+    async def drain(self, seconds: float) -> None:
+        """Wait up to that long for the requests that have an end in sight, which are those with a patience."""
+        for _ in range(round(seconds / 0.005)):
+            if self.closed or not (self._busy or any(exchange.patience for exchange in self.exchanges.values())):
+                return
+            await asyncio.sleep(0.005)
+
     def send(self, kind: str, operation: str, operation_kind: str, payload: bytes) -> None:
         if not self.closed and not self._transport.is_closing():
             self._transport.write(self._channel.message(kind, operation, operation_kind, payload))
@@ -239,6 +263,7 @@ class Link(asyncio.Protocol):
                 if message.fault or message.kind == "request":
                     raise Violation(f"a {message.fault or 'guest-made'} {message.kind}")
                 if message.kind == "handshake":
+                    self.greeted = True
                     self._settled.set()
                 elif exchange := self.exchanges.get(message.operation):
                     exchange.deliver(message)

@@ -26,7 +26,9 @@ class LostGuests:
     async def record_orderly_sleep(self, computer: Computer, guest: Guest) -> None:
         if not self._status.stopping:  # To whoever was using the Computer, a host that stops is an outage.
             row = computer.id, msgspec.json.encode(guest.binding)
-            self._tasks.spawn(self._ledger.write(("DELETE FROM boots WHERE computer = ? AND binding = ?", row)))
+            self._tasks.spawn(
+                self._ledger.write_when_possible(("DELETE FROM boots WHERE computer = ? AND binding = ?", row))
+            )
 
     @handles("losses.count")
     async def count(self, request: Request, computer: Computer, _: Empty) -> Losses:

@@ -1,6 +1,7 @@
 """All of a home's Computers: loading them, adopting their guests, and adding and removing one."""
 
 import asyncio
+import functools
 import sqlite3
 
 import msgspec
@@ -9,6 +10,7 @@ from hutch.contract.computers import Plan
 from hutch.host.computers.computer import Computer, Services
 from hutch.host.computers.guest import Boot, Guest
 from hutch.host.core.locks import Locks
+from hutch.host.core.tasks import survive
 from hutch.host.ledger import Statement
 
 
@@ -78,7 +80,7 @@ class Computers:
                 del self.by_name[computer.name]
                 await self.discard_marked_disks()
                 for step in self._services.on_delete:
-                    await step(computer)
+                    await survive(functools.partial(step, computer))
 
     async def discard_marked_disks(self) -> None:
         ledger, store = self._services.ledger, self._services.store

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from hutch.contract.errors import HutchError
@@ -10,6 +10,20 @@ from hutch.host.core.errors import GuestLost
 
 T = TypeVar("T")
 log = logging.getLogger("hutch")
+
+
+async def survive(step: Callable[[], Awaitable[object]]) -> bool:
+    """Run a step of work that nobody waits for, and say whether it succeeded. Its failure is only logged."""
+    name = getattr(step, "func", step).__qualname__
+    try:
+        await step()
+    except (HutchError, GuestLost, OSError, MemoryError) as error:
+        log.warning("%s failed: %s", name, error)
+    except Exception:
+        log.exception("%s failed", name)
+    else:
+        return True
+    return False
 
 
 class Tasks:
@@ -22,6 +36,16 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def spawn_until_done(self, work: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
+        """Like `spawn`, for work that is started again whenever it fails. A loop that must not die goes here."""
+
+        async def persist() -> None:
+            pause = 0.1
+            while not await survive(work):
+                await asyncio.sleep(pause := min(pause * 2, 10))
+
+        return self.spawn(persist())
 
     def _finished(self, task: "asyncio.Task[Any]") -> None:
         self._running.discard(task)

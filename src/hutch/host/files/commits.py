@@ -9,8 +9,8 @@ The host looks at the files, works out the steps, and then:
 |                 |                                | discards them and voids the receipt                            |
 | nothing         | taken all, or discarded all    |                                                                |
 
-The receipt is written with the decision. Nobody gets a new link until the rows are settled, and the Computer's lock
-keeps a sleep or a snapshot away meanwhile, so half of a commit is never seen.
+The receipt is written with the decision. Nobody gets a new link until the rows are settled, and a sleep or a
+snapshot waits for a commit that is under way, so half of one is never seen.
 """
 
 import asyncio
@@ -91,6 +91,8 @@ class _OpenCommits:
     def __init__(self) -> None:
         self.turn = asyncio.Lock()
         """Held from the look to the end, so that changes queue up and do not collide."""
+        self.disk = asyncio.Lock()
+        """Held to commit, and to take a snapshot."""
         self.rows = asyncio.Lock()
         """Held by whoever acts on the rows. Its holder never waits for a new link."""
         self.recovered: tuple[str, _Outcome] | None = None
@@ -178,17 +180,16 @@ class Commits:
                     return replayed
                 commit_id, begun = mint_request_id(), False
                 try:
-                    reply, changes = await decide(link)
-                    if not changes:
-                        return reply
-                    await request.accept()
-                    async with computer.lock, commits.rows:
-                        if link.closed:  # It was put to sleep while this waited.
-                            raise GuestLost("the connection to the guest closed")
-                        begun = True
-                        changed = await self._commit(
-                            computer, link, commit_id, changes, request.key, receipt.keep(reply)
-                        )
+                    with link.busy():
+                        reply, changes = await decide(link)
+                        if not changes:
+                            return reply
+                        await request.accept()
+                        async with commits.disk, commits.rows:
+                            if link.closed:
+                                raise GuestLost("the connection to the guest closed")
+                            begun, keep = True, receipt.keep(reply)
+                            changed = await self._commit(computer, link, commit_id, changes, request.key, keep)
                 except GuestLost:
                     link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
                     try:
@@ -296,7 +297,7 @@ class Commits:
         """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
         unfinished = "SELECT 1 FROM commits WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
         for _ in range(_ATTEMPTS):
-            async with computer.lock:
+            async with computer.lock, self._open[computer].disk:
                 if not self._ledger.one(unfinished, computer.id, not computer.guests):
                     yield
                     return

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from collections.abc import Awaitable
 
 import msgspec
 
@@ -18,7 +19,7 @@ from hutch.host.jobs.lifecycle import Event, State, Write
 from hutch.host.jobs.runner import Report, Runner
 
 STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
-_CANCELLED_UNSTARTED = CommandOutput("cancelled", 130, "", "[hutch: cancelled]\n", False)
+_CHECK_SECONDS = 2
 _TRIM_EVERY_BYTES = 4 * 1024 * 1024
 _LINGER_SECONDS = 30
 
@@ -44,7 +45,7 @@ class Command(Job):
         self.asked = asked
         self._commands, self._streamed = commands, streamed
         self._began = runner.clock.now_ms()
-        self._output = _CANCELLED_UNSTARTED
+        self._output = history.CANCELLED_UNSTARTED
         self._lingering: asyncio.Handle | None = None
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
@@ -53,16 +54,35 @@ class Command(Job):
             key=self.key, kind="command", shell=asked.shell, command=asked.command, cwd=asked.cwd,
             timeoutMs=asked.timeout_ms, hold=self._streamed, until="ended",
         )  # fmt: skip
-        return await self._ended(
-            guest, *await self.runner.start(self.computer, guest, header, carriage, self._patience)
-        )
+        return await self._until_ended(guest, self.runner.start(self.computer, guest, header, carriage, None))
 
     async def wait(self, guest: Guest) -> Event:
-        return await self._ended(guest, *await runner.wait(guest, self.key, "ended", self._patience))
+        return await self._until_ended(guest, runner.wait(guest, self.key, "ended"))
 
-    @property
-    def _patience(self) -> float:
-        return self.asked.timeout_ms / 1000 + PATIENCE
+    async def _until_ended(self, guest: Guest, answer: Awaitable[tuple[Report, bytes]]) -> Event:
+        """The guest keeps the time, which stands still during a snapshot. Past the timeout, the guest is watched."""
+        watching: list[asyncio.Task[None]] = []
+        overdue = asyncio.get_running_loop().call_later(
+            self.asked.timeout_ms / 1000 + _CHECK_SECONDS,
+            lambda: watching.append(self.runner.tasks.spawn(self._watch_guest(guest))),
+        )
+        try:
+            report, heads = await answer
+        finally:
+            overdue.cancel()
+            for task in watching:
+                task.cancel()
+        return await self._ended(guest, report, heads)
+
+    async def _watch_guest(self, guest: Guest) -> None:
+        """End a guest that has hung, or that answers and yet never ends the command."""
+        seconds_left = self.asked.timeout_ms / 1000 + PATIENCE
+        while seconds_left > 0:
+            await asyncio.shield(self.runner.tasks.spawn(guest.end_if_hung()))
+            await asyncio.sleep(_CHECK_SECONDS)
+            if guest.linked and not self.computer.lock.locked():
+                seconds_left -= _CHECK_SECONDS
+        await guest.recover("a command that it did not end")
 
     async def _ended(self, guest: Guest, report: Report, heads: bytes) -> Event:
         two_streams = len(report.totals) == len(report.kept) == len(report.files) == 2
@@ -81,6 +101,8 @@ class Command(Job):
             history.insert(db, computer_id, self.asked, now)
         elif write is Write.REMOVE:
             history.remove(db, computer_id, self.key)
+            if self.cancelled.is_set():  # Or the caller that is waiting for it would start it now.
+                history.forbid(db, computer_id, self.key)
         elif write is Write.LOSS:
             history.end(db, computer_id, self._result(), "lost", now)
         else:
@@ -116,8 +138,7 @@ class Command(Job):
     async def cancel(self) -> None:
         """Returns once its end is on disk, or cannot be put there now."""
         self.cancelled.set()
-        if self.holder:
-            await runner.end(self.holder, self.key)
+        await self.end_in_guest()
         await self.until(lambda: self.stalled)
 
     def linger(self) -> None:

@@ -32,7 +32,7 @@ from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs import runner
 from hutch.host.jobs.command import STREAMS, Command, OpenCommands
-from hutch.host.jobs.history import Asked, History, check_same
+from hutch.host.jobs.history import Asked, History, check_same, forbid
 from hutch.host.jobs.lifecycle import BEFORE_SENDING, State
 from hutch.host.jobs.runner import Runner
 
@@ -131,9 +131,23 @@ class Commands:
 
     @handles("commands.cancel")
     async def cancel(self, request: Request, computer: Computer, asked: CommandReference) -> CommandResult:
-        if command := self._in_flight(computer, asked.request_id):
-            await asyncio.wait([self._runner.tasks.spawn(command.cancel())], timeout=10)
-        return self._status(computer, asked.request_id)
+        request_id = asked.request_id.lower()
+        cancelling = self._runner.tasks.spawn(self._cancel(computer, request_id))
+        if (await asyncio.wait([cancelling], timeout=10))[0]:
+            cancelling.result()
+        return self._status(computer, request_id)
+
+    async def _cancel(self, computer: Computer, request_id: str) -> None:
+        """A cancel can overtake its command, which can then arrive while the cancel is being recorded."""
+        while not computer.deleted:
+            if command := self._in_flight(computer, request_id):
+                await command.cancel()
+                if command.stalled:
+                    return
+            elif self._history.find(computer.id, request_id, None):
+                return
+            else:
+                await self._runner.ledger.transact(lambda db: forbid(db, computer.id, request_id))
 
     @handles("commands.list")
     async def list_commands(self, request: Request, computer: Computer, asked: ListCommands) -> CommandList:

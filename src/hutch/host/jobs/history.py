@@ -15,6 +15,10 @@ KEPT_COMMANDS = 10_000
 KEPT_OUTPUT_BYTES = 32 * 1024 * 1024
 """Of each Computer's newest commands, counting their text and their output."""
 
+CANCELLED_UNSTARTED = CommandOutput("cancelled", 130, "", "[hutch: cancelled]\n", False)
+
+_ANY_INPUT = b""
+"""The digest of an id that was cancelled before its command came."""
 _ONE = "computer = ? AND request = ?"
 
 
@@ -64,6 +68,14 @@ def remove(db: sqlite3.Connection, computer_id: int, request_id: str) -> None:
     db.execute(f"DELETE FROM commands WHERE {_ONE}", (computer_id, packed(request_id)))
 
 
+def forbid(db: sqlite3.Connection, computer_id: int, request_id: str) -> None:
+    """Record that an id is cancelled, whatever its command turns out to be. A row in `commands` comes first."""
+    db.execute(
+        "INSERT OR IGNORE INTO spent SELECT id, ?, ?, 'failed' FROM computers WHERE id = ?",
+        (packed(request_id), _ANY_INPUT, computer_id),
+    )
+
+
 def trim(db: sqlite3.Connection, computer_id: int) -> None:
     """Reduce all but the newest commands to what keeps them from running again."""
     cut = db.execute(
@@ -75,7 +87,9 @@ def trim(db: sqlite3.Connection, computer_id: int) -> None:
     ).fetchone()
     if cut:
         old = "FROM commands WHERE computer = ? AND number <= ? AND status != 'running'"
-        db.execute(f"INSERT INTO spent SELECT computer, request, digest, status {old}", (computer_id, cut[0]))
+        db.execute(
+            f"INSERT OR REPLACE INTO spent SELECT computer, request, digest, status {old}", (computer_id, cut[0])
+        )
         db.execute(f"DELETE {old}", (computer_id, cut[0]))
 
 
@@ -93,6 +107,8 @@ class History:
         if row is None:
             self._window.check_not_future(request_id, "requestId")
             return CommandResult(request_id, "expired", None) if self._window.has_expired(request_id) else None
+        if row["digest"] == _ANY_INPUT:
+            return CommandResult(request_id, "failed", CANCELLED_UNSTARTED)
         check_same(request_id, row["digest"], digest)
         output = msgspec.json.decode(row["output"], type=CommandOutput) if row["output"] else None
         return CommandResult(request_id, "unknown" if row["status"] == "running" else row["status"], output)

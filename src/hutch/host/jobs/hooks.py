@@ -138,7 +138,7 @@ class HookSession:
                 log.warning("the close hook of %s failed: %s", self._invocation.id, type(error).__name__)
             await asyncio.sleep(pause := min(pause * 2, 300))
         delete = "DELETE FROM leases WHERE computer = ? AND id = ? AND reason IS NOT NULL"
-        await self._caller.ledger.write((delete, self._row))
+        await self._caller.ledger.write_when_possible((delete, self._row))
 
     async def _run(self, hook: Callable[..., Any], *more: Any, late: Callable[[], object] | None = None) -> Any:
         """A hook that awaits a cancelled task raises CancelledError, which must not pass for the host's closing."""

@@ -8,11 +8,12 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from typing import ClassVar, Literal, Self
 
+from hutch.channel import actions, headers
 from hutch.contract.errors import HostUnavailableError, HutchError, NotFoundError
 from hutch.contract.seam import Carriage, Invocation
 from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
-from hutch.host.core.errors import GuestLost
+from hutch.host.core.errors import GuestLost, no_such_computer
 from hutch.host.core.request import Request
 from hutch.host.jobs import lifecycle
 from hutch.host.jobs.hooks import HookSession
@@ -73,7 +74,7 @@ class Job(abc.ABC):
                     await self.runner.workspaces.push(self.computer, guest, self.cancelled)
                 carriage = await self.hooks.open(request.carriage) if self.hooks else request.carriage
             except Exception as error:
-                self.error = error
+                self.error = no_such_computer(self.computer.name) if self.computer.deleted else error
                 await self._move(Event.REFUSE)
                 return
             await self._move(Event.CANCEL if self.cancelled.is_set() else Event.SEND)
@@ -177,6 +178,20 @@ class Job(abc.ABC):
     def holder(self) -> Guest | None:
         """The guest that has it now."""
         return self.guest if self.state in lifecycle.IN_GUEST else None
+
+    async def end_in_guest(self, grace_ms: int = 0) -> None:
+        """Returns once its guest has been told, which for one that is unreachable may take long."""
+        while self.holder and not self.over:
+            header = headers.EndJob(key=self.key, graceMs=grace_ms)
+            try:
+                await self.holder.call_until_answered(actions.JOBS_END, header, Report)
+            except NotFoundError:  # After a cut link, this can overtake the start.
+                if not self.stalled:
+                    await asyncio.sleep(0.02)
+                    continue
+            except (GuestLost, HutchError):
+                pass
+            return
 
     def hold(self) -> None:
         """Until `let_go`, the guest is not told to forget it, so its output can still be read there."""

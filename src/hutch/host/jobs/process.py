@@ -88,8 +88,7 @@ class ProcessJob(Job):
     async def kill(self, grace_ms: int) -> None:
         """Returns once its end is on disk, which for a guest that is unreachable may take long."""
         await self.until_started()
-        if self.guest and not self.over:
-            await runner.end(self.guest, self.key, grace_ms)
+        await self.end_in_guest(grace_ms)
         await self.until(lambda: self.exited)
         with contextlib.suppress(TimeoutError):  # Something outside its tree may have been handed its output.
             await asyncio.wait_for(self.until_over(), 1)

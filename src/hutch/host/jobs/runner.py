@@ -79,22 +79,14 @@ class Runner:
             return False, [f"its file changes are still on {guest.backend_id}: {error}"]
 
 
-async def wait(
-    guest: Guest, key: str, until: Literal["ended", "drained"], patience: float | None = None
-) -> tuple[Report, bytes]:
+async def wait(guest: Guest, key: str, until: Literal["ended", "drained"]) -> tuple[Report, bytes]:
     header = headers.WaitForJob(key=key, until=until)
-    return await guest.call_until_answered(actions.JOBS_WAIT, header, Report, patience=patience)
+    return await guest.call_until_answered(actions.JOBS_WAIT, header, Report, patience=None)
 
 
 async def look(guest: Guest, key: str) -> Report | None:
     """What the guest says of a job now; None if it cannot be asked."""
     return await guest.try_call(actions.JOBS_WAIT, headers.WaitForJob(key=key), Report, 5)
-
-
-async def end(guest: Guest, key: str, grace_ms: int = 0) -> None:
-    """Returns once the guest has been told, which for one that is unreachable may take long."""
-    with contextlib.suppress(GuestLost, HutchError):
-        await guest.call_until_answered(actions.JOBS_END, headers.EndJob(key=key, graceMs=grace_ms), Report)
 
 
 async def write(guest: Guest, key: str, offset: int, data: bytes, end: bool) -> bool:

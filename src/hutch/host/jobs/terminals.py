@@ -111,6 +111,11 @@ class Terminals:
         job = self._job(computer, guest, asked.id)
         return Viewer(job, guest, terminals.viewers, asked.offset, live_from=0 if fresh else total)
 
+    async def let_starts_finish(self, computer: Computer, guest: Guest) -> None:
+        """So that whoever is opening one is told that it opened, and not that the guest was lost."""
+        for job in [job for job in self._open[computer].jobs.values() if job.guest is guest]:
+            await job.until_started()
+
 
 async def _survey(guest: Guest) -> list[TerminalReport]:
     try:

@@ -21,12 +21,18 @@ Statement = tuple[str, Sequence[Any]]
 _Work = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any]"]
 
 FORMAT_VERSION = 1
+_LOCK_SECONDS = 5
+"""How long a write waits for another program that has locked the ledger."""
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def execute(db: sqlite3.Connection, statements: Iterable[Statement]) -> None:
     for sql, parameters in statements:
         db.execute(sql, parameters)
+
+
+class LedgerLocked(HostUnavailableError):
+    """Another program is writing to the ledger. Clients send the request again by themselves."""
 
 
 class Ledger:
@@ -36,19 +42,26 @@ class Ledger:
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
         with contextlib.ExitStack() as undo:
             try:
-                self._writer = undo.enter_context(contextlib.closing(self._connect()))
+                self._writer = undo.enter_context(contextlib.closing(self._connect(_LOCK_SECONDS)))
                 self._migrate()
-                self._reader = self._connect()
+                self._reader = self._connect(0.2)  # It runs on the host's loop, and no writer can lock it out.
             except sqlite3.Error as error:
                 raise self._explain(error) from error
             undo.pop_all()
         self._thread = threading.Thread(target=self._write_batches, name="hutch-ledger", daemon=True)
         self._thread.start()
 
-    def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+    def _connect(self, lock_seconds: float) -> sqlite3.Connection:
+        db = sqlite3.connect(self._path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
         db.row_factory = sqlite3.Row
-        db.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 8388608")
+        # With no temporary file to open, the ledger goes on working when the host is out of descriptors.
+        for pragma in (
+            "synchronous = FULL",
+            "foreign_keys = ON",
+            "journal_size_limit = 8388608",
+            "temp_store = MEMORY",
+        ):
+            db.execute(f"PRAGMA {pragma}")
         return db
 
     def _migrate(self) -> None:
@@ -58,23 +71,30 @@ class Ledger:
                 f"{self._path.parent} has format {version}, and this Hutch knows up to {FORMAT_VERSION}. Upgrade Hutch."
             )
         if (verdict := self._writer.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise self._explain(sqlite3.DatabaseError(verdict))
+            raise self._damaged(verdict)
         self._writer.execute("PRAGMA journal_mode = WAL")
         for step in range(version + 1, FORMAT_VERSION + 1):
             script = (_MIGRATIONS / f"{step:03}.sql").read_text()
             self._writer.executescript(f"BEGIN; {script}; PRAGMA user_version = {step}; COMMIT")
 
     def _explain(self, error: BaseException) -> BaseException:
-        """Faults of the disk become errors of the contract. Any other is a fault of the caller's, and stays."""
-        name = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT") if isinstance(error, sqlite3.Error) else ""
+        """Faults of the machine become errors of the contract. Any other is a fault in Hutch, and stays."""
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL")):
+            return LedgerLocked(f"Another program has locked the ledger {self._path}. End its transaction.")
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")):
             return DiskFullError(f"The disk that holds {self._path.parent} is full. Free some space and try again.")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
-            return LedgerDamagedError(
-                f"The ledger {self._path} cannot be used: {error}. Nothing was changed, and Computers' files are in "
-                f"{self._path.with_name('store')}. Restore the ledger from a backup, or try sqlite3 .recover."
-            )
+            return self._damaged(error)
+        if isinstance(error, MemoryError):
+            return HostUnavailableError("The host is out of memory. Try again.")
         return error
+
+    def _damaged(self, cause: object) -> LedgerDamagedError:
+        return LedgerDamagedError(
+            f"The ledger {self._path} cannot be used: {cause}. Nothing was changed, and Computers' files are in "
+            f"{self._path.with_name('store')}. Restore the ledger from a backup, or try sqlite3 .recover."
+        )
 
     def read(self, sql: str, *parameters: Any) -> list[sqlite3.Row]:
         try:
@@ -102,7 +122,8 @@ class Ledger:
             waiting = [self._queue.get()]
             while not self._queue.empty():
                 waiting.append(self._queue.get())
-            self._commit([item for item in waiting if item])
+            if batch := [item for item in waiting if item]:
+                self._commit(batch)
             if None in waiting:
                 return
 
@@ -114,8 +135,9 @@ class Ledger:
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):
                 self._writer.rollback()
-            if len(batch) == 1:
-                self._loop.call_soon_threadsafe(_settle, batch, [None], self._explain(error))
+            explained = self._explain(error)
+            if len(batch) == 1 or isinstance(explained, LedgerLocked):
+                self._loop.call_soon_threadsafe(_settle, batch, [None] * len(batch), explained)
             else:  # One at a time, so that only the one at fault fails.
                 for item in batch:
                     self._commit([item])
@@ -129,14 +151,19 @@ class Ledger:
     async def set_meta(self, key: str, value: Any) -> None:
         await self.write(("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value)))
 
+    async def write_when_possible(self, *statements: Statement) -> None:
+        await self.transact_when_possible(lambda db: execute(db, statements), lambda _: None)
+
     async def transact_when_possible(
         self, work: Callable[[sqlite3.Connection], T], on_failure: Callable[[HutchError], object]
     ) -> T:
-        """Write something that has already happened, trying until the disk takes it."""
+        """Record something that has already happened, trying until the ledger takes it. A lock is only waited for."""
         while True:
             try:
                 return await self.transact(work)
-            except (DiskFullError, LedgerDamagedError) as error:
+            except LedgerLocked:
+                pass
+            except HutchError as error:
                 on_failure(error)
             await asyncio.sleep(0.5)
 
