@@ -37,5 +37,20 @@ python_packages() {
     touch "$stamp"
 }
 
+# old_package NAME VERSION: unpack an old version of a Debian package into the tests' cache, if apt offers it.
+old_package() {
+    local cache=/var/tmp/hutch-test-cache-$EUID version scratch sudo=()
+    [[ ! -d $cache/old-$1 ]] && command -v apt-get >/dev/null || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    [[ $(apt-cache madison "$1") ]] || "${sudo[@]}" apt-get update -qq </dev/null >&2
+    version=$(apt-cache madison "$1" | awk -v wanted="$2" 'index($3, wanted) == 1 && !seen++ { print $3 }')
+    [[ $version ]] || return 0
+    mkdir -p "$cache"
+    scratch=$(mktemp -dp "$cache")
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$1=$version" && dpkg -x ./*.deb files) >&2
+    mv -T "$scratch/files" "$cache/old-$1" || [[ -d $cache/old-$1 ]]
+    rm -r "$scratch"
+}
+
 RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
 VM_PACKAGES=(qemu-system-x86 qemu-utils mmdebstrap fakeroot fakechroot e2fsprogs)

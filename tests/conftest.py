@@ -3,6 +3,7 @@ import os
 import pytest
 from hosts import Host, plain_environment, scratch
 from hypothesis import settings
+from needs import lacking
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -25,6 +26,16 @@ def ordinary_host(host):
         yield host
         return
     with Host(ordinary_user=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def old_bubblewrap_host():
+    """An unprivileged user's, with the bubblewrap of `places/old_bubblewrap.py`."""
+    found = os.environ.get("OLD_BUBBLEWRAP", f"/var/tmp/hutch-test-cache-{os.geteuid()}/old-bubblewrap/usr/bin")
+    if not os.path.exists(f"{found}/bwrap"):
+        lacking(f"no old bubblewrap is in {found}")
+    with Host(ordinary_user=True, env={"PATH": f"{found}:{os.environ['PATH']}"}) as running:
         yield running
 
 

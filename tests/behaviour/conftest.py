@@ -9,6 +9,7 @@ import pkgutil
 
 import places
 import pytest
+from places import old_bubblewrap
 
 _PLACES = [module.name for module in pkgutil.iter_modules(places.__path__)]
 
@@ -17,7 +18,8 @@ def pytest_generate_tests(metafunc):
     if "place" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("places")
         wanted = set(mark.args if mark else _PLACES)
-        wanted |= {"unprivileged"} if "container" in wanted else set()
+        wanted |= {"unprivileged", "old_bubblewrap"} if "container" in wanted else set()
+        wanted -= set() if metafunc.definition.path.stem in old_bubblewrap.FILES else {"old_bubblewrap"}
         metafunc.parametrize("place", [name for name in _PLACES if name in wanted], indirect=True)
 
 

@@ -11,12 +11,12 @@ from needs import needs
 _HOST = """
 import asyncio, os, pathlib, subprocess, sys
 from hutch.backends import ids
-from hutch.backends.isolation import tool_sandbox
+from hutch.backends.isolation import bubblewrap, tool_sandbox
 from hutch.backends.store import Store
 
 async def main(home, moment):
     store, popen = Store(pathlib.Path(home)), subprocess.Popen
-    store.runtime(), store.launcher(), ids.has_subordinates()
+    store.runtime(), store.launcher(), bubblewrap.has_real_users(store)
 
     def spawn(argv, **options):
         process = popen(argv, **options)

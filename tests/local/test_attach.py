@@ -128,7 +128,7 @@ def test_gpus_are_opened_only_if_there_are_any(folder):
 
 
 def test_without_a_sandbox_it_does_not_attach(host, computer, folder):
-    (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: Unknown option --size' >&2; exit 1\n")
+    (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: Unknown option --perms' >&2; exit 1\n")
     (folder / "bwrap").chmod(0o755)
     assert "too old" in refusal(host, computer, folder / "new", env={"PATH": f"{folder}:{host.env['PATH']}"})
     assert len(computer.backends.list().backends) == 1

@@ -28,6 +28,13 @@ def test_bubblewrap_is_missing(folder):
         assert refusal(host).count("apt-get install bubblewrap") == 2
 
 
+def test_bubblewrap_is_too_old(folder):
+    (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: Unknown option --clearenv' >&2; exit 1\n")
+    (folder / "bwrap").chmod(0o755)
+    with Host(env={"PATH": f"{folder}:/usr/bin:/bin"}) as host:
+        assert refusal(host).count("too old: Hutch needs 0.6.1") == 2
+
+
 def test_proc_is_masked_as_in_docker():
     needs_root("to mask /proc in a mount namespace")
     mask = ["unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /proc/uptime && exec "$@"', "sh"]

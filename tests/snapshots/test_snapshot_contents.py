@@ -1,12 +1,10 @@
 """What a snapshot holds, and what it costs."""
 
 import random
-import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hosts import Host, eventually, run
+from hosts import eventually, run
 from images import samples
 from snapshots.trees import is_reclaimed, listing, sh, stored
 
@@ -205,21 +203,3 @@ def test_space_is_reclaimed_once_nothing_needs_it(own_host):
         assert (own_host.client.snapshots.list(), stored(own_host, "snapshots")) == ([], [snapshot.id])
         assert run(fork, "cat file") == "kept\n"
     assert is_reclaimed(own_host, "snapshots", "disks")
-
-
-def test_forks_of_the_host_image_need_no_overlay(folder):
-    """An old bubblewrap is played by a script that lacks the option."""
-    script = f"""case " $* " in *" --overlay-src "*) echo 'bwrap: Unknown option --overlay-src' >&2; exit 1;; esac
-    exec {shutil.which("bwrap")} "$@"
-    """
-    (folder / "bwrap").write_text(f"#!/bin/sh\n{script}")
-    subprocess.run(["chmod", "755", folder / "bwrap"], check=True)
-    (folder / "root.tar").write_bytes(samples.tar(*samples.busybox()))
-    with Host(env={"PATH": f"{folder}:/usr/bin:/bin"}) as host, host.client.computer() as computer:
-        run(computer, "echo kept > kept; touch gone")
-        with computer.snapshots.fork() as fork:
-            assert run(fork, "rm gone; grep -c overlay /proc/mounts; true") == "0\n"
-            with fork.snapshots.fork() as last:
-                assert run(last, "ls; cat kept") == "kept\nkept\n"
-        assert host.cli("image", "import", folder / "root.tar", "box").returncode == 0
-        assert "bubblewrap 0.11 or later" in host.cli("create", "a", "--image", "box").stderr

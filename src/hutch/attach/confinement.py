@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hutch.backends import runtime
-from hutch.backends.isolation import host_image
+from hutch.backends.isolation import host_image, stage
 from hutch.backends.store import SANDBOX_ID, Store, is_root
 from hutch.contract.errors import InvalidRequestError
 
@@ -69,17 +69,17 @@ def devices(patterns: Sequence[str] = _GPUS) -> list[str]:
     return opened + [word for path in _GPU_SYSFS if found for word in ("--ro-bind-try", path, path)]
 
 
-def tree(store: StoreWithMounts, backend_id: str, folder: Path, lent: Sequence[Path]) -> list[str]:
+def tree(store: StoreWithMounts, backend_id: str, folder: Path, lent: Sequence[Path]) -> stage.Tree:
     """Make what is missing, and describe the guest's tree to bubblewrap."""
     store.make_folder(home := store.disks / backend_id)
     if is_root():  # A guest never runs as the real root, so sandboxes' user must own the folder.
         subprocess.run(["chown", "-hR", f"{SANDBOX_ID}:{SANDBOX_ID}", folder], check=True)
-    arguments = [
+    arguments: list[str | stage.Tmpfs] = [
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev", *devices(),
-        *(word for path, size in _SCRATCH for word in ("--perms", "1777", "--size", str(size << 30), "--tmpfs", path)),
+        *(stage.Tmpfs(path, size << 30) for path, size in _SCRATCH),
         "--symlink", "/tmp", "/var/tmp",
         "--symlink", "/run", "/var/run",
     ]  # fmt: skip

@@ -10,15 +10,18 @@ import asyncio
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from hutch.backends import ids, runtime
 from hutch.backends.backend import Identity
 from hutch.backends.ids import SANDBOX_ID as SANDBOX_ID
 from hutch.backends.ids import is_root as is_root
 from hutch.contract.errors import BackendUnavailableError
+
+T = TypeVar("T")
 
 _STORE_MOUNT = Path("/mnt")
 
@@ -46,6 +49,10 @@ class Store:
         self._namespace: int | None = None
         self._runtime: Path | None = None
         self._trashed = asyncio.Event()
+        self._results: dict[object, Any] = {}
+        self._result_locks: dict[object, threading.Lock] = {}
+        self.closing = ExitStack()
+        """What is to end with the store."""
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
         self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}
@@ -96,6 +103,14 @@ class Store:
             self._runtime = self._runtime or runtime.ensure(self.path / "runtimes")
             return self._runtime
 
+    def once(self, make: Callable[["Store"], T]) -> T:
+        """What `make` gave for this store, the first time that it did not raise."""
+        with self._result_locks.setdefault(make, threading.Lock()):
+            if make not in self._results:
+                self._results[make] = make(self)
+            result: T = self._results[make]
+            return result
+
     def launcher(self) -> list[str]:
         """Arguments to put before a command so that it runs as sandboxes' user. It finds the store by `seen`."""
         if not is_root():
@@ -143,6 +158,7 @@ class Store:
             await asyncio.sleep(0.2)
 
     def close(self) -> None:
+        self.closing.close()
         if self._namespace:
             os.close(self._namespace)
             self._namespace = None

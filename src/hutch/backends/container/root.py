@@ -7,7 +7,6 @@ laid over the snapshot's. A folder has `work` if, and only if, its `files` are t
 
 import asyncio
 import os
-import shutil
 import stat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,14 +14,14 @@ from typing import Any, NamedTuple
 from hutch.backends import ids, runtime
 from hutch.backends.backend import Spec
 from hutch.backends.images import image_folder
-from hutch.backends.isolation import host_image, tool_sandbox
+from hutch.backends.isolation import host_image, probes, stage, tool_sandbox
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import BackendUnavailableError
 
 LASTING = ("workspace", "root")
 _MOUNT_POINTS = ("proc", "dev", "tmp", "run", runtime.MOUNT[1:])
 _NO_OVERLAYS = (
-    "An imported image needs overlays: bubblewrap 0.11 or later, Linux 5.11 or later, and a home that is not itself on "
+    "An imported image needs overlays: Linux 5.11 or later, and a home that is not itself on "
     "an overlay or a network file system. The `host` image needs none of that."
 )
 # apt would hand its downloads to a user that a sandbox with a single id cannot become.
@@ -30,7 +29,7 @@ _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
 
 class Root(NamedTuple):
-    arguments: list[str]
+    arguments: stage.Tree
     env: dict[str, str]
     image_digest: str
     users: bool = False
@@ -43,7 +42,7 @@ class Root(NamedTuple):
 
 
 def check(store: Store, spec: Spec) -> None:
-    if spec.image and (fault := _overlay_error(store)):
+    if spec.image and (fault := probes.overlay_fault(store)):
         raise BackendUnavailableError(f"{_NO_OVERLAYS}\n({fault})")
 
 
@@ -52,13 +51,13 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     guest = store.runtime()
     for folder in (spec.folder.parent, spec.folder):
         store.make_folder(folder)
-    temporary = [
+    temporary: stage.Tree = [
         "--ro-bind", store.seen(guest), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev",
-        "--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", "/tmp",
-        "--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", "/dev/shm",
-        "--size", str(scratch_bytes), "--tmpfs", "/run",
+        stage.Tmpfs("/tmp", scratch_bytes),
+        stage.Tmpfs("/dev/shm", scratch_bytes),
+        stage.Tmpfs("/run", scratch_bytes, 0o755),
         "--remount-ro", "/dev",
     ]  # fmt: skip
     if spec.image:
@@ -72,7 +71,7 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     return Root(arguments, host_image.ENV, f"sha256:{guest.name}")
 
 
-def _on_image(store: Store, spec: Spec, folder: Path, temporary: list[str]) -> Root:
+def _on_image(store: Store, spec: Spec, folder: Path, temporary: stage.Tree) -> Root:
     image, files, work = image_folder.describe(folder), spec.folder / "files", spec.folder / "work"
     store.make_folder(work)
     if not files.exists():
@@ -82,7 +81,7 @@ def _on_image(store: Store, spec: Spec, folder: Path, temporary: list[str]) -> R
             store.make_folder(spec.folder / "new" / name)
         (spec.folder / "new").rename(files)
     lowers = [folder / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
-    arguments = [*_overlay(store, lowers, files, work, "/"), *temporary, "--perms", "1777", "--dir", "/run/lock"]
+    arguments = [stage.Overlay("/", lowers, files, work), *temporary, "--perms", "1777", "--dir", "/run/lock"]
     if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
         arguments += ["--dir", image.working_dir]
     env = host_image.ENV | image.env
@@ -99,30 +98,25 @@ def _apt_settings(store: Store) -> Path:
     return path
 
 
-def _persistent_folders(store: Store, spec: Spec) -> list[str]:
+def _persistent_folders(store: Store, spec: Spec) -> stage.Tree:
     files, work = spec.folder / "files", spec.folder / "work"
     if spec.snapshot and not files.exists() and not work.exists():
-        if _overlay_error(store):
+        if probes.overlay_fault(store):
             _copy(store, spec.snapshot / "files", files)
         else:
             store.make_folder(work)
     store.make_folder(files)
-    arguments = []
+    arguments: list[str | stage.Tmpfs | stage.Overlay] = []
     for name in LASTING:
         if spec.snapshot and work.exists():
             lower = spec.snapshot / "files" / name
             store.make_folder(files / name, stat.S_IMODE(lower.lstat().st_mode))  # An overlay shows its top's mode.
             store.make_folder(work / name)
-            arguments += _overlay(store, [lower], files / name, work / name, f"/{name}")
+            arguments.append(stage.Overlay(f"/{name}", [lower], files / name, work / name))
         else:
             store.make_folder(files / name)
             arguments += ["--bind", store.seen(files / name), f"/{name}"]
     return arguments
-
-
-def _overlay(store: Store, lowers: list[Path], upper: Path, work: Path, place: str) -> list[str]:
-    sources = [word for lower in lowers for word in ("--overlay-src", store.seen(lower))]
-    return [*sources, "--overlay", store.seen(upper), store.seen(work), place]
 
 
 def _copy(store: Store, source: Path, files: Path) -> None:
@@ -134,30 +128,6 @@ def _copy(store: Store, source: Path, files: Path) -> None:
         )
     except tool_sandbox.Failed as error:
         raise BackendUnavailableError(f"The snapshot could not be copied: {error}") from None
-
-
-_overlays_work: set[Path] = set()
-
-
-def _overlay_error(store: Store) -> str | None:
-    """Why an overlay cannot be mounted in this store. Only a trial mount can tell."""
-    if store.path not in _overlays_work:
-        trial = store.scratch / os.urandom(12).hex()
-        for folder in (trial, trial / "lower", trial / "upper", trial / "work"):
-            store.make_folder(folder)
-        overlay = _overlay(store, [trial / "lower"], trial / "upper", trial / "work", "/trial")
-        try:
-            asyncio.run(tool_sandbox.run(store, ["true"], extra=overlay))
-        except BackendUnavailableError as error:
-            if "overlay" not in error.message:
-                raise
-            return error.message
-        finally:
-            for folder in trial.glob("work/*"):
-                folder.chmod(0o700)
-            shutil.rmtree(trial, ignore_errors=True)
-        _overlays_work.add(store.path)
-    return None
 
 
 def make_durable(folder: Path) -> None:

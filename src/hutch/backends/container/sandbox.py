@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from hutch._home import socket_address
 from hutch.backends import processes, runtime
 from hutch.backends.backend import GuestGone, Identity
-from hutch.backends.isolation import bubblewrap, diagnosis
+from hutch.backends.isolation import bubblewrap, diagnosis, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -19,7 +19,7 @@ _launched: dict[str, "subprocess.Popen[bytes]"] = {}
 
 
 def launch(
-    store: Store, arguments: Sequence[str], fds: Sequence[int] = (), *, users: bool = False
+    store: Store, arguments: stage.Tree, fds: Sequence[int] = (), *, users: bool = False
 ) -> tuple[socket.socket, Identity]:
     """Start a guest, and connect to it without waiting for it. Blocks for a few milliseconds.
 

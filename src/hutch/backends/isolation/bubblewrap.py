@@ -12,7 +12,7 @@ import msgspec
 
 from hutch import _linux
 from hutch.backends import ids, processes
-from hutch.backends.isolation import boundary, diagnosis
+from hutch.backends.isolation import boundary, diagnosis, host_image, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -21,19 +21,58 @@ from hutch.contract.errors import BackendUnavailableError
 # The command is started last, so that its pids are always the same: tar writes its own into an export.
 _WATCH_HOST = ("sh", "-c", 'trap "exit 1" TERM; exec 3<&0; { read _ <&3; kill $$; } >&- & "$@" 3<&- & wait $!', "sh")
 
+_NOT_ENTERED = 77
 
-def start(
-    store: Store, arguments: Sequence[str], command: Sequence[str],
-    *, stderr: IO[bytes], stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), users: bool = False,
-    ends_with_host: bool = False,
-) -> tuple["subprocess.Popen[bytes]", processes.ProcessName | None]:  # fmt: skip
-    """bubblewrap's outer process and the sandbox's pid 1, which is None if bubblewrap failed before it had one.
+Started = tuple["subprocess.Popen[bytes]", processes.ProcessName | None]
+"""bubblewrap's outer process and the sandbox's pid 1, which is None if bubblewrap failed before it had one."""
 
-    With `users`, root may own and become other users. `ends_with_host` needs `sh` in the sandbox.
-    """
+
+def program() -> str:
     if not (bwrap := shutil.which("bwrap")):
         raise BackendUnavailableError(diagnosis.NOT_INSTALLED)
-    subordinates = users and ids.has_subordinates()
+    return bwrap
+
+
+def keeps_capabilities(store: Store) -> bool:
+    """A security module can deny their use and leave them listed, so the first call tries one."""
+    return store.once(_try_capability)
+
+
+def _try_capability(store: Store) -> bool:
+    tree = [*host_image.mounts(store.seen(host_image.ensure_etc(store))), "--perms", "0", "--dir", "/closed"]
+    command = ["/bin/sh", "-c", f"cd /closed || exit {_NOT_ENTERED}"]
+    with open(_linux.memory_file("stderr"), "w+b", buffering=0) as stderr:
+        outer, _ = _start(store, [*boundary.USERS_FLAGS, *tree], command, stderr, subordinates=False)
+        if outer.wait() not in (0, _NOT_ENTERED):
+            stderr.seek(0)
+            raise BackendUnavailableError(diagnosis.explain(stderr.read(2000).decode(errors="replace").strip()))
+    return outer.returncode == 0
+
+
+def has_real_users(store: Store) -> bool:
+    """Root of a sandbox with `users` can own and become other users. That takes both ids and capabilities."""
+    return ids.has_subordinates() and keeps_capabilities(store)
+
+
+def start(
+    store: Store, tree: stage.Tree, command: Sequence[str],
+    *, stderr: IO[bytes], stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), users: bool = False,
+    ends_with_host: bool = False,
+) -> Started:  # fmt: skip
+    """With `users`, root may own and become other users. `ends_with_host` needs `sh` in the sandbox."""
+    tree = [*(boundary.USERS_FLAGS if users else ()), *tree]
+    subordinates = users and has_real_users(store)
+    with contextlib.suppress(stage.Denied):  # The stage remembers, and leaves the next try's mounts to bubblewrap.
+        return _start(store, tree, command, stderr, subordinates, stdout, fds, ends_with_host)
+    return _start(store, tree, command, stderr, subordinates, stdout, fds, ends_with_host)
+
+
+def _start(
+    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], subordinates: bool,
+    stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
+) -> Started:  # fmt: skip
+    bwrap = program()
+    arguments, mounts = stage.of(store).split(tree)
     with contextlib.ExitStack() as stack:
         rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
         rules.write(boundary.seccomp_program(ignore_chown=not subordinates))
@@ -46,7 +85,7 @@ def start(
         info = stack.enter_context(open(reader, "rb"))
         try:
             argv = [
-                *store.launcher(), bwrap, *boundary.FLAGS, *(boundary.USERS_FLAGS if users else ()), *arguments,
+                *store.launcher(), bwrap, *boundary.FLAGS, *arguments,
                 "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
                 # bubblewrap waits for a byte or EOF on stdin. Any other descriptor would stay open in the sandbox.
                 "--userns-block-fd", "0", *(_WATCH_HOST if ends_with_host else ()), *command,
@@ -64,14 +103,23 @@ def start(
             return outer, None
         pid: int = msgspec.json.decode(reported)["child-pid"]
         try:
-            ids.assign(pid, subordinates)
-        except OSError as error:
+            _assign_ids(pid, subordinates)
+            if mounts:
+                stage.of(store).run(pid, mounts)
+        except BaseException:
             os.killpg(outer.pid, signal.SIGKILL)  # Pid 1 has not left the group yet.
-            outer.wait()
-            raise BackendUnavailableError(diagnosis.explain(f"setting up uid map: {error}")) from None
+            outer.communicate()
+            raise
         name = processes.name_of(pid)
         if ends_with_host:
             with contextlib.suppress(BrokenPipeError):  # Its stderr will say why it ended.
                 os.write(outer.stdin.fileno(), b"\n")
             closing.pop_all()
         return outer, name
+
+
+def _assign_ids(pid: int, subordinates: bool) -> None:
+    try:
+        ids.assign(pid, subordinates)
+    except OSError as error:
+        raise BackendUnavailableError(diagnosis.explain(f"setting up uid map: {error}")) from None

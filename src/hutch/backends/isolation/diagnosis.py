@@ -22,6 +22,15 @@ _FILTERED = (
     "container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined."
 )
+_TOO_OLD = "This bubblewrap is too old: Hutch needs 0.6.1 or later. Install one from your distribution or conda-forge."
+_TOO_OLD_ALONE = (
+    "This machine does not let Hutch make mounts for a sandbox, and this bubblewrap is too old to make them itself. "
+    "Install 0.11 or later, from your distribution's backports or conda-forge."
+)
+_OUT_OF_REACH = (
+    "A host that runs as root starts bubblewrap as an unprivileged user, who cannot reach this one. Install it where "
+    "every user can run it, such as /usr/local/bin, or run Hutch as an ordinary user."
+)
 _SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
 _DENIALS = ("Operation not permitted", "Permission denied", "No permissions to creat")
 
@@ -38,7 +47,9 @@ def explain(said: str, sysctl: Callable[[str], str | None] = _sysctl) -> str:
     if "mount proc" in said.replace("mounting", "mount"):
         cause = _MASKED_PROC
     elif "Unknown option" in said:
-        cause = "This bubblewrap is too old. Install a newer one, from your distribution's backports or conda-forge."
+        cause = _TOO_OLD_ALONE if "--size" in said or "--overlay" in said else _TOO_OLD
+    elif said.startswith(("nsenter: failed to execute", "setpriv: failed to execute")):
+        cause = _OUT_OF_REACH
     elif about_namespaces and (off := [name for name in _SWITCHES if sysctl(name) == "0"]):
         cause = f"User namespaces are switched off. Switch them on: sudo sysctl -w {off[0]}={_SWITCHES[off[0]]}"
     elif about_namespaces and any(denial in said for denial in _DENIALS):

@@ -15,7 +15,7 @@ from typing import IO
 
 from hutch import _linux
 from hutch.backends import processes, runtime
-from hutch.backends.isolation import bubblewrap, diagnosis, host_image
+from hutch.backends.isolation import bubblewrap, diagnosis, host_image, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, ConflictError, DiskFullError
 
@@ -36,7 +36,7 @@ class Failed(ConflictError):
 
 
 async def run(
-    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: Sequence[str] = ()
+    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: stage.Tree = ()
 ) -> bytes:
     """The start of what a tool prints."""
     printed = b""
@@ -47,7 +47,7 @@ async def run(
 
 
 async def stream(
-    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: Sequence[str] = ()
+    store: Store, command: Sequence[str], *, reads: Folders = _NONE, writes: Folders = _NONE, extra: stage.Tree = ()
 ) -> AsyncGenerator[bytes, None]:
     """What a tool prints. However this ends, the tool has ended first."""
     arguments = list(extra)
@@ -72,29 +72,25 @@ async def stream(
         text = stderr.read(1000).rstrip(b"\0").decode(errors="replace").strip()
     if code and any(words in text.lower() for words in ("no space left on device", "quota exceeded")):
         raise DiskFullError(f"The disk that holds {store.path.parent} is full. Free some space and try again.")
-    if code and text.startswith("bwrap:"):
+    if code and text.startswith(("bwrap:", "nsenter:")):
         raise BackendUnavailableError(diagnosis.explain(text))
     if code:
         raise Failed(text or f"exit code {code}")
 
 
-_Started = tuple["subprocess.Popen[bytes]", processes.ProcessName | None]
-
-
-def _start(store: Store, arguments: list[str], command: Sequence[str], stderr: IO[bytes]) -> _Started:
+def _start(store: Store, arguments: stage.Tree, command: Sequence[str], stderr: IO[bytes]) -> bubblewrap.Started:
     tree = [
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
         "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/run",
         "--setenv", "PATH", PATH, "--setenv", "HOME", "/tmp",
     ]  # fmt: skip
-    tree += arguments
     return bubblewrap.start(
-        store, tree, command, stdout=subprocess.PIPE, stderr=stderr, users=True, ends_with_host=True
+        store, [*tree, *arguments], command, stdout=subprocess.PIPE, stderr=stderr, users=True, ends_with_host=True
     )
 
 
-async def _end(starting: "asyncio.Future[_Started]") -> None:
+async def _end(starting: "asyncio.Future[bubblewrap.Started]") -> None:
     outer, name = await starting
     if name:
         await processes.end(name)

@@ -1,0 +1,97 @@
+"""The set-up stage: what is done in a sandbox's new namespaces before bubblewrap builds the sandbox there.
+
+bubblewrap makes the namespaces and waits. A process of this program joins them from outside, with every capability
+that counts in them, does its work and exits. Only then does bubblewrap go on, bind what was mounted here, drop its
+capabilities and load the filter. So nothing that runs in a sandbox ever has this stage's powers, and the stage never
+follows a path that a guest or an image controls: its mount points are in an empty tmpfs of its own.
+
+`stage.py` runs this file once for a host, with the standard library alone. It forks for each sandbox, because joining
+a user namespace cannot be undone and takes a process with one thread. That costs far less than starting a program.
+"""
+
+import ctypes
+import marshal
+import os
+import signal
+import socket
+
+NAMESPACES = ("user", "mnt", "net")
+"""In the order of joining: the first gives the capabilities for the others."""
+MOUNTS = "mounts"
+"""A folder of the store. In a sandbox's mount namespace alone, it has a numbered mount point for each mount."""
+JOINING = "join the sandbox's namespaces"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_setns, _mount = _libc.setns, _libc.mount
+_MS_NOSUID, _MS_NODEV = 2, 4
+
+
+class Step:
+    """Names what a block does, for its error."""
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise OSError(error.errno, self._doing)
+
+
+def _checked(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), "")
+
+
+def mount(kind: str, place: str, options: str) -> None:
+    _checked(
+        _mount(kind.encode(), place.encode(), kind.encode(), ctypes.c_ulong(_MS_NOSUID | _MS_NODEV), options.encode())
+    )
+
+
+def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[str, str]]) -> None:
+    """`mounts` has the type and options of each file system."""
+    with Step(JOINING):
+        # An overlay acts for ever with the ids of whoever mounted it, so none of the real root's may be kept.
+        if as_root:
+            os.setgroups([])
+        # bubblewrap brings the loopback up later, and fails if that has been done.
+        for namespace in namespaces:
+            _checked(_setns(namespace, 0))
+        # Become the sandbox's root, which is to own what is made here.
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+        # Layers are named from here, since the path of a home may have the commas and colons that divide options.
+        os.chdir(store)
+        # No mount leaves this namespace: the kernel made its mounts slaves when a new user namespace got them.
+        mount("tmpfs", MOUNTS, "mode=755")
+
+    for number, (kind, options) in enumerate(mounts):
+        with Step(f"mount {kind}"):
+            os.mkdir(f"{MOUNTS}/{number}")
+            mount(kind, f"{MOUNTS}/{number}", options)
+
+
+def main() -> None:
+    """Each request on stdin has a socket for the answer, and the namespaces. The end of stdin is that of the host."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the children.
+    requests = socket.socket(fileno=0)
+    while (request := socket.recv_fds(requests, 1 << 16, 1 + len(NAMESPACES)))[0]:
+        message, (answer, *namespaces), _, _ = request
+        if not os.fork():
+            try:
+                try:
+                    set_up(namespaces, **marshal.loads(message))
+                    os.write(answer, b"0 ")
+                except OSError as error:
+                    os.write(answer, f"{error.errno} {error.strerror}".encode())
+            finally:
+                os._exit(0)
+        for fd in (answer, *namespaces):
+            os.close(fd)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""The host's side of the set-up stage: what it can be asked to mount, and the process that runs `set_up.py`."""
+
+import contextlib
+import errno
+import marshal
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hutch.backends import ids
+from hutch.backends.isolation import set_up
+from hutch.backends.store import Store
+from hutch.contract.errors import BackendUnavailableError
+
+_DENIALS = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS)
+
+
+class Tmpfs(NamedTuple):
+    place: str
+    size: int
+    mode: int = 0o1777
+
+    def file_system(self, store: Store) -> tuple[str, str]:
+        return "tmpfs", f"size={self.size},mode={self.mode:o}"
+
+    def by_bubblewrap(self, store: Store) -> list[str]:
+        return ["--perms", f"{self.mode:o}", "--size", str(self.size), "--tmpfs", self.place]
+
+
+class Overlay(NamedTuple):
+    place: str
+    lowers: Sequence[Path]
+    """From the bottom up. Like the other two, they are folders of the store."""
+    upper: Path
+    work: Path
+
+    def file_system(self, store: Store) -> tuple[str, str]:
+        upper, work, *lowers = (str(path.relative_to(store.path)) for path in (self.upper, self.work, *self.lowers))
+        # Without `userxattr` the mount succeeds, and replacing a lower folder later fails.
+        return "overlay", f"lowerdir={':'.join(reversed(lowers))},upperdir={upper},workdir={work},userxattr"
+
+    def by_bubblewrap(self, store: Store) -> list[str]:
+        sources = [word for lower in self.lowers for word in ("--overlay-src", store.seen(lower))]
+        return [*sources, "--overlay", store.seen(self.upper), store.seen(self.work), self.place]
+
+
+Tree = Sequence[str | Tmpfs | Overlay]
+"""A sandbox's files: bubblewrap's arguments, in order, and among them the mounts that old versions cannot make."""
+
+
+class Denied(BackendUnavailableError):
+    """This machine does not let the stage into a sandbox's namespaces."""
+
+
+class Stage:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self.denial: str | None = None
+        """Set once the stage has been denied. From then on bubblewrap makes the mounts, as far as its version can."""
+        store.make_folder(store.path / set_up.MOUNTS)
+
+    def split(self, tree: Tree) -> tuple[list[str], list[tuple[str, str]]]:
+        """bubblewrap's arguments, and the mounts to `run` first."""
+        arguments: list[str] = []
+        mounts: list[tuple[str, str]] = []
+        denied = self.denial
+        for part in tree:
+            if isinstance(part, str):
+                arguments.append(part)
+            elif denied:
+                arguments += part.by_bubblewrap(self._store)
+            else:
+                arguments += [
+                    "--bind",
+                    self._store.seen(self._store.path / set_up.MOUNTS / str(len(mounts))),
+                    part.place,
+                ]
+                mounts.append(part.file_system(self._store))
+        return arguments, mounts
+
+    def run(self, pid: int, mounts: list[tuple[str, str]]) -> None:
+        """Set up the namespaces of a sandbox's first process, which has its ids and is waiting."""
+        request = {"as_root": ids.is_root(), "store": self._store.seen(self._store.path), "mounts": mounts}
+        try:
+            code, doing = self._ask(pid, marshal.dumps(request))
+        except OSError as error:
+            code, doing = error.errno or errno.EIO, set_up.JOINING if error.filename else "start"
+        if code:
+            said = f"The set-up stage could not {doing}: {os.strerror(code)}"
+            if doing == set_up.JOINING and code in _DENIALS:
+                self.denial = said
+                raise Denied(said)
+            raise BackendUnavailableError(said)
+
+    def _ask(self, pid: int, request: bytes) -> tuple[int, str]:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs, contextlib.ExitStack() as opened:
+                fds = [theirs.fileno()]
+                for name in set_up.NAMESPACES:
+                    fds.append(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY))
+                    opened.callback(os.close, fds[-1])
+                with self._lock:
+                    socket.send_fds(self._requests(), [request], fds)
+            code, _, doing = ours.recv(4096).decode().partition(" ")
+        return (int(code), doing) if code else (errno.ESRCH, "finish")
+
+    def _requests(self) -> socket.socket:
+        if not self._running or self._running[0].poll() is not None:
+            self._end()
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs, contextlib.ExitStack() as undo:
+                undo.enter_context(ours)
+                process = subprocess.Popen(
+                    [sys.executable, "-ISB", set_up.__file__],
+                    cwd="/", start_new_session=True, stdin=theirs.fileno(), stdout=subprocess.DEVNULL,
+                )  # fmt: skip
+                undo.pop_all()
+            self._running = process, ours
+        return self._running[1]
+
+    def _end(self) -> None:
+        if self._running:
+            (process, requests), self._running = self._running, None
+            requests.close()
+            process.kill()
+            process.wait()
+
+    def close(self) -> None:
+        with self._lock:
+            self._end()
+
+
+def of(store: Store) -> Stage:
+    return store.once(_open)
+
+
+def _open(store: Store) -> Stage:
+    return store.closing.enter_context(contextlib.closing(Stage(store)))
