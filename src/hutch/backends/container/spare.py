@@ -35,8 +35,8 @@ class _Waiting(NamedTuple):
 
 def _boot_key(spec: Spec) -> object:
     """All that a boot depends on. An image may be removed and imported again under the same path."""
-    origins = [(path, path.stat().st_ino, path.stat().st_ctime_ns) for path in (spec.image, spec.snapshot) if path]
-    return origins, spec.plan.limits
+    sources = [(path, path.stat().st_ino, path.stat().st_ctime_ns) for path in (spec.image, spec.snapshot) if path]
+    return sources, spec.plan.limits
 
 
 def _identity_file(folder: Path) -> Path:

@@ -36,8 +36,10 @@ def _fingerprint(call: Call, entry: scan.Entry, status: os.stat_result) -> bytes
 
 
 def _is_compared(folder: str, name: str) -> bool:
-    if name == ".git" or folder != "/":
-        return name != ".git"
+    if name == ".git":
+        return False
+    if folder != "/":
+        return True
     if (path := f"/{name}") in _NOT_IN_SNAPSHOTS:
         return False
     # What is mounted read-only is the `host` image, or the guest's own.

@@ -95,9 +95,8 @@ def _set_up() -> None:
     _mount("/.hutch", "/.hutch", flags=_BIND)
     _mount("", "/.hutch", flags=_BIND | _REMOUNT | _RDONLY)
     os.mkdir("/disk")
-    _libc_or_raise(
-        "prctl", _PR_CAPBSET_DROP, _CAP_SYS_PTRACE, 0, 0, 0
-    )  # The one power of root that would reach into the guest.
+    # The one power of root that would reach into the guest.
+    _libc_or_raise("prctl", _PR_CAPBSET_DROP, _CAP_SYS_PTRACE, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_NOFILE, (65_536, 1_048_576))
     resource.setrlimit(resource.RLIMIT_NPROC, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     for action in HANDLERS:  # Importing is slow under emulation.
