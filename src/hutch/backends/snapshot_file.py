@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from hutch.backends import runtime
 from hutch.backends.container import layers, root
 from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
@@ -33,6 +34,8 @@ _CREATE = (
     "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix", "--use-compress-program=gzip -1 -n",
     "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
 )  # fmt: skip
+# tar packs a path of any length, and unpacks none longer than PATH_MAX.
+_UNPACK_AGAIN = 'gzip -t /source/upload && find /into -mindepth 1 -delete && gzip -dc /source/upload | "$@"'
 
 
 class _Versioned(msgspec.Struct, rename="camel", frozen=True):
@@ -66,15 +69,27 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
     `disk_format` gives that of a backend, by its id.
     """
     try:
-        options = "--numeric-owner", "--warning=no-timestamp", *_KEPT
-        command = [*tool_sandbox.BOUNDED, "tar", *options, "-xzpf", "/source/upload", "-C", "/into"]
-        await tool_sandbox.run(store, command, reads={"/source": source}, writes={"/into": into})
+        await _extract(store, source, into)
         return _inspect(into / "snapshot", disk_format)
     except (tool_sandbox.Failed, ValueError, OSError) as error:
         said = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequestError(
             f"The file is damaged, or is not from `hutch snapshot export`, so nothing was stored. ({said})"
         ) from None
+
+
+async def _extract(store: Store, source: Path, into: Path) -> None:
+    async def run(*command: str) -> None:
+        bounded = [*tool_sandbox.BOUNDED, *command]
+        await tool_sandbox.run(store, bounded, reads={"/source": source}, writes={"/into": into})
+
+    try:
+        await run("tar", "--numeric-owner", "--warning=no-timestamp", *_KEPT, "-xzpf", "/source/upload", "-C", "/into")
+    except tool_sandbox.Failed as error:
+        if "File name too long" not in error.message:
+            raise
+        unpacker = runtime.guest_command("snapshots.unpack")
+        await run("sh", "-c", _UNPACK_AGAIN, "sh", *unpacker, "/into", f"snapshot/disk/{layers.STAMPS}")
 
 
 def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:

@@ -9,19 +9,32 @@ import errno
 import os
 import shutil
 import tarfile
+from collections.abc import Iterator
 
 from hutch.channel import tar
 from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
 from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
-from hutch.contract.limits import MAX_PATH_LENGTH
 
 _MAX_DEPTH = 256
+_MAX_PATH_BYTES = 32 * 1024
+_STRIDE_BYTES = 4000
+"""Of a path in one system call."""
 _MAX_NAME_BYTES = 256 * 1024 * 1024
 """Of the folders and symlinks that are remembered until the end."""
 
 
 def _temporary(folder: str) -> str:
     return os.path.join(folder, f".hutch-{os.urandom(8).hex()}")
+
+
+@contextlib.contextmanager
+def _short(path: str) -> Iterator[str]:
+    """A path that system calls take, in place of one of any length."""
+    with contextlib.ExitStack() as opened:
+        while len(spelled := os.fsencode(path)) > _STRIDE_BYTES and (cut := spelled.rfind(b"/", 64, _STRIDE_BYTES)) > 0:
+            opened.callback(os.close, fd := os.open(spelled[:cut], os.O_RDONLY | os.O_DIRECTORY))
+            path = f"/proc/self/fd/{fd}{os.fsdecode(spelled[cut:])}"
+        yield path
 
 
 def _too_large() -> ComputerFileTooLargeError:
@@ -106,7 +119,8 @@ class FolderSink:
             try:
                 if entry.isdir():
                     self._folders[path] = entry.mode, entry.mtime
-                    os.makedirs(self._staged + path, 0o700, exist_ok=True)
+                    with _short(self._staged + path) as folder:
+                        os.makedirs(folder, 0o700, exist_ok=True)
                 elif entry.issym():
                     self._links[path] = entry.linkname
                 else:
@@ -124,7 +138,7 @@ class FolderSink:
             raise _refused(f"names {entry.name[:200]!r}, which is not in one of its folders")
         if entry.type not in tar.TYPES.values() or entry.size < 0:
             raise _refused(f"holds {entry.name[:200]!r}, which is not a file, a folder or a symlink")
-        if max(len(os.fsencode(name)) for name in (entry.name, entry.linkname)) >= MAX_PATH_LENGTH + 8:
+        if max(len(os.fsencode(name)) for name in (entry.name, entry.linkname)) > _MAX_PATH_BYTES + 8:
             raise _refused("has a name that is too long")
         if len(parts) > _MAX_DEPTH:
             raise _refused(f"has folders more than {_MAX_DEPTH} deep")
@@ -136,7 +150,7 @@ class FolderSink:
         return path
 
     def _file(self, path: str, entry: tarfile.TarInfo) -> "tar.Reading[None]":
-        with open(path, "xb") as file:
+        with _short(path) as short, open(short, "xb") as file:
             end = self.done + entry.size
             while self.done < end:
                 self.done += file.write((yield end - self.done))
@@ -148,15 +162,18 @@ class FolderSink:
             raise _refused("ended early")
         for path, target in self._links.items():  # Each has a real folder above it, which `_admit` saw to.
             try:
-                os.symlink(target, self._staged + path)
+                with _short(self._staged + path) as link:
+                    os.symlink(target, link)
             except (FileExistsError, FileNotFoundError):
                 raise _refused(f"holds a symlink {path[1:200]!r} that cannot be made") from None
         moves, shared = self._merge()
         for folder in {os.path.dirname(self._root + path) for path in moves}:
-            if not os.access(folder, os.W_OK):  # Found by a rename, it would leave half of the files replaced.
-                raise OSError(errno.EACCES, "The folder is read-only, so nothing was written", folder)
+            with _short(folder) as short:
+                if not os.access(short, os.W_OK):  # Found by a rename, it would leave half of the files replaced.
+                    raise OSError(errno.EACCES, "The folder is read-only, so nothing was written", folder)
         for path in moves:
-            os.rename(self._staged + path, self._root + path)
+            with _short(self._staged + path) as staged, _short(self._root + path) as there:
+                os.rename(staged, there)
         for path in sorted(self._folders.keys() - shared, reverse=True):
             _set_mode_and_time(self._root + path, *self._folders[path])
 
@@ -165,13 +182,16 @@ class FolderSink:
         moves, shared, pending = [], set(), [""]
         while pending:
             there = self._root + (path := pending.pop())
-            if not os.path.lexists(there):
+            with _short(there) as short:
+                exists, is_folder = os.path.lexists(short), os.path.isdir(short) and not os.path.islink(short)
+            if not exists:
                 moves.append(path)
-            elif (path in self._folders) != (os.path.isdir(there) and not os.path.islink(there)):
+            elif (path in self._folders) != is_folder:
                 raise OSError(errno.EEXIST, "Only one of this and its source is a folder; move it first", there)
             elif path in self._folders:
                 shared.add(path)
-                pending += [f"{path}/{name}" for name in os.listdir(self._staged + path)]
+                with _short(self._staged + path) as staged:
+                    pending += [f"{path}/{name}" for name in os.listdir(staged)]
             else:
                 moves.append(path)
         return moves, shared
@@ -183,6 +203,7 @@ class FolderSink:
 
 
 def _set_mode_and_time(path: str, mode: int, time: float) -> None:
-    os.chmod(path, mode & 0o777)
-    if 0 <= time < 2**40:
-        os.utime(path, (time, time))
+    with _short(path) as short:
+        os.chmod(short, mode & 0o777)
+        if 0 <= time < 2**40:
+            os.utime(short, (time, time))

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-_PATH_MAX = 4096
+PATH_MAX = 4096
+MAX_PATH_BYTES = 32 * 1024
+"""Of a path that a search, a download or a comparison names."""
 _MAX_OPEN_FOLDERS = 64
 """In a deeper tree, the upper folders are closed, and opened again when the walk returns to them."""
 
@@ -25,9 +27,9 @@ class Entry:
 
     __slots__ = ("_fd", "_stack", "_start", "_to_visit", "depth", "name", "path")
 
-    def __init__(self, stack: list[Entry], start: int | None, name: str) -> None:
+    def __init__(self, stack: list[Entry], start: int | None, name: str, paths: bool) -> None:
         self.name = name
-        self.path: str = f"{stack[-1].path}/{name}" if stack else ""
+        self.path: str = f"{stack[-1].path}/{name}" if stack and paths else ""
         """From the top of the walk, with a slash before each name."""
         self.depth = len(stack)
         self._stack, self._start = stack, start
@@ -37,6 +39,10 @@ class Entry:
     def parent_fd(self) -> int | None:
         """The `dir_fd` that goes with `name`."""
         return self._stack[self.depth - 1].fd() if self.depth else self._start
+
+    def whole_path(self) -> str:
+        """With the top of the walk."""
+        return "/".join(entry.name for entry in self._stack[: self.depth + 1])
 
     def status(self) -> os.stat_result:
         return os.lstat(self.name, dir_fd=self.parent_fd())
@@ -69,13 +75,14 @@ class Entry:
             self._fd = None
 
 
-def walk(top: str, dir_fd: int | None = None) -> Iterator[Entry]:
+def walk(top: str, dir_fd: int | None = None, *, paths: bool = True) -> Iterator[Entry]:
     """Yields `top`, and then, depth first, whatever the caller enters. End `top` with `/.` if it may be a symlink.
 
     The walk itself makes no system call that can fail, so the caller meets each error at the entry that it is about.
+    Without `paths`, each entry's `path` is empty: in a tree of any depth, they could fill the memory.
     """
     stack: list[Entry] = []
-    stack.append(Entry(stack, dir_fd, top))
+    stack.append(Entry(stack, dir_fd, top, paths))
     try:
         yield stack[0]
         while stack:
@@ -83,7 +90,7 @@ def walk(top: str, dir_fd: int | None = None) -> Iterator[Entry]:
             if to_visit is None or (name := next(to_visit, None)) is None:
                 stack.pop()._close()
             else:
-                stack.append(Entry(stack, dir_fd, name))
+                stack.append(Entry(stack, dir_fd, name, paths))
                 yield stack[-1]
     finally:
         while stack:
@@ -91,6 +98,39 @@ def walk(top: str, dir_fd: int | None = None) -> Iterator[Entry]:
 
 
 def check_length(path: str) -> None:
-    """For a caller that hands on whole paths, which system calls must then be able to take."""
-    if len(path if path.isascii() else os.fsencode(path)) >= _PATH_MAX:
-        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+    """For a caller that hands on whole paths, which must fit in its messages."""
+    if len(path) > MAX_PATH_BYTES // 4 and len(os.fsencode(path)) > MAX_PATH_BYTES:
+        raise OSError(errno.ENAMETOOLONG, f"a path in it is longer than {MAX_PATH_BYTES} bytes")
+
+
+def is_too_long(path: str) -> bool:
+    """For a system call."""
+    return len(path) >= PATH_MAX // 4 and len(os.fsencode(path)) >= PATH_MAX
+
+
+class ShortPath:
+    """For the length of a `with` block, a path that system calls take, in place of one of any length."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._fd: int | None = None
+
+    def __enter__(self) -> str:
+        path = self._path
+        try:
+            while is_too_long(path):
+                start = os.fsdecode(os.fsencode(path)[:PATH_MAX].rpartition(b"/")[0])
+                if len(start) < 64:  # A name is too long, which the caller's system call will say.
+                    break
+                fd = os.open(start, os.O_PATH | os.O_DIRECTORY)
+                self.__exit__()
+                self._fd, path = fd, f"/proc/self/fd/{fd}{path[len(start) :]}"
+        except OSError:
+            self.__exit__()
+            raise
+        return path
+
+    def __exit__(self, *_: object) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None

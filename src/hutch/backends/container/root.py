@@ -121,11 +121,11 @@ def _persistent_folders(store: Store, spec: Spec) -> stage.Tree:
 
 def _copy(store: Store, source: Path, files: Path) -> None:
     """A fork for a machine without overlays. It appears whole or not at all."""
-    script = "rm -rf /disk/new && cp -a --reflink=auto /from /disk/new && sync -f /disk && mv /disk/new /disk/files"
+    # Flattening one layer copies it, and unlike cp it reaches paths of any length.
+    copy = [*runtime.guest_command("snapshots.flatten"), "", "", "", "/disk/new", "/dev/null"]
+    command = ["sh", "-c", 'rm -rf /disk/new && "$@" && sync -f /disk && mv /disk/new /disk/files', "sh", *copy]
     try:
-        asyncio.run(
-            tool_sandbox.run(store, ["sh", "-c", script], reads={"/from": source}, writes={"/disk": files.parent})
-        )
+        asyncio.run(tool_sandbox.run(store, command, reads={"/upper": source}, writes={"/disk": files.parent}))
     except tool_sandbox.Failed as error:
         raise BackendUnavailableError(f"The snapshot could not be copied: {error}") from None
 

@@ -52,18 +52,20 @@ def copy(path: str, to: str) -> None:
     _sync_all(os.path.dirname(to))
 
 
-def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The folder itself as `.`, then all that is in it. What vanishes meanwhile is left out."""
+def _walk(root: str) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The folder itself as `.`, then all that is in it, each with a path that opens it. What vanishes is left out."""
     for entry in scan.walk(f"{root}/."):
         try:
-            scan.check_length(f"{root}/.{entry.path}")
+            scan.check_length(path := root + entry.path)
             if stat.S_ISDIR((status := entry.status()).st_mode):
                 entry.enter(entry.names())
+            elif scan.is_too_long(path):
+                path = f"/proc/self/fd/{entry.parent_fd()}/{entry.name}"
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise refusal(error, os.path.normpath(root + entry.path)) from None
-        yield f".{entry.path}", status
+            raise refusal(error, os.path.normpath(root + entry.path)[: scan.PATH_MAX]) from None
+        yield f".{entry.path}", path, status
 
 
 def _header(name: str, status: os.stat_result, target: str = "") -> bytes:
@@ -79,8 +81,9 @@ def _send_file(call: Call[headers.Download], path: str, name: str, unsent: bytea
         unsent += start
         if len(start) < status.st_size:
             call.write(bytes(unsent))
-            unsent.clear()
-            send_content(call, fd, status.st_size - len(start), path)
+            left = status.st_size - len(start)
+            del unsent[:], start
+            send_content(call, fd, left, path)
         unsent += bytes(tar.padding(status.st_size))
     finally:
         os.close(fd)
@@ -89,10 +92,10 @@ def _send_file(call: Call[headers.Download], path: str, name: str, unsent: bytea
 def _check_packable(call: Call[headers.Download], root: str) -> None:
     """Find what would stop the archive before any of it is sent: later, an error can only cut the stream."""
     size = 0
-    for entries, (name, status) in enumerate(_walk(root)):
+    for entries, (name, path, status) in enumerate(_walk(root)):
         if stat.S_ISREG(status.st_mode):
             size += status.st_size
-            if not status.st_mode & stat.S_IRUSR and not os.access(root + name[1:], os.R_OK):
+            if not status.st_mode & stat.S_IRUSR and not os.access(path, os.R_OK):
                 raise refusal(OSError(errno.EACCES, ""), root + name[1:])
         if size > call.header["limit"] or entries > call.header["entries"]:
             limits = f"{call.header['limit']} bytes or {call.header['entries']} entries"
@@ -105,8 +108,7 @@ def pack(call: Call[headers.Download], root: str) -> Reply:
     check_folder(root)
     _check_packable(call, root)
     unsent = bytearray()
-    for name, status in _walk(root):
-        path = root + name[1:]
+    for name, path, status in _walk(root):
         try:
             if stat.S_ISDIR(status.st_mode):
                 unsent += _header(name, status)
@@ -117,7 +119,7 @@ def pack(call: Call[headers.Download], root: str) -> Reply:
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise refusal(error, path) from None
+            raise refusal(error, root + name[1:]) from None
         while len(unsent) >= PIECE_BYTES:
             call.write(bytes(unsent[:PIECE_BYTES]))
             del unsent[:PIECE_BYTES]

@@ -103,10 +103,9 @@ class Glob:
         return any(self.parts[state] not in ("file", "folder") for state in states)
 
 
-def _children(root: str, folder: scan.Entry) -> dict[str, bool]:
+def children(root: str, folder: scan.Entry) -> dict[str, bool]:
     """Whether each name is a folder, in the order of whole paths. An unreadable folder has none."""
     try:
-        scan.check_length(f"{root}{folder.path}/")
         with os.scandir(folder.fd()) as entries:
             names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
     except OSError:
@@ -117,8 +116,11 @@ def _children(root: str, folder: scan.Entry) -> dict[str, bool]:
     return {name.removesuffix("/"): name.endswith("/") for name in names if name not in skipped}
 
 
-def _matches(root: str, glob: Glob) -> Iterator[str | None]:
-    """Yields None for each entry that does not match, so that the caller can watch the time."""
+def _matches(root: str, glob: Glob, too_deep: list[int]) -> Iterator[str | None]:
+    """Yields None for each entry that does not match, so that the caller can watch the time.
+
+    `too_deep` gets the depth of each folder that is left out for the length of its path.
+    """
     folders: list[tuple[set[int], dict[str, bool]]] = []  # The states and the children at each depth.
     for entry in scan.walk(f"{root}/."):
         states, is_folder = glob.start, True
@@ -127,8 +129,11 @@ def _matches(root: str, glob: Glob) -> Iterator[str | None]:
             states, is_folder = glob.after(before, entry.name), siblings[entry.name]
             yield entry.path[1:] if glob.accepts(states, "folder" if is_folder else "file") else None
         if is_folder and glob.goes_on(states):
-            entry.enter(children := _children(root, entry))
-            folders[entry.depth :] = [(states, children)]
+            if len(entry.path) > scan.MAX_PATH_BYTES:
+                too_deep.append(entry.depth)
+                continue
+            entry.enter(inside := children(root, entry))
+            folders[entry.depth :] = [(states, inside)]
 
 
 @on_path
@@ -138,7 +143,8 @@ def find(call: Call[headers.Search], root: str) -> Reply:
     deadline = time.monotonic() + call.header["seconds"]
     room = call.header["room"]
     matches: list[str] = []
-    for path in _matches(root, Glob(call.header["pattern"])):
+    too_deep: list[int] = []
+    for path in _matches(root, Glob(call.header["pattern"]), too_deep):
         if path is not None:
             matches.append(call.header["prefix"] + shown(path))
             room -= len(matches[-1].encode())
@@ -146,4 +152,4 @@ def find(call: Call[headers.Search], root: str) -> Reply:
                 return {"matches": matches[:-1], "truncated": True}
         if call.closed or time.monotonic() > deadline:
             return {"matches": matches, "truncated": True}
-    return {"matches": matches, "truncated": False}
+    return {"matches": matches, "truncated": bool(too_deep)}

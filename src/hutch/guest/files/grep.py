@@ -2,25 +2,29 @@
 
 Its own `--sort` gives up all but one core, and without that its output comes in any order and may be huge. So it runs
 twice: on all cores to name the files that match, then on just the first of those, in order, for their lines.
+It cannot open a path that is longer than PATH_MAX, so for such files it is run again, in their own folders.
 """
 
 from __future__ import annotations
 
 import _signal
 import _thread
+import functools
+import itertools
 import os
 import re
 import select
 import time
 
+from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
-from hutch.guest.files.glob import NOT_SEARCHED, Glob, alternatives
+from hutch.guest.files.glob import NOT_SEARCHED, Glob, alternatives, children
 from hutch.guest.files.paths import on_path, open_regular, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Generator, Iterator
     from typing import Self
 
     from hutch.channel import headers
@@ -108,6 +112,11 @@ class _Ripgrep:
         self.check()
         raise Refused("backend_unavailable", "ripgrep's output ended in the middle of a line. Try again.")
 
+    @property
+    def skipped_some(self) -> bool:
+        """After `check`."""
+        return self._code == 2
+
     def check(self) -> None:
         """At the output's end: raise if it did not search. Exit code 2 alone means that a file was unreadable."""
         with self._running:
@@ -134,7 +143,8 @@ def _matching_files(
     call: Call[headers.Grep], root: str, search: list[str], deadline: float
 ) -> tuple[list[bytes], bool]:
     """The first files by path that have a match, one more than the reply could show, and whether time ran out."""
-    arguments = [*search, "--files-with-matches", "--hidden", "--no-ignore"]
+    listing = [*search, "--files-with-matches", "--hidden", "--no-ignore"]
+    arguments = list(listing)
     if include := call.header["include"]:
         arguments += [f"--glob={glob}" for glob in _ripgrep_globs(include)]
     arguments.append("--glob=!.git/")
@@ -150,9 +160,32 @@ def _matching_files(
                 if len(names) > 16 * wanted:
                     names = sorted(names)[:wanted]
             run.check()
+            for name in _deep_matching_files(call, root, listing, deadline) if run.skipped_some else ():
+                names = sorted([*names, name])[:wanted]
         except TimeoutError:
             late = True
     return sorted(names)[:wanted], late
+
+
+def _deep_matching_files(call: Call[headers.Grep], root: str, listing: list[str], deadline: float) -> Iterator[bytes]:
+    """Those whose paths are too long for a run in `root`. Raises TimeoutError if it cannot find them all."""
+    globs = [Glob(glob.removeprefix("/")) for glob in _ripgrep_globs(call.header["include"] or "*")]
+    for folder in scan.walk(f"{root}/."):
+        if call.closed or time.monotonic() > deadline or len(folder.path) > scan.MAX_PATH_BYTES:
+            raise TimeoutError
+        inside = children(root, folder)
+        folder.enter([name for name, is_folder in inside.items() if is_folder])
+        if any(scan.is_too_long(f".{folder.path}/{name}") for name, is_folder in inside.items() if not is_folder):
+            with _Ripgrep(call, f"/proc/self/fd/{folder.fd()}", [*listing, "--max-depth=1", "./"], deadline) as run:
+                while run.more():
+                    path = f".{folder.path}{os.fsdecode(run.until(bytes(1))[1:])}"
+                    if scan.is_too_long(path) and _is_included(globs, path):
+                        yield os.fsencode(path)
+                run.check()
+
+
+def _is_included(globs: list[Glob], path: str) -> bool:
+    return any(glob.accepts(functools.reduce(glob.after, path.split("/")[1:], glob.start), "file") for glob in globs)
 
 
 def _is_searched(call: Call[headers.Grep], path: str) -> bool:
@@ -189,6 +222,22 @@ def _lines(run: _Ripgrep) -> Iterator[tuple[bytes, int, str]]:
     run.check()
 
 
+def _lines_of_files(
+    call: Call[headers.Grep], root: str, arguments: list[str], names: list[bytes], deadline: float
+) -> Generator[tuple[bytes, int, str], None, None]:
+    def run_from(name: bytes) -> bytes:
+        return name.rpartition(b"/")[0] + b"/" if len(name) >= scan.PATH_MAX else b""
+
+    for start, group in itertools.groupby(names, run_from):
+        files = [os.fsdecode(b"./" * bool(start) + name.removeprefix(start)) for name in group]
+        with (
+            scan.ShortPath(f"{root}/{os.fsdecode(start)}.") as folder,
+            _Ripgrep(call, folder, [*arguments, "--", *files], deadline) as run,
+        ):
+            for name, line, text in _lines(run):
+                yield start + name.removeprefix(b"./") if start else name, line, text
+
+
 @on_path
 def find(call: Call[headers.Grep], root: str) -> Reply:
     asked = call.header
@@ -204,17 +253,19 @@ def find(call: Call[headers.Grep], root: str) -> Reply:
     if not names:
         return {"matches": matches, "truncated": truncated}
     arguments = [*search, "--threads=1", "--text", "--with-filename", "--line-number", "--column", "--no-heading"]
-    arguments += [r"--field-match-separator=\x00", f"--max-count={asked['limit'] + 1}", "--", *map(os.fsdecode, names)]
+    arguments += [r"--field-match-separator=\x00", f"--max-count={asked['limit'] + 1}"]
     room = asked["room"]
     deadline = max(deadline, time.monotonic() + _LINES_SECONDS)
-    with _Ripgrep(call, root if in_folder else "/", arguments, deadline) as run:
-        try:
-            for name, line, text in _lines(run):
-                path = asked["prefix"] + shown(name.removeprefix(b"./")) if in_folder else asked["path"]
-                room -= len((path + text).encode())
-                if len(matches) == asked["limit"] or room < 0:
-                    return {"matches": matches, "truncated": True}
-                matches.append({"path": path, "line": line, "text": text})
-        except TimeoutError:
-            truncated = True
+    lines = _lines_of_files(call, root if in_folder else "/", arguments, names, deadline)
+    try:
+        for name, line, text in lines:
+            path = asked["prefix"] + shown(name.removeprefix(b"./")) if in_folder else asked["path"]
+            room -= len((path + text).encode())
+            if len(matches) == asked["limit"] or room < 0:
+                return {"matches": matches, "truncated": True}
+            matches.append({"path": path, "line": line, "text": text})
+    except TimeoutError:
+        truncated = True
+    finally:
+        lines.close()
     return {"matches": matches, "truncated": truncated}

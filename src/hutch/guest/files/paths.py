@@ -6,11 +6,12 @@ import errno
 import os
 import stat
 
+from hutch.guest import scan
 from hutch.guest.calls import Refused, threaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import TypeVar
 
     from hutch.channel import headers
@@ -133,20 +134,25 @@ def staging_folder(path: str) -> str:
 
 def erase(path: str) -> None:
     """Remove whatever is at `path`, however deep and whatever the modes of its folders. No symlink is followed."""
-    pending = [(path, False)]
-    while pending:
-        path, emptied = pending.pop()
-        try:
-            if emptied:
-                os.rmdir(path)
-            elif not stat.S_ISDIR(mode := os.lstat(path).st_mode):
-                os.unlink(path)
-            else:
-                if mode & 0o700 != 0o700:
-                    os.chmod(path, 0o700)
-                pending += [(path, True), *((f"{path}/{name}", False) for name in os.listdir(path))]
-        except (FileNotFoundError, NotADirectoryError):
-            pass
+    for entry in scan.walk(path, paths=False):
+        entry.enter(_erasing(entry))
+
+
+def _erasing(entry: scan.Entry) -> Iterator[str]:
+    """Yields what a folder holds, and removes the entry once the walk has removed all that."""
+    try:
+        if not stat.S_ISDIR(mode := entry.status().st_mode):
+            os.unlink(entry.name, dir_fd=entry.parent_fd())
+            return
+        if mode & 0o700 != 0o700:
+            os.chmod(entry.name, 0o700, dir_fd=entry.parent_fd())
+        yield from os.listdir(entry.fd())
+        os.rmdir(entry.name, dir_fd=entry.parent_fd())
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        error.filename = entry.whole_path()
+        raise
 
 
 def sync_folder(folder: str) -> None:

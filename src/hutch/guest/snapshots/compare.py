@@ -82,11 +82,12 @@ def manifest(call: Call[headers.Manifest]) -> Reply:
 def read(call: Call[headers.ReadEntry]) -> Reply:
     """Stream up to `limit` bytes of the file, or of the link's target, whose path is the body."""
     try:
-        if os.path.islink(call.body):
-            data = os.readlink(call.body)
-        else:
-            with open(os.open(call.body, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                data = file.read(call.header["limit"])
+        with scan.ShortPath(os.fsdecode(call.body)) as path:
+            if os.path.islink(path):
+                data = os.fsencode(os.readlink(path))
+            else:
+                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                    data = file.read(call.header["limit"])
     except OSError as error:
         raise Refused("conflict", f"{os.fsdecode(call.body)} cannot be read now: {error.strerror}.") from None
     call.write(data)

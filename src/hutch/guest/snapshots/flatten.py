@@ -15,7 +15,7 @@ import resource
 import stat
 import sys
 
-from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS, Entry, walk
+from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS, Entry, ShortPath, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 500
 _OPAQUE = "user.overlay.opaque"
-_KEPT_ATTRIBUTES = ("user.", "security.capability", "system.posix_acl_")
+KEPT_ATTRIBUTES = ("user.", "security.capability", "system.posix_acl_")
 
 
 def _open_folder(folder: int | None, name: str) -> int | None:
@@ -87,7 +87,7 @@ def _copy_attributes(source: int, target: int, status: os.stat_result, has_mode:
     if status.st_uid or status.st_gid:
         os.fchown(target, status.st_uid, status.st_gid)
     for name in os.listxattr(source):
-        if name.startswith(_KEPT_ATTRIBUTES) and not name.startswith("user.overlay."):
+        if name.startswith(KEPT_ATTRIBUTES) and not name.startswith("user.overlay."):
             os.setxattr(target, name, os.getxattr(source, name))
     if not has_mode:
         os.fchmod(target, stat.S_IMODE(status.st_mode))
@@ -177,8 +177,9 @@ class Flattening:
         stamp = f"{status.st_ino} {status.st_ctime_ns} {status.st_size} {path}"
         first = self._first_names.setdefault(status.st_ino, path) if status.st_nlink > 1 else path
         try:
-            if first != path and len(os.fsencode(first)) < 4096:
-                os.link(first[1:], name, src_dir_fd=self._top, dst_dir_fd=into, follow_symlinks=False)
+            if first != path:
+                with ShortPath(f"/proc/self/fd/{self._top}{first}") as source:
+                    os.link(source, name, dst_dir_fd=into, follow_symlinks=False)
             elif not (previous is not None and stamp in self._known and _hard_link(name, previous, into)):
                 _copy(name, folder, into, status)
         except FileNotFoundError:  # The guest was in the middle of a write of its own, and has renamed this.

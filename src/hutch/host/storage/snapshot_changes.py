@@ -31,7 +31,7 @@ from hutch.host.files import edits
 from hutch.host.storage.snapshots import Snapshots
 from hutch.host.storage.sources import Sources
 
-_MAX_ENTRY_BYTES = 8192
+_MAX_ENTRY_BYTES = 64 * 1024
 _PATIENCE = 600
 """One large file is read to its end before anything more is said."""
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
