@@ -52,3 +52,13 @@ def test_sleep_ends_a_process_and_keeps_its_log(computer):
     (listed,) = computer.processes.list().processes
     assert (listed.state, listed.exit_code, listed.sync) == ("exited", 143, "synced")
     assert computer.processes.logs(process.id).text == "up\n"
+
+
+@pytest.mark.places("container")  # An attached machine has this one's ports, and a VM has no Python.
+def test_a_wait_for_a_port_counts_only_listeners_of_that_process(computer):
+    serve = "python3 -m http.server --bind 127.0.0.1"
+    first = computer.processes.start(f"(setsid {serve} 8000 &); sleep 600")
+    assert computer.processes.wait(first.id, port=8000, timeout_ms=120_000).reason == "port"
+    second = computer.processes.start(f"sleep 0.5; {serve} 8000", port=8000)
+    waited = computer.processes.wait(second.id, port=8000, timeout_ms=120_000)
+    assert (waited.reason, waited.process.exit_code) == ("exit", 1)

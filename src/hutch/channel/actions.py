@@ -35,7 +35,7 @@ JOBS_READ: Action[headers.ReadLog] = Action("jobs.read", "file-read")
 JOBS_WRITE: Action[headers.WriteStdin] = Action("jobs.write", "terminal-input")
 JOBS_END: Action[headers.EndJob] = Action("jobs.end", "terminal-signal")
 JOBS_SURVEY: Action[headers.SurveyJobs] = Action("jobs.survey", "quiesce")
-JOBS_LISTENING: Action[headers.Port] = Action("jobs.listening", "quiesce")
+JOBS_LISTENING: Action[headers.Listening] = Action("jobs.listening", "quiesce")
 JOBS_SHUTDOWN: Action[headers.Empty] = Action("jobs.shutdown", "shutdown")
 
 TERMINALS_START: Action[headers.StartTerminal] = Action("terminals.start", "open-pty")

@@ -14,6 +14,11 @@ class Port(TypedDict):
     port: int
 
 
+class Listening(Port, total=False):
+    key: str
+    """The job whose listener it must be."""
+
+
 class JobKey(TypedDict):
     key: str
 

@@ -19,7 +19,7 @@ HANDLERS = {
     actions.JOBS_WRITE.name: ("jobs.handlers", "write"),
     actions.JOBS_END.name: ("jobs.handlers", "end"),
     actions.JOBS_SURVEY.name: ("jobs.handlers", "survey"),
-    actions.JOBS_LISTENING.name: ("jobs.handlers", "listening"),
+    actions.JOBS_LISTENING.name: ("jobs.listening", "listening"),
     actions.JOBS_SHUTDOWN.name: ("jobs.handlers", "shutdown"),
     actions.TERMINALS_START.name: ("jobs.terminals", "start"),
     actions.TERMINALS_SURVEY.name: ("jobs.terminals", "survey"),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from hutch.guest.calls import Refused
-from hutch.guest.children import read_proc
 from hutch.guest.jobs.job import JOBS, Job, Stdin
 from hutch.guest.jobs.output import Capture
 
@@ -141,13 +140,6 @@ def survey(call: Call[headers.SurveyJobs]) -> None:
     """Forget the jobs whose results the host has recorded, and say what is alive."""
     _forget(call)
     call.finish({"running": [key for key, job in JOBS.items() if not job.ended]})
-
-
-def listening(call: Call[headers.Port]) -> None:
-    """Whether a TCP port is listened on. Connecting to find out would be seen by the server."""
-    suffix = b":%04X" % call.header["port"]
-    rows = [line.split() for name in ("tcp", "tcp6") for line in read_proc(f"/proc/net/{name}").splitlines()[1:]]
-    call.finish({"listening": any(row[1].endswith(suffix) and row[3] == b"0A" for row in rows)})
 
 
 def shutdown(call: Call[headers.Empty]) -> None:

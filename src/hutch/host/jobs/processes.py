@@ -182,7 +182,7 @@ class Processes:
             windows = logs.follow(self._runner.ledger, guest, asked.id, 0)
             waits["log"] = asyncio.create_task(_until_printed(windows, asked.log))
         if asked.port and guest:
-            waits["port"] = asyncio.create_task(_until_listening(guest, asked.port))
+            waits["port"] = asyncio.create_task(_until_listening(guest, asked.id, asked.port))
         waits["exit"] = asyncio.create_task(_until_exited(job))
         reason: Literal["log", "port", "exit", "timeout"] = "timeout"
         try:
@@ -235,10 +235,10 @@ async def _until_printed(windows: AsyncGenerator[ProcessLogs, None], text: str) 
     return False
 
 
-async def _until_listening(guest: Guest, port: int) -> bool:
+async def _until_listening(guest: Guest, key: str, port: int) -> bool:
     pause = 0.005
     while not guest.gone:
-        answer = await guest.try_call(actions.JOBS_LISTENING, headers.Port(port=port), _Listening)
+        answer = await guest.try_call(actions.JOBS_LISTENING, headers.Listening(port=port, key=key), _Listening)
         if answer and answer.listening:
             return True
         await asyncio.sleep(pause := min(pause * 1.5, 0.1))
