@@ -1,11 +1,12 @@
 """Every row of the table of operations, against the real dispatcher with a handler that only notes that it ran."""
 
 import contextlib
+import errno
 
 import msgspec
 import pytest
 
-from hutch.contract import DiskFullError, ForbiddenError, mint_request_id
+from hutch.contract import DiskFullError, ForbiddenError, HutchError, mint_request_id
 from hutch.contract.table import OPERATIONS
 from hutch.host import wiring
 from hutch.host.core.clock import Clock
@@ -33,13 +34,13 @@ files.read           reads
 files.readBytes      reads
 files.write          repeatable adds
 files.writeBytes     repeatable adds
-files.replace        once
+files.replace        once adds
 files.list           reads
 files.glob           reads
 files.grep           reads
-files.edit           once
-files.patch          once
-mkdir                once
+files.edit           once adds
+files.patch          once adds
+mkdir                once adds
 files.stat           reads
 files.move           once
 files.remove         repeatable
@@ -82,7 +83,7 @@ network.update       repeatable unlimited
 backends.list        reads watches
 backends.attach      repeatable
 backends.detach      repeatable
-vms.build            repeatable unlimited
+vms.build            repeatable unlimited adds
 vms.list             reads
 vms.delete           once unlimited
 tokens.create        once owner
@@ -100,12 +101,13 @@ class Rig:
         self.computer, self._dispatcher = host.computers.by_name["dev"], host.dispatcher
         self.handler = host.dispatcher.handlers[operation.name]
 
-        async def call(*_):
+        async def call(request, *_):
+            await request.accept()
             self.runs += 1
             return {}
 
-        async def stream(*_):
-            yield await call()
+        async def stream(request, *_):
+            yield await call(request)
 
         function = stream if operation.mode in ("events", "download") else call
         host.dispatcher.handlers = {operation.name: self.handler._replace(function=function)}
@@ -153,6 +155,39 @@ async def test_dispatch_holds_an_operation_to_its_policy(host, name, monkeypatch
 
     monkeypatch.setattr("hutch.host.storage.free_space.FreeSpace._measure", lambda _: (0, 1))
     assert await rig.runs_for(OWNER) == ("adds" not in words)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (OSError(errno.EMFILE, ""), "descriptors"),
+        (OSError(errno.ENFILE, ""), "descriptors"),
+        (OSError(errno.ENOMEM, ""), "memory"),
+        (MemoryError(), "memory"),
+        (OSError(errno.EAGAIN, ""), "threads"),
+        (RuntimeError("can't start new thread"), "threads"),
+        (OSError(errno.EIO, ""), "I/O error"),
+    ],
+)
+async def test_a_fault_of_the_machine_is_named_and_invites_no_second_run(host, fault, cause):
+    async def codes(name):
+        runs, key, answers = [], mint_request_id(), []
+
+        async def fail(*_):
+            runs.append(1)
+            raise fault
+
+        host.dispatcher.handlers[name] = host.dispatcher.handlers[name]._replace(function=fail)
+        for _ in range(2):
+            with pytest.raises(HutchError) as raised:
+                await host.dispatcher.call(OPERATIONS[name], Request(OWNER, "dev", key), {})
+            answers.append(raised.value)
+        assert cause in answers[0].message
+        return {answer.code for answer in answers}, len(runs)
+
+    assert await codes("files.read") == ({"host_unavailable"}, 2)
+    assert await codes("files.move") == ({"outcome_unknown"}, 1)
+    assert (await codes("wake"))[0] == {"outcome_unknown" if cause == "I/O error" else "host_unavailable"}
 
 
 @pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)

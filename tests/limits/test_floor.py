@@ -1,14 +1,15 @@
 """The floor of free disk, on a small file system of its own."""
 
 import errno
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from hosts import Host, run
+from hosts import Host, eventually, run
 from needs import needs, needs_root
 
-from hutch.contract import DiskFullError
+from hutch.contract import DiskFullError, mint_request_id
 
 MIB = 2**20
 
@@ -18,10 +19,10 @@ def small(request, folder):
     """A host whose home is 128 MiB, so that its floor is 16."""
     needs_root("to mount a small disk")
     (disk := folder / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", disk]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=128m,nr_inodes=4096", "tmpfs", disk]
     if request.param == "ext4":
         needs("mke2fs")
-        subprocess.run(["mke2fs", "-qt", "ext4", "-m0", "-b4096", folder / "image", "128M"], check=True)
+        subprocess.run(["mke2fs", "-qt", "ext4", "-m0", "-b4096", "-N4096", folder / "image", "128M"], check=True)
         mount = ["mount", "-o", "loop", folder / "image", disk]
     if subprocess.run(mount).returncode:
         pytest.skip(f"{request.param} cannot be mounted here")
@@ -64,3 +65,41 @@ def test_a_command_that_fills_the_disk_is_killed_and_a_full_disk_still_records_r
         assert writer.commands.status(result.request_id).output.stdout == f"{n}\n"
     writer.delete()
     assert [computer.name for computer in small.client.computers()] == ["bystander"]
+
+
+def test_below_the_floor_nothing_is_changed_and_a_finished_request_still_gets_its_reply(small):
+    computer = small.client.computer("dev")
+    computer.files.write("text", "one\n")
+    edit = "POST", "/v1/computers/dev/files.edit", {"path": "/workspace/text", "oldText": "one", "newText": "two"}
+    key = {"Idempotency-Key": mint_request_id()}
+    status, reply = small.http(*edit, key)
+    assert status == 200
+    with open(small.home.parent / "filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, computer.limits.usage().disk_free_bytes + 4 * MIB)
+    assert small.http(*edit, key) == (200, reply)
+    for change in (
+        lambda: computer.files.edit("text", "two", "three"),
+        lambda: computer.files.replace("text", "two\n", "three\n"),
+        lambda: computer.files.patch("*** Begin Patch\n*** Add File: new\n+line\n*** End Patch\n"),
+        lambda: computer.files.mkdir("new"),
+    ):
+        with pytest.raises(DiskFullError, match="nearly full"):
+            change()
+    assert run(computer, "ls; cat text") == "text\ntwo\n"
+
+
+def test_a_computer_that_takes_every_inode_can_wake_to_free_them_and_so_can_its_neighbours(small):
+    hog, neighbour = small.client.computer("hog"), small.client.computer("neighbour")
+    neighbour.files.write("kept", "text")
+    neighbour.sleep()
+    take_all = "mkdir -p many; while : > many/$$-$((++n)); do :; done 2>&1"
+    assert "No space left" in hog.bash(take_all, timeout_ms=120_000).output.stdout
+    with pytest.raises(DiskFullError, match="out of inodes"):
+        hog.files.write("more", "text")
+    assert neighbour.files.read("kept").content == "text"
+    hog.sleep()
+    neighbour.sleep()
+    run(neighbour, take_all + " || :")  # What the sleeps have freed.
+    assert hog.files.remove("many", recursive=True).removed
+    eventually(lambda: os.statvfs(small.home).f_favail > 1024)
+    neighbour.files.write("more", "text")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hutch import _linux
+from hutch.backends import shortages
 
 ProcessName = str
 """`boot id/pid/start time`: no two processes ever share one."""
@@ -63,6 +64,10 @@ async def readable(fd: int) -> None:
 
 async def end(name: ProcessName) -> None:
     """Kill the process and wait until it has gone."""
+    await shortages.wait_out(lambda: _end(name))
+
+
+async def _end(name: ProcessName) -> None:
     with _handle(name) as fd:
         if fd is not None:
             with contextlib.suppress(ProcessLookupError):

@@ -11,11 +11,11 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hutch.backends import ids, runtime
+from hutch.backends import ids, inodes, runtime
 from hutch.backends.backend import Identity
 from hutch.backends.ids import SANDBOX_ID as SANDBOX_ID
 from hutch.backends.ids import is_root as is_root
@@ -24,6 +24,10 @@ from hutch.contract.errors import BackendUnavailableError
 T = TypeVar("T")
 
 _STORE_MOUNT = Path("/mnt")
+_REMOVED_AT_ONCE = 10_000
+_LONGEST_PAUSE_SECONDS = 300
+# A guest may have left folders with no permissions, or nested deeper than Python can follow.
+_REMOVE = 'rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
 
 
 def sync_folder(path: Path) -> None:
@@ -55,6 +59,8 @@ class Store:
         """What is to end with the store."""
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
+        self.inodes = inodes.Reserve(self.path / "inodes")
+        self.inodes.draw()  # For the ledger's log and the host's socket.
         self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}
 
     def image_folder(self, digest: str) -> Path:
@@ -144,18 +150,27 @@ class Store:
         self._trashed.set()
 
     async def empty_trash(self) -> None:
-        """Runs for as long as the host does."""
-        # A guest may have left folders with no permissions, or nested deeper than Python can follow.
-        script = 'rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'
+        """Runs for as long as the host does. What cannot be removed now is tried again, less and less often."""
+        pause = 0.5
         while True:
             self._trashed.clear()
-            if names := os.listdir(self._trash):
-                argv = ["nice", "sh", "-c", script, "sh", *names[:10_000]]
-                await asyncio.to_thread(subprocess.run, argv, cwd=self._trash, stderr=subprocess.DEVNULL)
-                if left := [path for name in names[:10_000] if os.path.lexists(path := f"{self._trash}/{name}")]:
-                    await asyncio.to_thread(ids.remove_subordinates_files, left)
-            await self._trashed.wait()
+            emptied = await self._remove_trash()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if emptied else pause):
+                    await self._trashed.wait()
+            pause = 0.5 if emptied else min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
             await asyncio.sleep(0.2)
+
+    async def _remove_trash(self) -> bool:
+        """Whether all that was there has gone."""
+        if not (names := os.listdir(self._trash)):
+            return True
+        batch = names[:_REMOVED_AT_ONCE]
+        argv = ["nice", "sh", "-c", _REMOVE, "sh", *batch]
+        await asyncio.to_thread(subprocess.run, argv, cwd=self._trash, stderr=subprocess.DEVNULL)
+        if left := [path for name in batch if os.path.lexists(path := f"{self._trash}/{name}")]:
+            await asyncio.to_thread(ids.remove_subordinates_files, left)
+        return batch == names and not any(map(os.path.lexists, left))
 
     def close(self) -> None:
         self.closing.close()

@@ -219,7 +219,7 @@ OPERATIONS = (
     ),
     Operation(
         "files.replace", ReplaceFile, FileWritten, "Overwrite a file of up to 128 KiB if it holds what you expect.",
-        effect="once", destructive=True, too_large=ComputerFileTooLargeError,
+        effect="once", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
     ),
     Operation("files.list", ListFiles, FileList, "List a folder by name, up to 256 entries a page.", tool="list"),
     Operation(
@@ -232,15 +232,18 @@ OPERATIONS = (
     ),
     Operation(
         "files.edit", EditFile, FileEdited, "Replace the one occurrence of a text in a file of up to 8 MiB.",
-        effect="once", tool="edit", destructive=True, too_large=ComputerFileTooLargeError,
+        effect="once", tool="edit", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
     ),
     Operation(
         "files.patch", PatchFiles, PatchOutput,
         "Apply a unified diff or a '*** Begin Patch' envelope to files of up to 8 MiB. All change or none does. "
         "Relative paths start at /workspace.",
-        effect="once", tool="patch", destructive=True, too_large=ComputerFileTooLargeError,
+        effect="once", tool="patch", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
     ),
-    Operation("mkdir", MakeFolder, FilePath, "Make a folder, and its missing parents.", effect="once", tool="mkdir"),
+    Operation(
+        "mkdir", MakeFolder, FilePath, "Make a folder, and its missing parents.",
+        effect="once", tool="mkdir", adds_to_disk=True,
+    ),
     Operation("files.stat", StatFile, FileInfo, "Describe a file, a folder or a symlink."),
     Operation(
         "files.move", MoveFile, FilePath, "Move or rename a file, a folder or a symlink. Makes missing folders.",

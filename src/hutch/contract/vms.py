@@ -51,7 +51,7 @@ class VmList(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "vms.build", BuildVm, VmBuildEvent, "Build a VM image, in place of any of that name, and stream the progress.",
-        effect="repeatable", mode="events", subject="host", access="unlimited",
+        effect="repeatable", mode="events", subject="host", access="unlimited", adds_to_disk=True,
     ),
     Operation("vms.list", Empty, VmList, "List VM images, and say how VMs are run.", subject="host"),
     Operation(

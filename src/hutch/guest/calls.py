@@ -122,9 +122,13 @@ class Call(Generic[H]):
     def write(self, data: bytes) -> None:
         """Send any amount, waiting for credit."""
         for start in range(0, len(data), payloads.PIECE_BYTES):
-            while self.credit <= 0 or self.closed:
-                self._wait()
+            self.wait_for_credit()
             self.send(data[start : start + payloads.PIECE_BYTES])
+
+    def wait_for_credit(self) -> None:
+        """Call this before reading what to `write`, and a stream that its reader has left waiting holds no data."""
+        while self.credit <= 0 or self.closed:
+            self._wait()
 
     def _wait(self) -> None:
         if self.closed:

@@ -4,7 +4,7 @@ Ending a command means finding all that it started, also what called `setsid` an
 gets a tag that every descendant inherits and that anyone can read: a unique soft value of RLIMIT_LOCKS, a limit that
 Linux has not enforced since 2.4. That costs no extra process for each command, and it still holds after the shell has
 exited. A process that resets the limit is found through its parent. One that does both on purpose escapes its job, but
-not the Computer.
+not the Computer. A soft limit cannot pass the hard one, so where that is low, another limit carries the tag.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-_RLIMIT_LOCKS = 10
+_TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set", 15: b"Max realtime timeout"}
+"""By number, with their names in /proc. The last is enforced, but only on real-time processes."""
+_HIGHEST_TAG = 1 << 57
 _SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
 
 
@@ -75,13 +77,20 @@ def kill_tree(find: Callable[[], set[int]]) -> set[int]:
     return stopped
 
 
+def _room_for_tags(limit: int) -> int:
+    hard = resource.getrlimit(limit)[1]
+    return _HIGHEST_TAG if hard < 0 else min(hard, _HIGHEST_TAG)
+
+
 class Children:
     """The one place that starts and reaps, so that no exit code goes to the wrong owner."""
 
     def __init__(self, loop: Loop) -> None:
         self._lock = _thread.allocate_lock()
         self._waiting: dict[int, Callable[[int], object]] = {}
-        self._last_tag = (1 << 40) + (int.from_bytes(os.urandom(3)) << 32)
+        self._tag_limit = max(_TAG_LIMITS, key=_room_for_tags)
+        quarter = _room_for_tags(self._tag_limit) // 4
+        self._last_tag = quarter + int.from_bytes(os.urandom(8)) % (quarter + 1)  # Guests may share a machine.
         self._wakes, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -111,13 +120,13 @@ class Children:
     def start(self, create: Callable[[], int], cwd: str, on_exit: Callable[[int], object], tag: int | None) -> int:
         """Like `spawn`, for a child that `create` makes in its own way."""
         with self._lock:  # The child inherits the folder and the tag from the guest, which takes them for a moment.
-            before = resource.getrlimit(_RLIMIT_LOCKS)
+            before = resource.getrlimit(self._tag_limit)
             os.chdir(cwd)
             try:
-                resource.setrlimit(_RLIMIT_LOCKS, (tag or before[0], before[1]))
+                resource.setrlimit(self._tag_limit, (tag or before[0], before[1]))
                 pid = create()
             finally:
-                resource.setrlimit(_RLIMIT_LOCKS, before)
+                resource.setrlimit(self._tag_limit, before)
                 os.chdir("/")
             self._waiting[pid] = on_exit
         try:  # When memory runs out, the kernel should pick a command and never the guest.
@@ -148,7 +157,7 @@ class Children:
         """Every live process of a job. `root` is its first process, if that has not been reaped."""
         parents = living()
         parents.pop(os.getpid(), None)
-        mark = b"Max file locks            %d " % tag
+        mark = b"%-25b %d " % (_TAG_LIMITS[self._tag_limit], tag)
         tagged = [pid for pid in parents if pid == root or mark in read_proc(f"/proc/{pid}/limits")]
         return with_descendants(tagged, parents)
 

@@ -10,6 +10,7 @@ from hutch.guest.agent import Agent
 from hutch.guest.libc import libc
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_M_ARENA_MAX = -8
 
 
 def harden() -> None:
@@ -20,6 +21,10 @@ def harden() -> None:
     # From inside its namespace, pid 1 gets only the signals that it has a handler for.
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     _thread.stack_size(512 * 1024)
+    try:  # Otherwise each thread gets a heap of its own, which keeps what the thread has freed.
+        libc("mallopt", _M_ARENA_MAX, 1)
+    except (OSError, AttributeError):  # Not glibc.
+        pass
     sys.setswitchinterval(0.001)
 
 

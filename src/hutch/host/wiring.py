@@ -84,7 +84,7 @@ class Host:
         workspaces = Workspaces(ledger)
         attachments = Attachments(ledger, tasks, backends, computers, workspaces)
 
-        free_space = FreeSpace(home, tasks)
+        free_space = FreeSpace(home, tasks, store.inodes)
         sources = Sources(ledger, store, backends)
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
@@ -112,7 +112,7 @@ class Host:
             snapshots,
             SnapshotChanges(store, tasks, backends, sources, snapshots),
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),
-            VmImages(store),
+            VmImages(store, free_space),
             commands,
             RequestKeys(ledger, window),
             processes,
@@ -142,6 +142,7 @@ class Host:
         services.on_delete = (attachments.dismiss_all, sources.reclaim_after, ports.cut_visits)
         self._on_tidy: _Steps = (
             free_space.reserve_for_ledger,
+            free_space.reserve_inodes,
             receipts.forget_old,
             history.forget_expired,
             process_records.forget_expired,

@@ -14,8 +14,8 @@ from hutch._home import SOCKET, socket_address
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
 from hutch.host.wiring import Host
 from hutch.server import access, routes
+from hutch.server.accepting import Acceptor
 
-_BACKLOG = 4096
 _log = logging.getLogger("hutch.http")
 # Malformed HTTP is its sender's fault, and the report of it would quote the sender's headers.
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
@@ -24,7 +24,7 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 class Listeners:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._open: list[tuple[asyncio.Server, web.Server]] = []
+        self._open: list[tuple[Acceptor, web.Server]] = []
 
     async def start(self, listen: str, token: str | None) -> None:
         """`listen` is HOST:PORT, or `auto` for the loopback port that this home had last, so that its previews last."""
@@ -32,13 +32,13 @@ class Listeners:
         authenticator = access.Authenticator(host.tokens, token or access.kept_token(host.home.path))
         tcp = await self._bind_remembered() if listen == "auto" else _bind(*_parse(listen))
         host.status.address = tcp.getsockname()[:2]
-        await self._serve(tcp, authenticator)
+        self._serve(tcp, authenticator)
         unix = socket.socket(socket.AF_UNIX)
         (host.home.path / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
         with socket_address(host.home.path / SOCKET) as address:
             unix.bind(address)
         os.chmod(host.home.path / SOCKET, 0o600)
-        await self._serve(unix, None)
+        self._serve(unix, None)
 
     async def _bind_remembered(self) -> socket.socket:
         with contextlib.suppress(HostUnavailableError):
@@ -49,7 +49,7 @@ class Listeners:
             await self._host.home.ledger.set_meta("port", tcp.getsockname()[1])
         return tcp
 
-    async def _serve(self, listener: socket.socket, authenticator: access.Authenticator | None) -> None:
+    def _serve(self, listener: socket.socket, authenticator: access.Authenticator | None) -> None:
         http = web.Server(
             functools.partial(routes.answer, self._host, authenticator),
             handler_cancellation=True,
@@ -60,14 +60,13 @@ class Listeners:
             max_field_size=65_536,
             read_bufsize=1024 * 1024,
         )
-        server = await asyncio.get_running_loop().create_server(http, sock=listener, backlog=_BACKLOG)
-        self._open.append((server, http))
+        self._open.append((Acceptor(listener, http), http))
 
     async def close(self) -> None:
         if self._open:
             (self._host.home.path / SOCKET).unlink(missing_ok=True)
-        for server, http in self._open:
-            server.close()
+        for acceptor, http in self._open:
+            await acceptor.close()
             http.pre_shutdown()
         await asyncio.gather(*[http.shutdown(0.1) for _, http in self._open])
         self._open.clear()

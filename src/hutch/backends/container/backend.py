@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.backends import processes
+from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
 from hutch.backends.container import cgroups, layers, resource_limits, root, sandbox
 from hutch.backends.container.spare import Spare
@@ -46,12 +46,12 @@ class ContainerBackend(Backend):
     async def start(self, spec: Spec) -> Started:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
         if spec.folder.exists():
-            return await asyncio.to_thread(self._launch, spec)
+            return await threads.run(self._launch, spec)
         if started := await self._spare.claim(spec):
             return started
-        started = await asyncio.to_thread(self._launch, spec)
+        started = await threads.run(self._launch, spec)
         try:
-            await asyncio.to_thread(root.make_durable, spec.folder)  # While the guest boots.
+            await threads.run(root.make_durable, spec.folder)  # While the guest boots.
         except OSError:
             started.stream.close()
             await self._stop(started.identity)
@@ -62,6 +62,7 @@ class ContainerBackend(Backend):
     def _launch(self, spec: Spec) -> Started:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
+        self._store.inodes.draw()
         tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
         settings = tree.settings | {"rlimits": resource_limits.rlimits(limits)}
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
@@ -91,7 +92,7 @@ class ContainerBackend(Backend):
     async def _stop(self, identity: Identity) -> str:
         said = await sandbox.stop(self._store, identity)
         if identity["cgroup"]:
-            await asyncio.to_thread(cgroups.remove, identity["cgroup"])
+            await shortages.wait_out(lambda: threads.run(cgroups.remove, identity["cgroup"]))
         return said
 
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:

@@ -1,6 +1,5 @@
 """One run of bubblewrap with a guest inside: its start, its socket and its end."""
 
-import asyncio
 import contextlib
 import os
 import socket
@@ -8,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 
 from hutch._home import socket_address
-from hutch.backends import processes, runtime
+from hutch.backends import processes, runtime, shortages, threads
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.isolation import bubblewrap, diagnosis, stage
 from hutch.backends.store import Store
@@ -64,7 +63,7 @@ def connect(store: Store, identity: Identity) -> socket.socket:
 async def stop(store: Store, identity: Identity) -> str:
     """Kill the sandbox's pid 1. By the time that it has gone, the kernel has ended every other process there."""
     await processes.end(identity["process"])
-    return await asyncio.to_thread(_clear, store, identity["boot"])
+    return await shortages.wait_out(lambda: threads.run(_clear, store, identity["boot"]))
 
 
 def _clear(store: Store, boot: str) -> str:

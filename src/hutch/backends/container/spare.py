@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hutch.backends import processes
+from hutch.backends import processes, threads
 from hutch.backends.backend import Identity, Spec, Started
 from hutch.backends.container import root
 from hutch.backends.store import Store, sync_folder
@@ -89,8 +89,8 @@ class Spare:
         started = None
         try:
             self._store.make_folder(self._folder)
-            started = await asyncio.to_thread(self._launch, spec)
-            await asyncio.to_thread(_make_claimable, started, spec)
+            started = await threads.run(self._launch, spec)
+            await threads.run(_make_claimable, started, spec)
         except (HutchError, OSError):
             await self._end(started, spec.folder.parent)
             return None
@@ -112,7 +112,7 @@ class Spare:
             if started and processes.is_alive(started.identity["process"]):
                 _identity_file(waiting.folder).unlink()
                 waiting.folder.rename(spec.folder.parent)
-                await asyncio.to_thread(sync_folder, spec.folder.parent.parent)
+                await threads.run(sync_folder, spec.folder.parent.parent)
                 claimed = started
         finally:
             if not claimed:

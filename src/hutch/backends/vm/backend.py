@@ -8,7 +8,7 @@ import os
 import socket
 from pathlib import Path
 
-from hutch.backends import processes
+from hutch.backends import processes, threads
 from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State
 from hutch.backends.isolation.host_image import ENV
 from hutch.backends.store import Store, sync_folder
@@ -114,7 +114,8 @@ class VmBackend(Backend):
         """The disk, with no QEMU on it. A host that died while it started one has left it unrecorded."""
         with contextlib.suppress(FileNotFoundError, ValueError, IndexError):
             await processes.end((spec.folder / _LAST_QEMU).read_text())
-        return await asyncio.to_thread(self._disk, spec)
+        self._store.inodes.draw()
+        return await threads.run(self._disk, spec)
 
     async def _booted(self, spec: Spec, image: images.Image) -> qemu.Machine:
         """A machine for which there is a template."""
@@ -147,7 +148,7 @@ class VmBackend(Backend):
 
     async def _resume(self, spec: Spec, image: images.Image, tries: int = 2) -> tuple[socket.socket, Identity]:
         machine = await self._booted(spec, image)
-        identity = await asyncio.to_thread(templates.resume, self._store, image, machine)
+        identity = await threads.run(templates.resume, self._store, image, machine)
         try:
             (spec.folder / _LAST_QEMU).write_text(identity["process"])
             return await asyncio.wait_for(qemu.greet(self._store, identity), self.patience), identity

@@ -23,7 +23,7 @@ import msgspec
 
 from hutch import _linux
 from hutch._home import socket_address
-from hutch.backends import processes
+from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.isolation import diagnosis
 from hutch.backends.store import Store, is_root
@@ -215,7 +215,7 @@ async def order(control: socket.socket, word: str) -> None:
 async def kill(store: Store, identity: Identity) -> str:
     """Returns what QEMU and the VM's console said."""
     await processes.end(identity["process"])
-    return await asyncio.to_thread(_clear, store, identity["boot"])
+    return await shortages.wait_out(lambda: threads.run(_clear, store, identity["boot"]))
 
 
 def _clear(store: Store, boot: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hutch import _linux
-from hutch.backends import runtime
+from hutch.backends import runtime, threads
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.store import Store
 from hutch.backends.vm import images, initramfs, layers, qemu
@@ -75,8 +75,8 @@ def boot(store: Store, image: images.Image, machine: qemu.Machine, disk: Path) -
 async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds: float = BOOT_SECONDS) -> None:
     """Boot a VM on a blank disk, within `seconds`, and save it."""
     with store.scratch_folder() as scratch:
-        await asyncio.to_thread(layers.add, scratch, image.manifest.disk_bytes)
-        identity = await asyncio.to_thread(boot, store, image, machine, scratch)
+        await threads.run(layers.add, scratch, image.manifest.disk_bytes)
+        identity = await threads.run(boot, store, image, machine, scratch)
         failure = None
         try:
             with qemu.connect(store, identity, "control") as control:

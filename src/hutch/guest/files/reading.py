@@ -58,10 +58,12 @@ def send_content(call: Call[headers.Download], fd: int, size: int, path: str) ->
         message = f"{shown(path)} is {size} bytes, and a download holds {call.header['limit']}. Split it first."
         raise Refused("file_too_large", message, size=size)
     while size:
+        call.wait_for_credit()
         if not (data := os.read(fd, min(size, PIECE_BYTES))):
             raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
         call.write(data)
         size -= len(data)
+        del data
 
 
 def _facts(status: os.stat_result) -> Reply:

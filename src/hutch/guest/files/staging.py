@@ -22,6 +22,7 @@ def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
         size += len(view)
         while view:
             view = view[os.write(fd, view) :]
+        del part, view  # The next may be long in coming.
         if size - flushed >= _WRITE_BEHIND_BYTES:  # The disk works while more arrives, and the last sync is short.
             os.posix_fadvise(fd, flushed, size - flushed, os.POSIX_FADV_DONTNEED)
             flushed = size

@@ -15,9 +15,9 @@ import pybase64
 from hutch.channel import payloads
 from hutch.channel.actions import Action
 from hutch.channel.codecs import Codecs
-from hutch.channel.envelope import Violation
+from hutch.channel.envelope import MAX_PAYLOAD_BYTES, Violation
 from hutch.channel.frames import Channel, Message
-from hutch.contract.errors import DiskFullError, HutchError, OutcomeUnknownError
+from hutch.contract.errors import DiskFullError, HutchError, InvalidRequestError, OutcomeUnknownError
 from hutch.contract.shape import Reply
 from hutch.host.core.errors import GuestLost
 
@@ -223,6 +223,8 @@ class Link(asyncio.Protocol):
             raise GuestLost("the connection to the guest closed")
         operation = str(next(self._numbers))
         payload = b"%b\n%b" % (msgspec.json.encode({"do": action.name, **header}), body)
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            raise InvalidRequestError(f"The request is too large for a guest, at {len(payload)} bytes. Send less.")
         self.send("request", operation, action.kind, payload)
         exchange = self.exchanges[operation] = Exchange(self, operation, action.kind, patience)
         return exchange

@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, M
 from pathlib import Path
 from typing import Any, Protocol
 
+from hutch.backends import shortages
 from hutch.contract.errors import (
     BackendUnavailableError,
     DiskFullError,
     ForbiddenError,
     HostUnavailableError,
+    HutchError,
     OutcomeUnknownError,
 )
 from hutch.contract.operation import Operation
@@ -56,9 +58,12 @@ class Dispatcher:
         with self._admitted(operation, request) as subject:
             if not accepts_itself and operation.effect != "reads":
                 if operation.mode == "call" and request.key:
-                    return await self._receipts.once(
-                        request, operation.name, asked, operation.output, lambda: handler(request, *subject, asked)
-                    )
+
+                    async def run() -> Any:
+                        with self._machine_faults(operation, repeatable=False):  # In here, so that the receipt stays.
+                            return await handler(request, *subject, asked)
+
+                    return await self._receipts.once(request, operation.name, asked, operation.output, run)
                 await request.accept()
             return await handler(request, *subject, asked)
 
@@ -78,10 +83,11 @@ class Dispatcher:
         self._status.check_open()
         computer = self._authorize(operation, request)
         if operation.adds_to_disk:
-            self._require_free_space()
+            self._check_floor(operation, request)
         request.body = request.body and self._while_there_is_room(request.body)
         try:
             with (
+                self._machine_faults(operation, repeatable=operation.effect != "once" or bool(request.key)),
                 self._status.in_use(),
                 computer.in_use(operation.keeps_awake) if computer else contextlib.nullcontext(),
             ):
@@ -91,10 +97,45 @@ class Dispatcher:
             if operation.effect == "reads":
                 raise BackendUnavailableError(f"{lost} Try again.") from None
             raise OutcomeUnknownError(f"{lost} It may have taken effect: check before you repeat it.") from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise DiskFullError(f"The disk that holds {self._home} is full. Free some space and try again.") from None
+
+    def _check_floor(self, operation: Operation, request: Request) -> None:
+        """An operation with a receipt is checked just before its first effect, so that a replay gets its reply."""
+        on_accept = request.on_accept
+
+        def check_and_accept() -> Any:
+            self._require_free_space()
+            return on_accept() if on_accept else None
+
+        if operation.effect == "once":
+            request.on_accept = check_and_accept
+        else:
+            self._require_free_space()
+
+    @contextlib.contextmanager
+    def _machine_faults(self, operation: Operation, repeatable: bool) -> Iterator[None]:
+        """Say what has gone wrong with the host's machine. `repeatable`: the same request could not act twice."""
+        try:
+            yield
+        except (OSError, MemoryError, RuntimeError) as error:
+            if explained := self._explain(error, operation, repeatable):
+                raise explained from None
+            raise
+
+    def _explain(self, error: Exception, operation: Operation, repeatable: bool) -> HutchError | None:
+        number = error.errno if isinstance(error, OSError) else None
+        if number in (errno.ENOSPC, errno.EDQUOT):
+            return DiskFullError(f"The disk that holds {self._home} is full. Free some space and try again.")
+        if number == errno.EIO:
+            cause = f"The disk that holds {self._home} gave an I/O error during {operation.name}."
+        elif lacking := shortages.lacking(error):
+            cause = f"The host ran out of {lacking} during {operation.name}."
+        else:
+            return None
+        if operation.effect == "reads":
+            return HostUnavailableError(f"{cause} Nothing was changed. Try again.")
+        if repeatable and number != errno.EIO:
+            return HostUnavailableError(f"{cause} It may be partly done. The same request is safe to send again.")
+        return OutcomeUnknownError(f"{cause} It may have taken effect: check before you repeat it.")
 
     def _authorize(self, operation: Operation, request: Request) -> Subject | None:
         principal = request.principal

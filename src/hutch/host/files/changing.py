@@ -19,7 +19,7 @@ from hutch.host.computers.computer import Computer
 from hutch.host.computers.link import Done, Link
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
-from hutch.host.files import commits, edits
+from hutch.host.files import commits, edits, turns
 
 T = TypeVar("T")
 
@@ -51,8 +51,7 @@ class FileChanges:
     @handles("files.write")
     async def write(self, request: Request, computer: Computer, asked: files.WriteFile) -> files.FileWritten:
         data = bounded_text(asked.content)
-        link = await computer.link()
-        await link.call(actions.FILES_COMMIT_WRITE, headers.WriteFile(path=asked.path), Done, data)
+        await turns.call(computer, "quick", actions.FILES_COMMIT_WRITE, headers.WriteFile(path=asked.path), Done, data)
         return files.FileWritten(asked.path, len(data))
 
     @handles("files.replace", accepts_itself=True)
@@ -94,20 +93,20 @@ class FileChanges:
 
     @handles("mkdir")
     async def mkdir(self, request: Request, computer: Computer, asked: files.MakeFolder) -> files.FilePath:
-        link = await computer.link()
-        await link.call(actions.FILES_TREE_MKDIR, headers.ChangeTree(path=asked.path, recursive=asked.recursive), Done)
+        header = headers.ChangeTree(path=asked.path, recursive=asked.recursive)
+        await turns.call(computer, "quick", actions.FILES_TREE_MKDIR, header, Done)
         return files.FilePath(asked.path)
 
     @handles("files.move")
     async def move(self, request: Request, computer: Computer, asked: files.MoveFile) -> files.FilePath:
-        link = await computer.link()
         header = headers.Move(path=asked.path, to=asked.to, overwrite=asked.overwrite)
-        await link.call(actions.FILES_TREE_MOVE, header, Done, patience=_TREE_SECONDS)
+        await turns.call(computer, "tree", actions.FILES_TREE_MOVE, header, Done, patience=_TREE_SECONDS)
         return files.FilePath(asked.to)
 
     @handles("files.remove")
     async def remove(self, request: Request, computer: Computer, asked: files.RemoveFile) -> files.FileRemoved:
-        link = await computer.link()
         header = headers.ChangeTree(path=asked.path, recursive=asked.recursive)
-        result, _ = await link.call(actions.FILES_TREE_REMOVE, header, _Removed, patience=_TREE_SECONDS)
+        result, _ = await turns.call(
+            computer, "tree", actions.FILES_TREE_REMOVE, header, _Removed, patience=_TREE_SECONDS
+        )
         return files.FileRemoved(asked.path, result.removed)

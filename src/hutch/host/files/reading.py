@@ -20,6 +20,7 @@ from hutch.contract.shape import Offset, Reply
 from hutch.host.computers.computer import Computer
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
+from hutch.host.files import turns
 
 _SEARCH_REPLY_BYTES = 160 * 1024
 """Of the paths and lines in one reply. Escaped for JSON at their worst, they still fit in one message."""
@@ -41,9 +42,8 @@ class _Lines(Reply, frozen=True):
 
 async def _window(computer: Computer, path: str, offset: int, length: int) -> tuple[int, bytes]:
     """The file's size, and one byte more than `length` if it goes on."""
-    link = await computer.link()
     header = headers.ReadFile(path=path, offset=offset, length=length + 1)
-    sized, data = await link.call(actions.FILES_READ, header, _Sized)
+    sized, data = await turns.call(computer, "quick", actions.FILES_READ, header, _Sized)
     return sized.size, data
 
 
@@ -78,16 +78,14 @@ async def read_bytes(request: Request, computer: Computer, asked: files.ReadByte
 
 @handles("files.stat")
 async def stat(request: Request, computer: Computer, asked: files.StatFile) -> files.FileInfo:
-    link = await computer.link()
     header = headers.StatFile(path=asked.path, follow=asked.follow_symlinks)
-    return (await link.call(actions.FILES_STAT, header, files.FileInfo))[0]
+    return (await turns.call(computer, "quick", actions.FILES_STAT, header, files.FileInfo))[0]
 
 
 @handles("files.list")
 async def page(request: Request, computer: Computer, asked: files.ListFiles) -> files.FileList:
-    link = await computer.link()
     header = headers.ListFolder(path=asked.path, offset=asked.offset, limit=asked.limit)
-    listed, _ = await link.call(actions.FILES_LIST, header, files.FileList)
+    listed, _ = await turns.call(computer, "quick", actions.FILES_LIST, header, files.FileList)
     return files.FileList(asked.path, listed.entries[: asked.limit], listed.next_offset)
 
 
@@ -106,8 +104,7 @@ def _search(asked: files.GlobFiles | files.GrepFiles) -> headers.Search:
 async def glob(request: Request, computer: Computer, asked: files.GlobFiles) -> files.GlobMatches:
     header = _search(asked)
     header["pattern"] = asked.pattern.removeprefix(header["prefix"])  # Models often spell out the folder again.
-    link = await computer.link()
-    found, _ = await link.call(actions.FILES_GLOB_FIND, header, _Paths)
+    found, _ = await turns.call(computer, "search", actions.FILES_GLOB_FIND, header, _Paths)
     return files.GlobMatches(asked.path, found.matches, found.truncated)
 
 
@@ -121,9 +118,9 @@ async def grep(request: Request, computer: Computer, asked: files.GrepFiles) -> 
     )  # fmt: skip
     if asked.include and asked.include.startswith(header["prefix"]):
         header["include"] = "./" + asked.include.removeprefix(header["prefix"])
-    link = await computer.link()
+    await computer.link()  # First, so that a failure to wake is not blamed on ripgrep.
     try:
-        found, _ = await link.call(actions.FILES_GREP_FIND, header, _Lines)
+        found, _ = await turns.call(computer, "search", actions.FILES_GREP_FIND, header, _Lines)
     except BackendUnavailableError:
         if shutil.which("rg"):
             raise

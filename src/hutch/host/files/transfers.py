@@ -12,7 +12,7 @@ from hutch.host.computers.computer import Computer
 from hutch.host.computers.link import Done, H
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
-from hutch.host.files import commits
+from hutch.host.files import commits, turns
 
 T = TypeVar("T")
 
@@ -51,8 +51,7 @@ class _Body:
 
 
 async def _write(computer: Computer, header: headers.WriteFile, data: bytes) -> None:
-    link = await computer.link()
-    await link.call(actions.FILES_COMMIT_WRITE, header, Done, data)
+    await turns.call(computer, "quick", actions.FILES_COMMIT_WRITE, header, Done, data)
 
 
 class Transfers:
@@ -62,14 +61,16 @@ class Transfers:
     async def _stream(
         self, computer: Computer, action: "actions.Action[H]", header: H, shape: type[T], body: _Body, piece: bytes
     ) -> T:
-        link = await computer.link()
-        with link.open(action, header, patience=_PATIENCE) as exchange:
-            async with self._commits.staging(computer, link, await exchange.receive()):
-                while piece:
-                    await exchange.send(piece)
-                    piece = await body.piece()
-                exchange.end()
-                return (await exchange.result(shape))[0]
+        async with turns.TransferTurn(computer) as turn:
+            link = await computer.link()
+            with link.open(action, header, patience=_PATIENCE) as exchange:
+                async with self._commits.staging(computer, link, await exchange.receive()):
+                    while piece:
+                        await exchange.send(piece)
+                        async with turn.waiting_for_client():
+                            piece = await body.piece()
+                    exchange.end()
+                    return (await exchange.result(shape))[0]
 
     @handles("files.writeBytes")
     async def write_bytes(self, request: Request, computer: Computer, asked: files.WriteBytes) -> files.FileWritten:
@@ -100,12 +101,14 @@ class Transfers:
 
     @handles("files.download")
     async def download(self, request: Request, computer: Computer, asked: files.Download) -> AsyncIterator[bytes]:
-        link = await computer.link()
         action = actions.FILES_ARCHIVE_PACK if asked.archive else actions.FILES_EXPORT
         header = headers.Download(path=asked.path, limit=files.MAX_TRANSFER_BYTES, entries=files.MAX_TRANSFER_ENTRIES)
         size = 0
-        with link.open(action, header, patience=_PATIENCE) as exchange:
-            async for piece in exchange:
-                _check(size := size + len(piece))
-                yield piece
-            await exchange.result(Done)
+        async with turns.TransferTurn(computer) as turn:
+            link = await computer.link()
+            with link.open(action, header, patience=_PATIENCE) as exchange:
+                async for piece in exchange:
+                    _check(size := size + len(piece))
+                    async with turn.waiting_for_client():
+                        yield piece
+                await exchange.result(Done)

@@ -73,6 +73,7 @@ class Job(abc.ABC):
                 if guest.attached:
                     await self.runner.workspaces.push(self.computer, guest, self.cancelled)
                 carriage = await self.hooks.open(request.carriage) if self.hooks else request.carriage
+                self.runner.check_fits(self.computer, guest, carriage)
             except Exception as error:
                 self.error = no_such_computer(self.computer.name) if self.computer.deleted else error
                 await self._move(Event.REFUSE)

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta
 
-from hutch.channel import actions, headers
-from hutch.contract.errors import HutchError
+from hutch.channel import actions, envelope, headers
+from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.seam import Carriage
 from hutch.contract.shape import Offset, Reply
 from hutch.host.computers.computer import Computer
@@ -22,6 +23,8 @@ from hutch.host.network.egress import Egress
 from hutch.host.workspace.sync import Workspaces
 
 _STDIN_PIECE_BYTES = 512 * 1024
+_CARRIED_BYTES = envelope.MAX_PAYLOAD_BYTES - 160 * 1024
+"""Of the variables, as JSON, and stdin in the request that starts a job. The rest is for the longest command."""
 _SpillPath = Annotated[str, Meta(pattern=r"\A/[!-\\^-~]{1,80}\Z")]
 
 
@@ -55,6 +58,13 @@ class Runner:
         """The variables that the host gives a job. The guest adds its image's beneath."""
         return self.egress.environment(computer, guest) | computer.plan.env | (carriage.env if carriage else {})
 
+    def check_fits(self, computer: Computer, guest: Guest, carriage: Carriage | None) -> None:
+        if (size := len(msgspec.json.encode(self.environment(computer, guest, carriage)))) > _CARRIED_BYTES:
+            raise InvalidRequestError(
+                f"The plan's `env` and this one come to {size} bytes as JSON, in which a control character takes six, "
+                f"and the limit is {_CARRIED_BYTES}. Nothing was run. Send large values as stdin or in a file."
+            )
+
     async def start(
         self, computer: Computer, guest: Guest, header: headers.StartJob, carriage: Carriage | None,
         patience: float | None,
@@ -63,7 +73,8 @@ class Runner:
         header["env"], header["forget"] = self.environment(computer, guest, carriage), guest.take_released()
         stdin = (carriage and carriage.stdin) or b""
         if carriage and (carriage.stdin is not None or carriage.open_stdin):
-            header["stdin"] = "open" if carriage.open_stdin or len(stdin) > _STDIN_PIECE_BYTES // 2 else "whole"
+            room = min(_STDIN_PIECE_BYTES // 2, _CARRIED_BYTES - len(msgspec.json.encode(header["env"])))
+            header["stdin"] = "open" if carriage.open_stdin or len(stdin) > room else "whole"
             if header["stdin"] == "open" and stdin:
                 self.tasks.spawn(feed(guest, header["key"], carriage))
                 stdin = b""

@@ -3,16 +3,19 @@
 - Below the floor, operations that add to the disk are refused. Commands still run, so that `rm` can.
 - Below the floor, a process that goes on writing is killed.
 - Whatever gets past both, the blocks that the ledger's log will grow into were allocated beforehand.
+
+Inodes have a floor too. No process is killed for them, since the kernel does not count who made a file.
 """
 
 import asyncio
 import contextlib
 import ctypes
 import os
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from hutch.backends import inodes
 from hutch.channel import actions, headers
 from hutch.contract.errors import DiskFullError
 from hutch.host.computers.computer import Computer
@@ -33,8 +36,8 @@ _FALLOC_FL_KEEP_SIZE = 1
 
 
 class FreeSpace:
-    def __init__(self, home: Path, tasks: Tasks) -> None:
-        self._home, self._tasks = home, tasks
+    def __init__(self, home: Path, tasks: Tasks, spare_inodes: inodes.Reserve) -> None:
+        self._home, self._tasks, self._spare_inodes = home, tasks, spare_inodes
         self._guests: dict[Guest, bool] = {}
         """Those that write to this disk, and whether each has begun to count its processes' writes."""
         self._asking: set[Guest] = set()
@@ -56,10 +59,19 @@ class FreeSpace:
                 f"The disk that holds {self._home} is nearly full: {free // _MIB} MiB are free, and Hutch keeps "
                 f"{floor // _MIB} MiB for its ledger. Remove files, Computers, snapshots or images, and try again."
             )
+        free, floor = inodes.measure(self._home)
+        if free < floor:
+            raise DiskFullError(
+                f"The disk that holds {self._home} is nearly out of inodes: it has room for {free} more files, and "
+                f"Hutch keeps {floor}. Remove files, Computers, snapshots or images, and try again."
+            )
 
-    async def stop_at_floor(self, work: Coroutine[Any, Any, T]) -> T:
+    async def reserve_inodes(self) -> None:
+        self._spare_inodes.fill()
+
+    async def stop_at_floor(self, work: Awaitable[T]) -> T:
         """Do work that fills the disk, and end it if the floor is reached. A small archive can unpack to any size."""
-        task = asyncio.create_task(work)
+        task = asyncio.ensure_future(work)
         try:
             while not (await asyncio.wait([task], timeout=0.05))[0]:
                 self.require()

@@ -11,6 +11,7 @@ from hutch.contract.vms import BuildVm, VmBuildEvent, VmImage, VmList, VmName
 from hutch.host.core.handlers import handles
 from hutch.host.core.locks import Locks
 from hutch.host.core.request import Request
+from hutch.host.storage.free_space import FreeSpace
 
 
 def _describe(store: Store, name: str) -> VmImage:
@@ -29,8 +30,8 @@ def _describe(store: Store, name: str) -> VmImage:
 
 
 class VmImages:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, free_space: FreeSpace) -> None:
+        self._store, self._free_space = store, free_space
         self._names = Locks()
 
     @handles("vms.build")
@@ -39,7 +40,7 @@ class VmImages:
 
         store = self._store
         async with self._names[asked.name], contextlib.aclosing(build_image(store, asked)) as steps:
-            async for step in steps:
+            while step := await self._free_space.stop_at_floor(anext(steps, None)):
                 yield VmBuildEvent(step)
             yield VmBuildEvent("done", _describe(store, asked.name))
 

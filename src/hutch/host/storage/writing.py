@@ -6,10 +6,14 @@ import ctypes
 import hashlib
 import os
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hutch.backends.store import Store
 from hutch.host.core.request import Request
+
+_flushers = ThreadPoolExecutor(8, "hutch-flush")
+"""A flush waits for every program's writes, which can take minutes. Nothing else should wait for its thread."""
 
 
 async def receive(request: Request, path: Path) -> str:
@@ -39,7 +43,7 @@ async def flush(store: Store) -> None:
         finally:
             os.close(fd)
 
-    await asyncio.to_thread(syncfs)
+    await asyncio.get_running_loop().run_in_executor(_flushers, syncfs)
 
 
 @contextlib.asynccontextmanager
