@@ -4,6 +4,9 @@ import subprocess
 
 import pytest
 from hosts import run
+from needs import needs
+
+import hutch
 
 DEEP = "/workspace/top" + f"/{'d' * 50}" * 100
 DESCEND = f"mkdir -p top; cd top; for n in $(seq 100); do mkdir -p {'d' * 50}; cd {'d' * 50}; done; "
@@ -50,3 +53,13 @@ def test_a_deep_tree_is_forked_compared_exported_and_imported(place, computer, f
         facts = "import os; print(os.getxattr('a.txt', 'user.k'), os.stat('holes').st_blocks < 100)"
         assert run(fork, f'{DESCEND}python3 -c "{facts}"') == "b'\\xff=' True\n"
     snapshots.delete(imported.id)
+
+
+def test_a_deep_tree_is_forked_on_a_machine_without_overlays(folder, monkeypatch):
+    needs("bwrap")
+    monkeypatch.setattr("hutch.backends.container.root.probes.overlay_fault", lambda _: "no overlays")
+    with hutch.Host(folder / "home") as host, host.computer() as computer:
+        run(computer, f"{DESCEND}{FILL}; ln b.md twin")
+        with computer.snapshots.fork() as fork:
+            assert run(fork, "stat -fc %T .") == run(computer, "stat -fc %T .")
+            assert run(fork, DESCRIBE) == run(computer, DESCRIBE)
