@@ -14,6 +14,7 @@ FILL = "echo needle > a.txt; echo needle > b.md; printf 'needle\\0' > binary; ln
 DESCRIBE = "find top -printf '%d %f %y %m %l %T@ %n\\n' -type f -execdir cksum {} ';' | sort"
 
 
+@pytest.mark.places("container", "vm")  # A sync leaves such paths out.
 def test_a_deep_tree_is_searched_downloaded_and_removed(computer, folder):
     run(computer, f"({DESCEND}{FILL}); echo needle | tee top/a.txt > top/z.txt")
     texts = ["/workspace/top/a.txt", f"{DEEP}/a.txt", "/workspace/top/z.txt"]

@@ -91,6 +91,7 @@ def failing_at_first(function, error):
             return function(*arguments, **options)
         if errors.pop():
             raise error
+        return None
 
     return call
 

@@ -60,7 +60,8 @@ class Dispatcher:
                 if operation.mode == "call" and request.key:
 
                     async def run() -> Any:
-                        with self._machine_faults(operation, repeatable=False):  # In here, so that the receipt stays.
+                        # In here, so that the receipt stays if the outcome is unknown.
+                        with self._machine_faults(operation, repeatable=operation.effect != "once"):
                             return await handler(request, *subject, asked)
 
                     return await self._receipts.once(request, operation.name, asked, operation.output, run)
@@ -99,14 +100,14 @@ class Dispatcher:
             raise OutcomeUnknownError(f"{lost} It may have taken effect: check before you repeat it.") from None
 
     def _check_floor(self, operation: Operation, request: Request) -> None:
-        """An operation with a receipt is checked just before its first effect, so that a replay gets its reply."""
+        """A call may have a receipt. It is checked just before its first effect, so that a replay gets its reply."""
         on_accept = request.on_accept
 
         def check_and_accept() -> Any:
             self._require_free_space()
             return on_accept() if on_accept else None
 
-        if operation.effect == "once":
+        if operation.mode == "call":
             request.on_accept = check_and_accept
         else:
             self._require_free_space()
