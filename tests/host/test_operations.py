@@ -20,6 +20,8 @@ computers.get        reads watches
 computers.delete     repeatable
 sleep                repeatable
 wake                 repeatable
+pause                repeatable
+resume               repeatable
 host.get             reads
 host.stop            repeatable unlimited
 bash                 repeatable

@@ -13,8 +13,10 @@ import os
 import stat
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from hutch.backends import runtime
 from hutch.backends.container import layers, root
@@ -22,6 +24,8 @@ from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Digest
+from hutch.contract.limits import MAX_COMPUTER_PROCESSES
+from hutch.contract.processes import StartProcess
 from hutch.contract.shape import BackendId, Offset
 from hutch.contract.snapshots import Snapshot
 
@@ -42,19 +46,25 @@ class _Versioned(msgspec.Struct, rename="camel", frozen=True):
     version: int
 
 
-class Label(_Versioned, frozen=True):
+class Label(_Versioned, frozen=True, omit_defaults=True):
     backend: BackendId
     image: Digest | None
     created_at: Offset
     id: str
     """In the home that took it. It makes the files of two snapshots differ."""
+    processes: Annotated[list[StartProcess], Meta(max_length=MAX_COMPUTER_PROCESSES)] = []
+    """Those that are started at each wake."""
 
 
-def label(folder: Path, snapshot: Snapshot) -> None:
-    made = Label(_VERSION, snapshot.backend, snapshot.image, snapshot.created_at, snapshot.id)
+def label(folder: Path, snapshot: Snapshot, processes: list[StartProcess]) -> None:
+    made = Label(_VERSION, snapshot.backend, snapshot.image, snapshot.created_at, snapshot.id, processes)
     (path := folder / "snapshot.json").write_bytes(msgspec.json.encode(made))
     path.chmod(0o644)
     os.chown(path, folder.stat().st_uid, folder.stat().st_gid)
+
+
+def processes_of(folder: Path) -> list[StartProcess]:
+    return msgspec.json.decode((folder / "snapshot.json").read_bytes(), type=Label).processes
 
 
 def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
@@ -99,7 +109,7 @@ def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
         if (status.st_mode, status.st_uid) != (folder.parent.stat().st_mode, folder.parent.stat().st_uid):
             raise ValueError("its folders have another mode or owner than Hutch gives them")
     with open(folder / "snapshot.json", "rb") as file:
-        text = file.read(65_536)
+        text = file.read(16 * 1024 * 1024)
     if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
         raise InvalidRequestError(
             f"The file has format {version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."

@@ -38,6 +38,8 @@ class StartJob(WaitForJob):
     hold: NotRequired[bool]
     """Keep all of its output for a follower that is about to come."""
     forget: NotRequired[list[str]]
+    restart: NotRequired[bool]
+    """Start it again whenever it fails."""
 
 
 class FollowJob(JobKey):
@@ -56,6 +58,10 @@ class WriteStdin(JobKey, total=False):
 
 
 class EndJob(JobKey, total=False):
+    graceMs: int
+
+
+class Terminate(TypedDict):
     graceMs: int
 
 

@@ -15,6 +15,8 @@ _COMMANDS = {
     "create": "computers:create",
     "ls": "computers:ls",
     "sleep": "computers:sleep",
+    "pause": "computers:pause",
+    "resume": "computers:resume",
     "rm": "computers:rm",
     "history": "computers:history",
     "start": "processes:start",

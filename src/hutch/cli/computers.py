@@ -1,4 +1,4 @@
-"""`hutch create`, `ls`, `sleep`, `rm` and `history`."""
+"""`hutch create`, `ls`, `sleep`, `pause`, `resume`, `rm` and `history`."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import click
 import hutch
 from hutch.cli.options import plan_of, plan_options, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.contract import SLEEP_GRACE_SECONDS
 
 
 @click.command()
@@ -37,11 +38,28 @@ def ls(label: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("names", nargs=-1, required=True)
-def sleep(names: tuple[str, ...]) -> None:
+@click.option("--grace", metavar="SECONDS", default=float(SLEEP_GRACE_SECONDS), help="From TERM to KILL. Default: 10.")
+def sleep(names: tuple[str, ...], grace: float) -> None:
     """End Computers' processes and keep their files."""
     with hutch.connect() as client:
         for computer in [client.get(name) for name in names]:
-            computer.sleep()
+            computer.sleep(grace_seconds=grace)
+
+
+@click.command()
+@click.argument("name")
+def pause(name: str) -> None:
+    """Freeze a Computer's processes, with their memory."""
+    with hutch.connect() as client:
+        client.get(name).pause()
+
+
+@click.command()
+@click.argument("name")
+def resume(name: str) -> None:
+    """Let a paused Computer go on, or wake one."""
+    with hutch.connect() as client:
+        client.get(name).resume()
 
 
 @click.command()

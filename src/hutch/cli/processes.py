@@ -7,7 +7,7 @@ import click
 import hutch
 from hutch.cli.options import command_text, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
-from hutch.contract import MAX_OUTPUT_BYTES, ComputerProcessNotFoundError
+from hutch.contract import MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
 
 _scope_option = click.option("--scope", default="default", help="The request scope. Default: default.")
 
@@ -19,10 +19,11 @@ _scope_option = click.option("--scope", default="default", help="The request sco
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this process. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
+@click.option("--restart", type=click.Choice(["wake", "always"]), help="At each wake; or also whenever it fails.")
 @_scope_option
 def start(
     name: str, command: tuple[str, ...], port: int | None, cwd: str | None, env: tuple[str, ...], backend: str | None,
-    scope: str,
+    scope: str, restart: Restart | None,
 ) -> None:  # fmt: skip
     """Start a long-running process, and print its id.
 
@@ -31,8 +32,9 @@ def start(
     with hutch.connect() as client:
         processes = client.get(name).processes
         process = processes.start(
-            command_text(command), cwd=cwd, port=port, backend=backend, request_scope=scope, env=variables(env)
-        )
+            command_text(command), cwd=cwd, port=port, backend=backend, request_scope=scope, env=variables(env),
+            restart=restart,
+        )  # fmt: skip
         click.echo(process.id)
         if code := processes.wait(process.id, timeout_ms=100).process.exit_code:  # A mistyped name or folder, say.
             raise click.ClickException(f"It exited at once with {code}.\n{processes.logs(process.id).text}".rstrip())

@@ -10,9 +10,10 @@ from hutch.client.face import Blocking, Face, Group, blocking
 from hutch.client.transport import Transport
 from hutch.contract import computers
 from hutch.contract.commands import CommandResult, OutputChunk
-from hutch.contract.computers import ComputerInfo, Deleted
+from hutch.contract.computers import ComputerInfo, Deleted, Sleep
 from hutch.contract.errors import ComputerNotFoundError, NotFoundError
 from hutch.contract.ids import mint_request_id
+from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.shape import Empty, RequestId, convert, decode, encode
 
 if TYPE_CHECKING:
@@ -103,9 +104,17 @@ class AsyncComputer(Face):
         """Start its guest now, and not with the first operation that needs it."""
         return await self._call("wake", Empty(), ComputerInfo)
 
-    async def sleep(self) -> ComputerInfo:
-        """End its processes and keep its files."""
-        return await self._call("sleep", Empty(), ComputerInfo)
+    async def sleep(self, *, grace_seconds: float = SLEEP_GRACE_SECONDS) -> ComputerInfo:
+        """End its processes and keep its files. Each gets TERM, and KILL if it is still there after the grace."""
+        return await self._call("sleep", Sleep(grace_seconds), ComputerInfo)
+
+    async def pause(self) -> ComputerInfo:
+        """Freeze its processes, with their memory, until `resume` or any operation that would wake it."""
+        return await self._call("pause", Empty(), ComputerInfo)
+
+    async def resume(self) -> ComputerInfo:
+        """Let its processes go on. One that is asleep is woken."""
+        return await self._call("resume", Empty(), ComputerInfo)
 
     async def delete(self) -> None:
         """Delete it, with its files and history. That it has gone already is no error."""
@@ -140,6 +149,8 @@ class Computer(Blocking[AsyncComputer]):
     info = blocking(AsyncComputer.info)
     wake = blocking(AsyncComputer.wake)
     sleep = blocking(AsyncComputer.sleep)
+    pause = blocking(AsyncComputer.pause)
+    resume = blocking(AsyncComputer.resume)
     delete = blocking(AsyncComputer.delete)
     __exit__ = blocking(AsyncComputer.__aexit__)
 

@@ -19,6 +19,7 @@ from hutch.contract.processes import (
     ProcessReference,
     ProcessWaited,
     ReadLogs,
+    Restart,
     StartProcess,
     WaitForProcess,
 )
@@ -30,11 +31,14 @@ class AsyncProcesses(Face):
     async def start(
         self, command: str, *, cwd: str | os.PathLike[str] | None = None, port: int | None = None,
         backend: str | None = None, request_id: str | None = None, request_scope: str = "default",
-        env: Mapping[str, str] | None = None, stdin: bytes | str | None = None,
+        env: Mapping[str, str] | None = None, stdin: bytes | str | None = None, restart: Restart | None = None,
     ) -> Process:  # fmt: skip
-        """Start a command that runs for as long as it likes. The same `request_id` and scope name the same process."""
+        """Start a command that runs for as long as it likes. The same `request_id` and scope name the same process.
+
+        With `restart="wake"` it is started again at each wake, in forks too; with `"always"`, also whenever it fails.
+        """
         folder = None if cwd is None else resolve(cwd)
-        asked = StartProcess(command, folder, port, backend, request_id or mint_request_id(), request_scope)
+        asked = StartProcess(command, folder, port, backend, request_id or mint_request_id(), request_scope, restart)
         return await self._call("processes.start", asked, Process, carriage=carriage_of(env, stdin))
 
     async def list(self, *, request_scope: str = "default") -> ProcessList:

@@ -45,6 +45,7 @@ __all__ = [
     "ModelResult", "CommandResult", "OutputChunk", "CommandEvent", "CommandReference", "FollowCommand", "CommandInput",
     "InputTaken", "ListCommands", "CommandRecord", "CommandList", "model_result", "command_request_shape",
     "Limits", "Network", "Plan", "ComputerInfo", "ListComputers", "ComputerList", "Deleted", "HostInfo", "Stopped",
+    "Sleep", "SLEEP_GRACE_SECONDS", "Restart",
     "TRUNCATION_MARKER_PATTERN", "utf8_prefix", "bounded_text", "truncation_marker",
     "MAX_BACKENDS", "BackendInfo", "BackendList", "AttachBackend", "DetachBackend", "BackendDetached",
     "MAX_PATCH_BYTES", "MAX_PATCH_FILES", "MAX_PATCH_CONTENT_BYTES", "MAX_TRANSFER_BYTES", "MAX_TRANSFER_ENTRIES",

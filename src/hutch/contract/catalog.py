@@ -43,7 +43,10 @@ def capabilities(budget: Budget = ORDINARY_BUDGET) -> tuple[Capability, ...]:
 
 def _capability(name: str, operation: Operation, budget: Budget) -> Capability:
     parameters = _schema(command_request_shape(budget) if operation.input is CommandRequest else operation.input)
-    for key in _HOSTS_KEYS:
+    added = [
+        field.encode_name for field in msgspec.structs.fields(operation.input) if field.name in operation.input._added
+    ]
+    for key in (*_HOSTS_KEYS, *added):  # A model's tools stay as they were released.
         parameters["properties"].pop(key, None)
     if timeout := parameters["properties"].get("timeoutMs"):
         timeout.update(maximum=budget.maximum_time_ms, default=budget.timeout(None))

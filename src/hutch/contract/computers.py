@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.operation import Operation
 from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
 
@@ -44,9 +45,14 @@ class Plan(Input, frozen=True):
 
 class ComputerInfo(Reply, frozen=True):
     name: str
-    state: Literal["awake", "asleep"]
+    state: Literal["awake", "paused", "asleep"]
     plan: Plan
     created_at: int
+
+
+class Sleep(Input, frozen=True):
+    _added = ("grace_seconds",)
+    grace_seconds: Annotated[float, Meta(ge=0, le=600, description="Between TERM and KILL.")] = SLEEP_GRACE_SECONDS
 
 
 class ListComputers(Input, frozen=True):
@@ -93,10 +99,12 @@ OPERATIONS = (
         effect="repeatable", route="DELETE /v1/computers/{name}", destructive=True,
     ),
     Operation(
-        "sleep", Empty, ComputerInfo, "End a Computer's processes and keep its files.",
+        "sleep", Sleep, ComputerInfo, "End a Computer's processes, with TERM and then KILL, and keep its files.",
         effect="repeatable", destructive=True,
     ),
     Operation("wake", Empty, ComputerInfo, "Start a Computer's guest now.", effect="repeatable"),
+    Operation("pause", Empty, ComputerInfo, "Freeze a Computer's processes, with their memory.", effect="repeatable"),
+    Operation("resume", Empty, ComputerInfo, "Let a paused Computer go on, or wake one.", effect="repeatable"),
     Operation("host.get", Empty, HostInfo, "Describe the host.", subject="host", route="GET /v1/host"),
     Operation(
         "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",

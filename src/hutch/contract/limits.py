@@ -20,6 +20,9 @@ ADMISSION_WINDOW_MS = 24 * 60 * 60 * 1000
 MAX_CLOCK_LEAD_MS = 5 * 60 * 1000
 """How far in the future a request id may be."""
 
+SLEEP_GRACE_SECONDS = 10
+"""How long a sleep waits between TERM and KILL, unless it is told otherwise."""
+
 MAX_RUNNING_COMMANDS = 256
 """Commands in flight on one Computer."""
 MAX_RUNNING_PROCESSES = 16

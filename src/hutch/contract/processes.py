@@ -11,6 +11,8 @@ from hutch.contract.shape import BackendId, CommandText, Empty, Input, Offset, P
 
 _Scope = Annotated[str, Meta(min_length=1, max_length=512)]
 _ProcessId = Annotated[str, Meta(min_length=1, max_length=256)]
+Restart = Literal["wake", "always"]
+_RESTART = "`wake`: start it again at each wake, in forks too, until it is killed. `always`: also whenever it fails."
 
 
 class StartProcess(Input, frozen=True):
@@ -20,9 +22,11 @@ class StartProcess(Input, frozen=True):
     backend: BackendId | None = None
     request_id: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     request_scope: _Scope = "default"
+    restart: Annotated[Restart, Meta(description=_RESTART)] | None = None
+    _added = ("restart",)
 
 
-class Process(Reply, frozen=True):
+class Process(Reply, frozen=True, omit_defaults=True):
     id: str
     port: int | None
     command: str
@@ -32,6 +36,8 @@ class Process(Reply, frozen=True):
     sync: Literal["synced", "pending", "unknown"] | None
     started_at: int
     ended_at: int | None
+    restart: Restart | None = None
+    restarts: Annotated[int, Meta(description="How often it has been started again.")] = 0
 
 
 class ListProcesses(Input, frozen=True):

@@ -29,17 +29,24 @@ class Guest:
         """Where `/workspace` really is."""
         self.orphan_seconds: float = ORPHAN_SECONDS
         """How long it waits for a new host before it exits."""
-        self._paused: tuple[float, float | None] = 0, None
-        """The seconds that earlier pauses took, and when this one began. One value, since another thread sets it."""
+        self.terminating = False
+        """The Computer is going to sleep, so nothing more is started."""
+        self.paused = False
+        """The host has paused it, until it says to resume."""
+        self.stopped: list[int] | None = None
+        """While it is paused, or held still for a snapshot: the processes to continue afterwards, parents first."""
+        self._stopped_time: tuple[float, float | None] = 0, None
+        """The seconds of earlier stops, and when this one began. It is one value because another thread sets it."""
 
     def running_seconds(self) -> float:
-        """A clock that stands still while the Computer's processes are paused."""
-        earlier, since = self._paused
+        """A clock that stands still while the Computer's processes do."""
+        earlier, since = self._stopped_time
         return (since or time.monotonic()) - earlier
 
-    def set_paused(self, paused: bool) -> None:
-        now = time.monotonic()
-        self._paused = now - self.running_seconds(), now if paused else None
+    def set_stopped(self, stopped: list[int] | None) -> None:
+        now, (earlier, since) = time.monotonic(), self._stopped_time
+        self._stopped_time = earlier + now - (since or now), None if stopped is None else now
+        self.stopped = stopped
 
     def real_path(self, path: str) -> str:
         """Where a path of the Computer is in this guest."""

@@ -131,7 +131,7 @@ class Host:
             computers.sweep_store,
             computers.adopt_guests,
         )
-        services.on_link = (free_space.watch, egress.reopen, commits.recover)
+        services.on_link = (free_space.watch, egress.reopen, commits.recover, processes.restart_all)
         services.on_sleep = (
             workspaces.pull_last,
             commands.cancel_all,

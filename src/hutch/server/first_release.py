@@ -14,7 +14,9 @@ from hutch.contract.shape import without_added
 
 
 def _computer(info: ComputerInfo) -> ComputerInfo:
-    return msgspec.structs.replace(info, plan=without_added(info.plan, even_if_set=True))
+    return msgspec.structs.replace(
+        info, plan=without_added(info.plan, even_if_set=True), state="asleep" if info.state == "asleep" else "awake"
+    )
 
 
 def _computers(page: ComputerList) -> ComputerList:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _signal
 import os
 
 from hutch.guest.calls import Refused
+from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS, Job, Stdin
 from hutch.guest.jobs.output import Capture
 
@@ -46,14 +48,20 @@ def start(call: Call[headers.StartJob]) -> None:
     header = call.header
     _forget(call)
     if (job := JOBS.get(header["key"])) is None:
-        job = JOBS[header["key"]] = Job(call.guest, header["key"], header["kind"])
+        if header.get("restart"):
+            from hutch.guest.jobs.restarting import RestartingJob
+
+            job = RestartingJob(call.guest, header["key"], lambda job: _spawn(job, call))
+        else:
+            job = Job(call.guest, header["key"], header["kind"])
+        JOBS[job.key] = job
         try:
             _spawn(job, call)
         except (OSError, ValueError, Refused) as error:
             cause = f"{error.filename or 'its shell'}: {error.strerror}" if isinstance(error, OSError) else error
             if isinstance(error, BlockingIOError):
                 cause = "the Computer is at its process limit. Kill a process, or put it to sleep to end them all"
-            job.logs[-1].append(f"[hutch: cannot start the command: {cause}]\n".encode(errors="replace"), 0)
+            job.remark(f"cannot start the command: {cause}")
             job.reason = "refused"
             job.exited(127 if isinstance(error, Refused) else 126)
     wait(call)
@@ -61,6 +69,10 @@ def start(call: Call[headers.StartJob]) -> None:
 
 def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
+    if guest.terminating:
+        job.mark_ending("cancelled")
+        job.exited(128 + _signal.SIGTERM)
+        return
     shell = find_shell(guest, header["shell"])
     theirs: list[int] = []
     try:
@@ -82,6 +94,9 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     finally:
         for fd in theirs:
             os.close(fd)
+    if guest.stopped is not None:  # It was on its way when the others were stopped.
+        guest.stopped.append(-job.pid)
+        signal_each([-job.pid], _signal.SIGSTOP)
     if header.get("hold"):
         job.hold([0] * len(job.logs))
     if header.get("timeoutMs"):

@@ -88,6 +88,12 @@ class Job:
             log.append(data, self._keep_from(log))
         return len(data)
 
+    def _read_what_is_there(self) -> None:
+        for fd in list(self._pipes):
+            room = _PIPE_BYTES  # No pipe holds more, so a child that keeps printing cannot delay the result.
+            while room > 0 and (size := self._read(fd)):
+                room -= size
+
     def _keep_from(self, log: Log) -> int:
         """The offset from which bytes may not be dropped yet. The fastest pacing follower sets it."""
         index = self.logs.index(log)
@@ -167,10 +173,7 @@ class Job:
     def _end_if_over(self) -> None:
         if self.exit_code is None or self._endings or self.ended:
             return
-        for fd in list(self._pipes):
-            room = _PIPE_BYTES  # No pipe holds more, so a child that keeps printing cannot delay the result.
-            while room > 0 and (size := self._read(fd)):
-                room -= size
+        self._read_what_is_there()
         self.ended = True
         for timer in (self._timeout, self._hold):
             if timer:
@@ -182,10 +185,20 @@ class Job:
                 log.close()
         self._changed()
 
+    def mark_ending(self, reason: str) -> None:
+        """Say why it is about to be ended, unless it has exited or has a reason already."""
+        if self.exit_code is None and self.reason == "exit":
+            self.reason = reason
+
+    def remark(self, line: str) -> None:
+        """Add a line of Hutch's own to its last log, after what it has printed."""
+        self._read_what_is_there()
+        self.logs[-1].append(f"[hutch: {line}]\n".encode(errors="replace"), self._keep_from(self.logs[-1]))
+        self._changed()
+
     def end(self, reason: str, grace: float, call: Call | None = None) -> None:
         """End every process of the job: TERM if there is a `grace` in seconds, then KILL. Then answer `call`."""
-        if self.exit_code is None and not self._endings:
-            self.reason = reason
+        self.mark_ending(reason)
         self._endings += 1
         grace_ends = time.monotonic() + grace  # By the clock: on a busy Computer each look takes long.
 

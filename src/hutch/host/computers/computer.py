@@ -18,6 +18,7 @@ from hutch.backends.store import Store
 from hutch.contract.computers import ComputerInfo, Plan
 from hutch.contract.errors import BackendUnavailableError, HutchError
 from hutch.contract.ids import mint_request_id
+from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.shape import without_added
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.guest import Boot, Guest
@@ -29,6 +30,9 @@ from hutch.host.core.tasks import Tasks, survive
 from hutch.host.ledger import Ledger
 
 T = TypeVar("T")
+
+DISCARD_GRACE_SECONDS = 1
+"""From TERM to KILL in a delete or a restore, after which the files that processes would save are gone anyway."""
 
 
 @dataclass
@@ -78,7 +82,12 @@ class Computer:
         self._kept_by_parts: dict[object, Any] = {}
 
     def info(self) -> ComputerInfo:
-        return ComputerInfo(self.name, "awake" if self.guests else "asleep", self.plan, self.created_at)
+        state: Any = "paused" if self.paused else "awake" if self.guests else "asleep"
+        return ComputerInfo(self.name, state, self.plan, self.created_at)
+
+    @property
+    def paused(self) -> bool:
+        return any(guest.paused for guest in self.guests.values())
 
     def check_exists(self) -> None:
         if self.deleted:
@@ -134,7 +143,7 @@ class Computer:
                 self.touch()
 
     async def guest(self, backend_id: str | None = None) -> Guest:
-        """A guest that has just been reached, started if need be. The default is the one that holds the files.
+        """A guest that has just been reached, started or resumed if need be. By default, the one with the files.
 
         No sleep has begun on it. So a sleep will know of any job or request that the caller starts before it awaits.
         """
@@ -146,7 +155,9 @@ class Computer:
                 await guest.link()
             except GuestLost:
                 continue
-            if not guest.stopping:
+            if guest.paused:
+                await self.set_paused(False)
+            if not (guest.stopping or guest.gone):
                 return guest
 
     async def link(self, backend_id: str | None = None) -> Link:
@@ -189,26 +200,35 @@ class Computer:
         for step in self._services.on_link:
             await step(self, guest, link)
 
-    async def sleep(self) -> None:
+    async def set_paused(self, paused: bool) -> None:
         async with self.lock:
-            await self.stop_guests()
+            for guest in list(self.guests.values()):
+                try:
+                    await guest.set_paused(paused)
+                except GuestLost:
+                    if not guest.gone:
+                        raise
 
-    async def stop_guests(self) -> None:
+    async def sleep(self, grace_seconds: float = SLEEP_GRACE_SECONDS) -> None:
+        async with self.lock:
+            await self.stop_guests(grace_seconds)
+
+    async def stop_guests(self, grace_seconds: float) -> None:
         """For a holder of the lock. Attached guests go first, because what they changed is copied to the other."""
         for guest in sorted(self.guests.values(), key=lambda guest: not guest.attached):
-            await self.stop_guest(guest)
+            await self.stop_guest(guest, grace_seconds)
         if self._watching and self._watching is not asyncio.current_task():
             self._watching.cancel()
         self._watching = None
 
-    async def stop_guest(self, guest: Guest) -> None:
+    async def stop_guest(self, guest: Guest, grace_seconds: float = SLEEP_GRACE_SECONDS) -> None:
         """For a holder of the lock."""
 
         async def end_jobs() -> None:
             for step in self._services.on_sleep:
                 await survive(functools.partial(step, self, guest))
 
-        await guest.stop(end_jobs)
+        await guest.stop(grace_seconds, end_jobs)
 
     def watch_idleness(self) -> None:
         self._watching = self._watching or self._services.tasks.spawn_until_done(self._sleep_when_idle)
@@ -220,10 +240,10 @@ class Computer:
             used_at = self._used_at
             if used_at + self.plan.idle_seconds > clock.monotonic():
                 continue
-            if not (self.requests or await self._has_work()):
+            if not (self.requests or self.paused or await self._has_work()):
                 async with self.lock:
                     if not self.requests and used_at == self._used_at:
-                        return await self.stop_guests()
+                        return await self.stop_guests(SLEEP_GRACE_SECONDS)
             self.touch()
 
     async def _has_work(self) -> bool:

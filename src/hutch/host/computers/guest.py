@@ -56,6 +56,7 @@ class Guest:
         self.computer_id, self.backend_id, self.binding, self.identity = boot
         self.backend, self.spec = backend, spec
         self.gone = False
+        self.paused = False
         self.stopping = False
         """It is being put to sleep, and gets no new work."""
         self._ledger, self._tasks, self._on_link, self._on_end = ledger, tasks, on_link, on_end
@@ -71,6 +72,11 @@ class Guest:
     def attached(self) -> bool:
         """It is not the one that holds the Computer's files."""
         return self.backend_id != self.spec.plan.backends[0]
+
+    @property
+    def generation(self) -> str:
+        """Tells this boot from any other."""
+        return str(self.binding["source/generation-ref"])
 
     @property
     def linked(self) -> bool:
@@ -103,6 +109,7 @@ class Guest:
             link.close()
             raise
         self._link, self._refusals, self._silent = link, 0, False
+        self.paused = bool(link.greeting and link.greeting.paused)
         link.on_close = lambda: self.gone or self._tasks.spawn(self.recover(link.violation))
 
     async def link(self) -> Link:
@@ -141,10 +148,10 @@ class Guest:
                 raise BackendUnavailableError(f"The host cannot reach its guest now: {error}. Try again.") from None
             except GuestLost as error:
                 assert link
-                if link.greeted and cuts < _REFUSALS:  # It may have died just then, which the next try will show.
+                if link.greeting and cuts < _REFUSALS:  # It may have died just then, which the next try will show.
                     cuts += 1
                     continue
-                if not link.violation and (link.greeted or link.timed_out or self.backend.may_be_away):
+                if not link.violation and (link.greeting or link.timed_out or self.backend.may_be_away):
                     self._silent = link.timed_out
                     raise self._not_answering() from None
                 self._refusals += 1
@@ -234,12 +241,19 @@ class Guest:
         header = headers.SurveyJobs(forget=self.take_released())
         return (await link.call(actions.JOBS_SURVEY, header, _Survey, patience=30))[0].running
 
-    async def stop(self, end_jobs: Callable[[], Awaitable[None]]) -> None:
-        """End the guest in good order: its jobs first, so that their results are known, and then other requests."""
+    async def set_paused(self, paused: bool) -> None:
+        await (await self.link()).call(actions.JOBS_PAUSE if paused else actions.JOBS_RESUME, headers.Empty(), Done)
+        self.paused = paused
+
+    async def stop(self, grace_seconds: float, end_jobs: Callable[[], Awaitable[None]]) -> None:
+        """End the guest in good order: its processes, then its jobs, so that their results are known, then the rest."""
         self.stopping = True
         with contextlib.suppress(GuestLost, HutchError, TimeoutError):
-            async with asyncio.timeout(self.backend.patience):
+            async with asyncio.timeout(self.backend.patience + grace_seconds):
                 link = await self.link()
+                with contextlib.suppress(HutchError):  # A guest of the first release ends only its jobs.
+                    header = headers.Terminate(graceMs=round(grace_seconds * 1000))
+                    await link.call(actions.JOBS_TERMINATE, header, Done, patience=None)
                 await end_jobs()
                 await link.drain(_DRAIN_SECONDS)
                 link.on_close = None

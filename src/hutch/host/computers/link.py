@@ -47,6 +47,17 @@ class Done(Reply, frozen=True):
     """The header of a result that says nothing."""
 
 
+class Greeting(Reply, frozen=True):
+    paused: bool = False
+
+
+def _greeting(payload: bytes) -> Greeting:
+    try:
+        return msgspec.json.decode(payload or b"{}", type=Greeting)
+    except (ValueError, RecursionError):
+        raise Violation("a malformed handshake") from None
+
+
 class _Failure(Reply, frozen=True):
     outcome: Literal["refused", "unknown"]
     code: str
@@ -185,8 +196,8 @@ class Link(asyncio.Protocol):
         self.congested = False
         self.violation: str | None = None
         """The rule that the guest broke, if that is why the link closed."""
-        self.greeted = False
-        """The guest has answered the handshake."""
+        self.greeting: Greeting | None = None
+        """The guest's answer to the handshake."""
         self.timed_out = False
         """It was closed because the guest had not."""
         self.on_close: Callable[[], object] | None = None
@@ -265,7 +276,7 @@ class Link(asyncio.Protocol):
                 if message.fault or message.kind == "request":
                     raise Violation(f"a {message.fault or 'guest-made'} {message.kind}")
                 if message.kind == "handshake":
-                    self.greeted = True
+                    self.greeting = _greeting(message.payload)
                     self._settled.set()
                 elif exchange := self.exchanges.get(message.operation):
                     exchange.deliver(message)

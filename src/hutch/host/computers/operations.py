@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from hutch.backends.store import Store
-from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Stopped
+from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Sleep, Stopped
 from hutch.contract.errors import ForbiddenError, PlanConflictError
 from hutch.contract.shape import Empty
 from hutch.host.computers.backends import Backends
@@ -80,8 +80,19 @@ class ComputerOperations:
         return computer.info()
 
     @handles("sleep")
-    async def sleep(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
-        await computer.sleep()
+    async def sleep(self, request: Request, computer: Computer, asked: Sleep) -> ComputerInfo:
+        await computer.sleep(asked.grace_seconds)
+        return computer.info()
+
+    @handles("pause")
+    async def pause(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        await computer.set_paused(True)
+        return computer.info()
+
+    @handles("resume")
+    async def resume(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        await computer.set_paused(False)
+        await computer.guest()
         return computer.info()
 
     @handles("computers.delete")

@@ -6,8 +6,10 @@ import sqlite3
 
 import msgspec
 
+from hutch.backends import snapshot_file
 from hutch.contract.computers import Plan
-from hutch.host.computers.computer import Computer, Services
+from hutch.host.computers import restarts
+from hutch.host.computers.computer import DISCARD_GRACE_SECONDS, Computer, Services
 from hutch.host.computers.guest import Boot, Guest
 from hutch.host.core.locks import Locks
 from hutch.host.core.tasks import survive
@@ -59,12 +61,17 @@ class Computers:
 
     async def add(self, name: str, plan: Plan, disk: str, image: str | None, base: str | None) -> Computer:
         """For a holder of the name's lock."""
-        row = {"name": name, "plan": msgspec.json.encode(plan), "created_at": self._services.clock.now_ms()}
+        now = self._services.clock.now_ms()
+        inherited = snapshot_file.processes_of(self._services.store.snapshots / base) if base else []
+        row = {"name": name, "plan": msgspec.json.encode(plan), "created_at": now}
         row |= {"disk": disk, "image": image, "base": base}
 
         def insert(db: sqlite3.Connection) -> int | None:
             columns, marks = ", ".join(row), ", ".join(f":{key}" for key in row)
-            return db.execute(f"INSERT INTO computers ({columns}) VALUES ({marks})", row).lastrowid
+            computer_id = db.execute(f"INSERT INTO computers ({columns}) VALUES ({marks})", row).lastrowid
+            if computer_id and inherited:
+                restarts.inherit(db, computer_id, plan.backends[0], inherited, now)
+            return computer_id
 
         computer_id = await self._services.ledger.transact(insert)
         computer = self.by_name[name] = Computer(self._services, {**row, "id": computer_id})
@@ -73,7 +80,7 @@ class Computers:
     async def delete(self, computer: Computer) -> None:
         async with self.names[computer.name], computer.lock:
             if not computer.deleted:
-                await computer.stop_guests()
+                await computer.stop_guests(DISCARD_GRACE_SECONDS)
                 deletion = "DELETE FROM computers WHERE id = ?", (computer.id,)
                 await self._services.ledger.write(deletion, mark_for_discard(computer.disk))
                 computer.deleted = True

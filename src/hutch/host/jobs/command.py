@@ -80,7 +80,7 @@ class Command(Job):
         while seconds_left > 0:
             await asyncio.shield(self.runner.tasks.spawn(guest.end_if_hung()))
             await asyncio.sleep(_CHECK_SECONDS)
-            if guest.linked and not self.computer.lock.locked():
+            if guest.linked and not (guest.paused or self.computer.lock.locked()):
                 seconds_left -= _CHECK_SECONDS
         await guest.recover("a command that it did not end")
 
@@ -125,7 +125,7 @@ class Command(Job):
 
     async def result(self) -> CommandResult | None:
         """Wait for the end. None means that it was recorded by an earlier host and never started."""
-        await self.until(lambda: self.stalled)
+        await self.until_settled()
         if self.error:
             raise self.error
         if self.stalled:
@@ -139,7 +139,7 @@ class Command(Job):
         """Returns once its end is on disk, or cannot be put there now."""
         self.cancelled.set()
         await self.end_in_guest()
-        await self.until(lambda: self.stalled)
+        await self.until_settled()
 
     def linger(self) -> None:
         """Have the guest keep the output for as long as a client goes on retrying."""

@@ -106,7 +106,7 @@ class Commands:
             async with contextlib.aclosing(_live(command, offsets, paces=False)) as events:
                 async for event in events:
                     yield event
-            await command.until(lambda: command.stalled)
+            await command.until_settled()
         for event in _last_events(self._status(computer, asked.request_id), offsets):
             yield event
 

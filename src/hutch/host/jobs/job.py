@@ -62,9 +62,10 @@ class Job(abc.ABC):
         raise NotImplementedError
 
     async def run(self, request: Request, backend_id: str) -> None:
+        """On `self.guest` if that has been set, and otherwise on that backend's, which is woken."""
         with self._until_over():
             try:
-                guest = self.guest = await self.computer.guest(backend_id)
+                guest = self.guest = self.guest or await self.computer.guest(backend_id)
                 await request.accept()
                 if self.hook_kind:
                     invocation = Invocation(self.key, self.hook_kind)
@@ -161,6 +162,10 @@ class Job(abc.ABC):
 
     async def until_over(self) -> None:
         await self.until(lambda: False)
+
+    async def until_settled(self) -> None:
+        """Until its end is on disk, or cannot be put there now."""
+        await self.until(lambda: self.stalled)
 
     async def until_sent(self) -> Guest | None:
         """The guest that it was sent to; None if it never will be, or that guest has lost it."""

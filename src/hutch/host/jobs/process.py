@@ -24,11 +24,13 @@ class ProcessJob(Job):
 
     def __init__(
         self, runner: Runner, computer: Computer, open_jobs: dict[str, "ProcessJob"], row: dict[str, Any],
-        release_port: Callable[[Computer, int], None],
+        release_port: Callable[[Computer, int], None], again: bool = False,
     ) -> None:  # fmt: skip
+        """With `again`, it has a record from an earlier boot, which this run takes over."""
         super().__init__(runner, computer, row["id"], open_jobs)
-        self.row = row
-        self._release_port = release_port if row["port"] and row.get("ended_at") is None else None
+        self.row, self.again = row, again
+        self.restart = process_records.restart_of(row)
+        self._release_port = release_port if row["port"] and (again or row.get("ended_at") is None) else None
         self._exit: process_records.Exit
         self._remarks: list[str] = []
 
@@ -40,6 +42,7 @@ class ProcessJob(Job):
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         row = self.row
         header = headers.StartJob(key=self.key, kind="process", shell="auto", command=row["command"], cwd=row["cwd"])
+        header["restart"] = self.restart == "always"
         with contextlib.suppress(HutchError):  # `wait` finds out what became of it.
             await self.runner.start(self.computer, guest, header, carriage, PATIENCE)
         return Event.GUEST_STARTED
@@ -58,16 +61,26 @@ class ProcessJob(Job):
                 notes = "".join(f"[hutch: {line}]\n" for line in self._remarks).encode()
                 total, log = total + len(notes), (log or b"") + notes
         sync = "unknown" if not brought else "synced" if last else "pending"
-        self.report, self._exit = report, process_records.Exit(ended_at, report.exit_code, sync, total, log)
+        self.report, self._exit = (
+            report,
+            process_records.Exit(ended_at, report.exit_code, sync, total, log, 0 if self.exited else report.restarts),
+        )
         return Event.GUEST_FINISHED if last else Event.GUEST_EXITED
 
     def record(self, db: sqlite3.Connection, write: Write) -> None:
+        now = self.runner.clock.now_ms()
         if write is Write.INSERT:
-            process_records.insert(db, self.row)
+            boot = self.guest.generation if self.guest else ""
+            if self.again:
+                process_records.reopen(db, self.key, boot, now)
+            else:
+                process_records.insert(db, self.row | {"boot": boot})
+        elif write is Write.REMOVE and self.restart and (self.again or self.state is State.ADOPTED):
+            process_records.never_sent(db, self.key, now)
         elif write is Write.REMOVE:
             process_records.remove(db, self.key)
         elif write is Write.LOSS:
-            process_records.lose(db, self.key, self.runner.clock.now_ms())
+            process_records.lose(db, self.key, now)
         else:
             process_records.end(db, self.key, self._exit)
 

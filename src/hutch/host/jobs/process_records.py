@@ -1,10 +1,14 @@
 """The ledger's records of processes, and how long each part of them is kept."""
 
 import sqlite3
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+import msgspec
 
 from hutch.contract.errors import ComputerProcessNotFoundError
 from hutch.contract.limits import ADMISSION_WINDOW_MS, MAX_PROCESS_RECORDS
+from hutch.contract.processes import Restart, StartProcess
 from hutch.host.core.admission import digest_of
 from hutch.host.core.clock import Clock
 from hutch.host.ledger import Ledger
@@ -14,9 +18,10 @@ KEPT_RECORDS = 1024
 KEPT_LOG_BYTES = 64 * 1024 * 1024
 """Of one Computer's newest exited processes."""
 
+_DROPPABLE = "ended_at IS NOT NULL AND restart IS NULL"
 _SELECT = (
-    "SELECT id, computer, scope, request, digest, command, cwd, port, backend, started_at, ended_at, exit_code, sync "
-    "FROM processes"
+    "SELECT id, computer, scope, request, digest, command, cwd, port, backend, started_at, ended_at, exit_code, sync, "
+    "restart, context, boot, restarts FROM processes"
 )
 
 
@@ -26,6 +31,12 @@ class Exit(NamedTuple):
     sync: str
     log_total: int
     log: bytes | None
+    restarts: int
+    """In its guest, after failures."""
+
+
+def restart_of(row: Mapping[str, Any] | sqlite3.Row) -> Restart | None:
+    return msgspec.json.decode(row["restart"], type=StartProcess).restart if row["restart"] else None
 
 
 def insert(db: sqlite3.Connection, row: dict[str, Any]) -> None:
@@ -36,7 +47,7 @@ def insert(db: sqlite3.Connection, row: dict[str, Any]) -> None:
         ("computer = :computer", KEPT_RECORDS),
     ):
         excess = f"max(0, (SELECT count(*) FROM processes WHERE {where}) - {kept})"
-        oldest = f"SELECT id, scope, request FROM processes WHERE {where} AND ended_at IS NOT NULL ORDER BY rowid"
+        oldest = f"SELECT id, scope, request FROM processes WHERE {where} AND {_DROPPABLE} ORDER BY rowid"
         for process_id, scope, request in db.execute(f"{oldest} LIMIT {excess}", row).fetchall():
             remove(db, process_id)
             if request is not None:
@@ -52,9 +63,23 @@ def insert(db: sqlite3.Connection, row: dict[str, Any]) -> None:
 def end(db: sqlite3.Connection, process_id: str, seen: Exit) -> None:
     db.execute(
         "UPDATE processes SET ended_at = coalesce(ended_at, ?), exit_code = ?, sync = ?, "
-        "log_total = max(log_total, ?), log = coalesce(?, log) WHERE id = ?",
+        "log_total = max(log_total, ?), log = coalesce(?, log), restarts = restarts + ? WHERE id = ?",
         (*seen, process_id),
     )
+
+
+def reopen(db: sqlite3.Connection, process_id: str, boot: str, now: int) -> None:
+    """For its run in a new boot. One that was inherited from a snapshot has had no run here yet."""
+    db.execute(
+        "UPDATE processes SET started_at = ?, ended_at = NULL, exit_code = NULL, sync = NULL, log = NULL, "
+        "log_total = 0, restarts = restarts + (boot IS NOT NULL), boot = ? WHERE id = ?",
+        (now, boot, process_id),
+    )
+
+
+def never_sent(db: sqlite3.Connection, process_id: str, now: int) -> None:
+    """Keep the record of one that is to be started again, and leave this boot free to start it."""
+    db.execute("UPDATE processes SET ended_at = ?, sync = 'synced', boot = NULL WHERE id = ?", (now, process_id))
 
 
 def lose(db: sqlite3.Connection, process_id: str, now: int) -> None:
@@ -97,6 +122,13 @@ class ProcessRecords:
                 "This request started a process whose record is no longer kept. Use a new `requestId` to start another."
             )
         return None
+
+    def restarted(self, computer_id: int) -> list[sqlite3.Row]:
+        """Those that are started at each wake."""
+        return self._ledger.read(f"{_SELECT} WHERE computer = ? AND restart IS NOT NULL", computer_id)
+
+    async def stop_restarting(self, process_id: str) -> None:
+        await self._ledger.write(("UPDATE processes SET restart = NULL WHERE id = ?", (process_id,)))
 
     def unfinished(self) -> list[sqlite3.Row]:
         return self._ledger.read(f"{_SELECT} WHERE ended_at IS NULL OR sync = 'pending'")

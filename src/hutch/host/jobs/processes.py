@@ -11,6 +11,7 @@ from hutch.contract.errors import (
     ComputerPortConflictError,
     ComputerProcessLimitError,
     ComputerProcessNotFoundError,
+    InvalidRequestError,
     RequestConflictError,
 )
 from hutch.contract.ids import mint_process_id
@@ -30,17 +31,18 @@ from hutch.contract.processes import (
     WaitForProcess,
 )
 from hutch.contract.seam import Liveness
-from hutch.contract.shape import Empty, Reply
+from hutch.contract.shape import Empty, Reply, encode, without_added
+from hutch.host.computers import restarts
 from hutch.host.computers.computer import Computer, PerComputer
 from hutch.host.computers.guest import Guest
 from hutch.host.computers.registry import Computers
-from hutch.host.core.admission import digest_of
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs import logs
 from hutch.host.jobs.lifecycle import Event, State
 from hutch.host.jobs.process import ProcessJob
-from hutch.host.jobs.process_records import ProcessRecords
+from hutch.host.jobs.process_records import ProcessRecords, restart_of
+from hutch.host.jobs.restarter import Restarter
 from hutch.host.jobs.runner import Runner
 from hutch.host.network.ports import Ports
 
@@ -57,12 +59,14 @@ class Processes:
         self._runner, self._records, self._ports, self._computers = runner, records, ports, computers
         self._open: PerComputer[dict[str, ProcessJob]] = PerComputer(lambda _: {})
         """Those that may be running or printing, by id."""
+        self._restarter = Restarter(runner, records, ports, self._open)
+        self.restart_all = self._restarter.start_all
 
     def _admit(self, request: Request, computer: Computer, asked: StartProcess) -> str:
         """The id of the request's process. There is no `await` between looking for it and claiming it."""
         scope, jobs = asked.request_scope, self._open[computer]
         backend_id = computer.route(asked.backend)
-        digest = digest_of(asked.command, asked.cwd, asked.port, backend_id)
+        digest = restarts.digest(asked, backend_id)
         if asked.request_id is not None:
             same = (
                 job.row for job in jobs.values() if (job.row["scope"], job.row["request"]) == (scope, asked.request_id)
@@ -75,15 +79,24 @@ class Processes:
             if known:
                 return str(known["id"])
         self._check_room(computer, asked)
+        if asked.restart:
+            _check_can_restart(request, computer, backend_id)
         row = {"id": mint_process_id(), "computer": computer.id, "scope": scope, "request": asked.request_id}
         row |= {"digest": digest, "command": asked.command, "cwd": asked.cwd, "port": asked.port}
         row |= {"backend": backend_id, "started_at": self._runner.clock.now_ms()}
+        row |= (
+            {"restart": encode(without_added(asked)), "context": encode(request.context)}
+            if asked.restart
+            else {"restart": None}
+        )
         job = ProcessJob(self._runner, computer, jobs, row, self._ports.release)
         self._runner.tasks.spawn(job.run(request, backend_id))
+        self._restarter.keep_up(job)
         return job.key
 
     def _check_room(self, computer: Computer, asked: StartProcess) -> None:
-        running = [job.row for job in self._open[computer].values() if not job.exited]
+        rows = {row["id"]: dict(row) for row in self._records.restarted(computer.id)}  # They run at the next wake.
+        running = (rows | {job.key: job.row for job in self._open[computer].values() if not job.exited}).values()
         if sum(row["scope"] == asked.request_scope for row in running) >= MAX_RUNNING_PROCESSES:
             raise ComputerProcessLimitError(
                 f"{MAX_RUNNING_PROCESSES} processes are running in this scope. Kill one first."
@@ -110,13 +123,16 @@ class Processes:
     async def describe(self, computer: Computer, process_id: str, renew: bool = True) -> Process:
         """A process as it is now. `running` is its guest's word, and `exited` the ledger's."""
         state: Liveness = "uncertain"
+        restarts_in_guest = 0
         if job := self._open[computer].get(process_id):
+            if job.again:
+                await job.until_started()
             report = await job.look()
             if report and not report.ended:
-                state = "running"
+                state, restarts_in_guest = "running", report.restarts
                 if renew and job.hooks:
                     await job.hooks.renew()
-        return _process(self._records.get(computer.id, process_id), state)
+        return _process(self._records.get(computer.id, process_id), state, restarts_in_guest)
 
     @handles("processes.get")
     async def get(self, request: Request, computer: Computer, asked: ProcessReference) -> Process:
@@ -138,11 +154,15 @@ class Processes:
     @handles("processes.kill")
     async def kill(self, request: Request, computer: Computer, asked: ProcessReference) -> ProcessKilled:
         """The children of an exited process that still hold its output are ended too."""
+        if self._records.get(computer.id, asked.id)["restart"]:
+            await self._records.stop_restarting(asked.id)
         before = await self.describe(computer, asked.id, renew=False)
         if before.state == "uncertain" or not (job := self._open[computer].get(asked.id)):
             return ProcessKilled(
                 await self.describe(computer, asked.id) if before.state == "running" else before, False
             )
+        if computer.paused:  # Or it could not act on TERM.
+            await computer.set_paused(False)
         await asyncio.wait([self._runner.tasks.spawn(job.kill(_GRACE_MS))], timeout=_GRACE_MS / 1000 + 15)
         return ProcessKilled(await self.describe(computer, asked.id), before.state == "running")
 
@@ -210,13 +230,24 @@ class Processes:
             computer = computers[row["computer"]]
             job = ProcessJob(self._runner, computer, self._open[computer], dict(row), self._ports.release)
             job.adopt(computer.guests.get(row["backend"]), Event.ADOPT_EXITED if row["ended_at"] else Event.ADOPT)
+            self._restarter.keep_up(job)
 
 
-def _process(row: sqlite3.Row, state: Liveness) -> Process:
+def _check_can_restart(request: Request, computer: Computer, backend_id: str) -> None:
+    if request.carriage:
+        raise InvalidRequestError(
+            "A process with `restart` cannot have `env` or `stdin`, which are never stored. Set its variables in its "
+            "command or in the plan."
+        )
+    if backend_id != computer.plan.backends[0]:
+        raise InvalidRequestError(f"`restart` works only on {computer.plan.backends[0]}, which holds the files.")
+
+
+def _process(row: sqlite3.Row, state: Liveness, restarts_in_guest: int) -> Process:
     state = state if row["ended_at"] is None else "exited"
     return Process(
         row["id"], row["port"], row["command"], row["cwd"], state, row["exit_code"], row["sync"], row["started_at"],
-        row["ended_at"],
+        row["ended_at"], restart_of(row), row["restarts"] + (restarts_in_guest if state == "running" else 0),
     )  # fmt: skip
 
 

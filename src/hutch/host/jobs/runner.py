@@ -39,6 +39,7 @@ class Report(Reply, frozen=True):
     totals: Annotated[list[Offset], Meta(min_length=1, max_length=2)]
     kept: Annotated[list[Offset], Meta(max_length=2)] = []
     files: Annotated[list[_SpillPath | None], Meta(max_length=2)] = []
+    restarts: Offset = 0
 
 
 class _Written(Reply, frozen=True):

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
 _Work = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any]"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK_SECONDS = 5
 """How long a write waits for another program that has locked the ledger."""
 _MIGRATIONS = Path(__file__).with_name("migrations")

@@ -22,8 +22,9 @@ from hutch.contract.snapshots import (
     SnapshotList,
     SnapshotReference,
 )
+from hutch.host.computers import restarts
 from hutch.host.computers.backends import Backends
-from hutch.host.computers.computer import Computer
+from hutch.host.computers.computer import DISCARD_GRACE_SECONDS, Computer
 from hutch.host.computers.registry import Computers, mark_for_discard
 from hutch.host.core.clock import Clock
 from hutch.host.core.errors import GuestLost
@@ -33,7 +34,7 @@ from hutch.host.core.receipts import Receipts
 from hutch.host.core.request import Request
 from hutch.host.core.tasks import Tasks
 from hutch.host.files.commits import Commits
-from hutch.host.ledger import Ledger, Statement
+from hutch.host.ledger import Ledger, Statement, execute
 from hutch.host.storage import writing
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.sources import Sources
@@ -114,7 +115,7 @@ class Snapshots:
                     )
                     folder = await unfinished.enter_async_context(self.making(snapshot, computer.id))
                     self._store.make_folder(folder)
-                    snapshot_file.label(folder, snapshot)
+                    snapshot_file.label(folder, snapshot, restarts.of(self._ledger, computer.id))
                     await self._free_space.stop_at_floor(self._take(computer, self._store.snapshot_disk(snapshot.id)))
                 await self._ledger.write(listing(snapshot), *receipt.keep(snapshot))
                 return snapshot
@@ -168,18 +169,24 @@ class Snapshots:
                 }
                 await self._backends[backend_id].check(msgspec.structs.replace(computer.spec(backend_id), **new))
                 await request.accept()
-                await computer.stop_guests()
+                await computer.stop_guests(DISCARD_GRACE_SECONDS)
                 # Nothing is copied or removed before this write, which is the whole of the change.
-                await self._ledger.write(
-                    ("UPDATE computers SET disk = ?, base = ? WHERE id = ?", (disk, snapshot.id, computer.id)),
-                    mark_for_discard(computer.disk),
-                    ("DELETE FROM commits WHERE computer = ?", (computer.id,)),
-                    *receipt.keep(snapshot),
-                )
+                await self._record_restore(computer, snapshot, disk, receipt.keep(snapshot))
                 computer.disk, computer.base = disk, snapshot.id
         await self._computers.discard_marked_disks()
         await self._sources.reclaim()
         return snapshot
+
+    async def _record_restore(self, computer: Computer, snapshot: Snapshot, disk: str, more: list[Statement]) -> None:
+        processes = snapshot_file.processes_of(self._store.snapshots / snapshot.id)
+
+        def record(db: sqlite3.Connection) -> None:
+            db.execute("UPDATE computers SET disk = ?, base = ? WHERE id = ?", (disk, snapshot.id, computer.id))
+            db.execute("DELETE FROM commits WHERE computer = ?", (computer.id,))
+            restarts.inherit(db, computer.id, computer.plan.backends[0], processes, self._clock.now_ms())
+            execute(db, [mark_for_discard(computer.disk), *more])
+
+        await self._ledger.transact(record)
 
     @handles("snapshots.get")
     async def get(self, request: Request, asked: SnapshotReference) -> Snapshot:

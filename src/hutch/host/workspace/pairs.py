@@ -37,7 +37,7 @@ class Pair:
 
     async def load(self, first: Listing) -> None:
         """Read what was agreed, once both sides have been looked at."""
-        boot = self.attached.guest.binding["source/generation-ref"].encode()
+        boot = self.attached.guest.generation.encode()
 
         def read(db: sqlite3.Connection) -> dict[bytes, bytes]:
             agreed = dict(db.execute(f"SELECT path, version {_ROWS}", self._key))

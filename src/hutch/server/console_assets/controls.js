@@ -68,7 +68,8 @@ export const NAME = {
 
 export const badge = (text, tone = "plain") => el("span.badge", { "data-tone": tone }, text);
 
-export const stateBadge = (state) => (state === "awake" ? badge("Awake", "good") : badge("Asleep"));
+export const stateBadge = (state) =>
+  state === "awake" ? badge("Awake", "good") : badge(state === "paused" ? "Paused" : "Asleep");
 
 export const snippet = (text) => el("code.snippet", {}, text);
 

@@ -97,6 +97,8 @@ class _Visit:
         if (guest := self._computer.guests.get(backend_id)) is None:
             advice = f"Its processes have ended, and its files are kept. Start the server on port {port} again."
             return page(request, 502, "The Computer is asleep", advice, waits=True)
+        if guest.paused:
+            return page(request, 503, "The Computer is paused", "This preview works again once it resumes.", waits=True)
         try:
             return await self._answer(*await self._ask(await guest.link()))
         except NotFoundError:

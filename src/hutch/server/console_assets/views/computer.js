@@ -85,7 +85,7 @@ export function computerView(name, refreshList, signal) {
     const [now, { allow }] = await Promise.all([computer.get(signal), computer.call("network.get", {}, signal)]);
     info = now;
     redraw(state, info.state, () => stateBadge(info.state));
-    redraw(power, info.state, () => (info.state === "awake" ? [icon("moon"), "Sleep"] : [icon("play"), "Wake"]));
+    redraw(power, info.state, () => (info.state === "awake" ? [icon("moon"), "Sleep"] : [icon("play"), info.state === "paused" ? "Resume" : "Wake"]));
     redraw(facts, [info.createdAt, ago(info.createdAt), allow], () => factsOf(info, allow));
     if (before?.createdAt === info.createdAt) return;
     fill(node, header, usage.node, el("nav.tabs", { "aria-label": "Tabs" }, tabs), panel);

@@ -1,4 +1,4 @@
-"""Holding every process still while a snapshot is taken."""
+"""Holding every process still: while a snapshot is taken, or until the host says to resume."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import time
 
 from hutch.guest.calls import Refused, threaded
-from hutch.guest.children import living, read_proc, signal_each
+from hutch.guest.children import living, read_proc, signal_each, with_descendants
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
+    from hutch.guest.state import Guest
 
 _PAUSE_SECONDS = 20
 
@@ -26,11 +27,17 @@ def _is_stopped(pid: int) -> bool:
     return all(state in b"TtZX" for state in states)
 
 
+def _descendants(seen: set[int]) -> dict[int, int]:
+    """The guest's that are not among those seen, with their parents."""
+    parents = living()
+    return {pid: parents[pid] for pid in with_descendants([os.getpid()], parents) - seen - {os.getpid()}}
+
+
 def _stop_all(stopped: list[int]) -> None:
     """A generation at a time, parents first, so that no shell sees its job stop. `stopped` gets them in that order."""
     deadline = time.monotonic() + _PAUSE_SECONDS
-    seen = {os.getpid()}
-    while fresh := {pid: parent for pid, parent in living().items() if pid not in seen}:
+    seen: set[int] = set()
+    while fresh := _descendants(seen):
         generation = [pid for pid, parent in fresh.items() if parent not in fresh]
         seen.update(generation)
         running = [pid for pid in generation if not _is_stopped(pid)]  # One that its user has stopped stays stopped.
@@ -38,7 +45,7 @@ def _stop_all(stopped: list[int]) -> None:
         signal_each(running, _signal.SIGSTOP)
         while running := [pid for pid in running if not _is_stopped(pid)]:
             if time.monotonic() > deadline:
-                raise Refused("conflict", f"Process {running[0]} does not pause, so no snapshot was taken. Try again.")
+                raise Refused("conflict", f"Process {running[0]} does not pause, so nothing was done. Try again.")
             time.sleep(0.001)
 
 
@@ -49,20 +56,52 @@ def _may_write_through_memory(pid: int) -> bool:
     return not lines or any(not path.startswith(("/dev/", "/tmp/", "/run/", "/memfd:", "/SYSV")) for path in shared)
 
 
+def _pause(guest: Guest) -> None:
+    if guest.stopped is None:
+        stopped: list[int] = []
+        guest.set_stopped(stopped)
+        try:
+            _stop_all(stopped)
+        except BaseException:
+            _resume(guest)
+            raise
+
+
+def _resume(guest: Guest) -> None:
+    stopped = guest.stopped or []
+    guest.set_stopped(None)
+    signal_each(reversed(stopped), _signal.SIGCONT)
+
+
 @threaded
 def pause(call: Call[headers.Empty]) -> Reply:
-    """Stop every process, send one byte, and let them go on when the host ends its stream, or goes away."""
-    children = call.guest.children
-    stopped: list[int] = []
-    tag = children.new_tag()
-    call.guest.set_paused(True)
+    call.guest.paused = True
     try:
-        _stop_all(stopped)
+        _pause(call.guest)
+    except BaseException:
+        call.guest.paused = False
+        raise
+    return {}
+
+
+def resume(call: Call[headers.Empty]) -> None:
+    call.guest.paused = False
+    _resume(call.guest)
+    call.finish()
+
+
+@threaded
+def pause_for_snapshot(call: Call[headers.Empty]) -> Reply:
+    """Stop every process, send one byte, and let them go on when the host ends its stream, or goes away."""
+    guest = call.guest
+    tag = guest.children.new_tag()
+    try:
+        _pause(guest)
         if any(_may_write_through_memory(pid) for pid in living() if pid != os.getpid()):
             os.sync()
         call.write(b"\0")
         call.read()
-        return {"disturbed": children.new_tag() != tag + 1}  # A job that was on its way has begun meanwhile.
+        return {"disturbed": guest.children.new_tag() != tag + 1}  # A job that was on its way has begun meanwhile.
     finally:
-        signal_each(reversed(stopped), _signal.SIGCONT)
-        call.guest.set_paused(False)
+        if not guest.paused:
+            _resume(guest)

@@ -1,0 +1,39 @@
+"""Ending every process in good order, before a sleep."""
+
+from __future__ import annotations
+
+import _signal
+import time
+
+from hutch.guest.children import signal_each
+from hutch.guest.jobs.job import JOBS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hutch.channel import headers
+    from hutch.guest.calls import Call
+
+
+def terminate(call: Call[headers.Terminate]) -> None:
+    """TERM to every process, daemons too, and KILL to those that are left after the grace. Nothing starts again."""
+    guest, deadline = call.guest, time.monotonic() + call.header["graceMs"] / 1000
+    guest.terminating = True
+    for job in list(JOBS.values()):
+        job.mark_ending("cancelled")
+    processes = guest.children.everything()
+    signal_each(processes, _signal.SIGTERM)
+    # An interactive shell ignores TERM, and saves its history on HUP.
+    signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], _signal.SIGHUP)
+    signal_each(processes, _signal.SIGCONT)
+
+    def look(pause: float) -> None:
+        if guest.children.everything() and time.monotonic() < deadline:
+            guest.loop.later(pause, lambda: look(min(pause * 2, 0.05)))
+        else:
+            guest.children.kill_all()
+            call.finish()
+
+    if processes:
+        look(0.002)
+    else:
+        call.finish()
