@@ -31,6 +31,9 @@ class MovableClock(Clock):
         self._timers[timer] = self.monotonic() + seconds, fire
         return timer
 
+    def timers(self):
+        return [timer for timer in self._timers if not timer.cancelled()]
+
     async def move(self, seconds):
         """Forwards, which fires the timers that come due, or backwards, as when someone sets the date."""
         self._wall += seconds

@@ -14,7 +14,7 @@ from relay import Relay
 import hutch
 from hutch.contract import ADMISSION_WINDOW_MS, InvalidRequestError, RequestConflictError, mint_request_id
 from hutch.contract.ids import now_ms, request_id_from
-from hutch.host.jobs import history
+from hutch.host.jobs.commands import history
 
 GATED = "echo line >> log; echo before; until [ -e go ]; do sleep 0.02; done; echo after; exit 7"
 

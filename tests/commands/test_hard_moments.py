@@ -19,7 +19,7 @@ from hutch.channel import actions
 from hutch.channel.frames import Channel
 from hutch.contract import MAX_OUTPUT_BYTES, MAX_PROCESS_RECORDS, TRUNCATION_MARKER_PATTERN
 from hutch.host.computers.link import Done, Link
-from hutch.host.jobs import history
+from hutch.host.jobs.commands import history
 
 BINDING = {
     "environment/ref": "e", "source/generation-ref": "g", "guest/cid": 3, "boot/nonce": "n" * 32,

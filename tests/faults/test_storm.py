@@ -5,7 +5,7 @@ from faults.harness import weather
 WITHOUT_THE_DUPLICATE_CHECK = """
 import sys
 if sys.orig_argv[-1] == "serve":
-    from hutch.host.jobs import history
+    from hutch.host.jobs.commands import history
     history.History.find = lambda *_: None
     insert = history.insert
     history.insert = lambda db, computer, asked, now: (

@@ -9,7 +9,8 @@ from clock import DAY, HOUR, MovableClock
 
 import hutch
 from hutch.contract import ComputerProcessNotFoundError, InvalidRequestError, UnauthorizedError, mint_request_id
-from hutch.host.jobs import history, process_records
+from hutch.host.jobs.commands import history
+from hutch.host.jobs.processes import records
 from hutch.host.wiring import TIDY_SECONDS
 
 
@@ -86,7 +87,7 @@ async def test_a_receipt_is_replayed_for_a_day_and_then_its_key_is_refused(host,
 
 
 async def test_a_dropped_process_s_request_starts_nothing_for_a_day(host, clock, rows, monkeypatch):
-    monkeypatch.setattr(process_records, "KEPT_RECORDS", 1)
+    monkeypatch.setattr(records, "KEPT_RECORDS", 1)
     computer = await host.computer("dev")
     await computer.processes.wait((await computer.processes.start("true", request_id="first")).id, timeout_ms=60_000)
     await computer.processes.start("true")
@@ -121,3 +122,19 @@ async def test_an_idle_computer_sleeps_unless_it_has_a_process(host, clock, rows
     await clock.move(3 * DAY)
     await soon(lambda: rows("guests") == 1)
     assert (await busy.info()).state == "awake"
+
+
+async def test_a_closed_host_leaves_no_timer_that_could_take_a_guest_from_the_next(folder, clock):
+    request_id, waits = mint_request_id(), "touch begun; until [ -e /tmp/go ]; do sleep 0.02; done"
+    async with hutch.AsyncHost(folder) as first:
+        computer = await first.computer("dev")
+        running = asyncio.create_task(computer.bash(waits, request_id=request_id, timeout_ms=60_000))
+        while not (await computer.files.list("/workspace")).entries:
+            await asyncio.sleep(0.01)
+        await first.close(sleep=False)
+        await asyncio.gather(running, return_exceptions=True)
+    async with hutch.AsyncHost(folder) as second:
+        computer = await second.get("dev")
+        await computer.files.write("/tmp/go", "")
+        assert (await computer.bash(waits, request_id=request_id, timeout_ms=60_000)).status == "succeeded"
+    assert not clock.timers()

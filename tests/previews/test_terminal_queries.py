@@ -1,6 +1,6 @@
 import pytest
 
-from hutch.host.jobs.terminal_queries import split_unfinished, without_queries
+from hutch.host.jobs.terminals.queries import split_unfinished, without_queries
 
 QUERIES = [
     b"\x1b[c", b"\x1b[0c", b"\x1b[>c", b"\x1b[=c", b"\x1bZ", b"\x1b[5n", b"\x1b[6n", b"\x1b[?6n", b"\x1b[?996n",

@@ -27,14 +27,14 @@ from hutch.host.files.changing import FileChanges
 from hutch.host.files.commits import Commits
 from hutch.host.files.patching import Patches
 from hutch.host.files.transfers import Transfers
-from hutch.host.jobs.commands import Commands
-from hutch.host.jobs.history import History
+from hutch.host.jobs.commands.history import History
+from hutch.host.jobs.commands.keys import RequestKeys
+from hutch.host.jobs.commands.operations import Commands
 from hutch.host.jobs.hooks import HookCaller, Hooks
-from hutch.host.jobs.keys import RequestKeys
-from hutch.host.jobs.process_records import ProcessRecords
-from hutch.host.jobs.processes import Processes
+from hutch.host.jobs.processes.operations import Processes
+from hutch.host.jobs.processes.records import ProcessRecords
 from hutch.host.jobs.runner import Runner
-from hutch.host.jobs.terminals import Terminals
+from hutch.host.jobs.terminals.operations import Terminals
 from hutch.host.network.egress import Egress
 from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports

@@ -52,10 +52,8 @@ class HookCaller:
         if self._hooks:
             await self.ledger.write(("UPDATE leases SET reason = 'reconstructed' WHERE reason IS NULL", ()))
             for computer_id, name, kind, context, reason in self.ledger.read("SELECT * FROM leases"):
-                invocation = Invocation(name, kind)
-                HookSession(self, self._hooks, computer_id, invocation, msgspec.json.decode(context)).close_later(
-                    reason
-                )
+                if session := self.session(computer_id, Invocation(name, kind), msgspec.json.decode(context)):
+                    session.close_later(reason)
 
     async def let_closes_finish(self) -> None:
         if self.closing:

@@ -1,6 +1,6 @@
 -- Format 2.
 
--- A process that is started again keeps its record. See `jobs/processes.py`.
+-- A process that is started again keeps its record. See `jobs/processes/restarter.py`.
 ALTER TABLE processes ADD COLUMN restart BLOB;  -- its request, for as long as it is to be started at each wake
 ALTER TABLE processes ADD COLUMN context BLOB;  -- for the hooks, then
 ALTER TABLE processes ADD COLUMN boot TEXT;     -- the generation of the guest that it was last given to

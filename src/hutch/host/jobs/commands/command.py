@@ -13,7 +13,8 @@ from hutch.contract.text import bounded_stream
 from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import PATIENCE
-from hutch.host.jobs import history, runner
+from hutch.host.jobs import runner
+from hutch.host.jobs.commands import history
 from hutch.host.jobs.job import Job
 from hutch.host.jobs.lifecycle import Event, State, Write
 from hutch.host.jobs.runner import Report, Runner
@@ -46,7 +47,7 @@ class Command(Job):
         self._commands, self._streamed = commands, streamed
         self._began = runner.clock.now_ms()
         self._output = history.CANCELLED_UNSTARTED
-        self._lingering: asyncio.Handle | None = None
+        self._lingering: asyncio.Task[None] | None = None
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         asked = self.asked
@@ -148,9 +149,10 @@ class Command(Job):
         else:
             self._commands.lingering[self.key] = self
             self.hold()
-        self._lingering = self.runner.clock.call_later(_LINGER_SECONDS, self._stop_lingering)
+        self._lingering = self.runner.tasks.spawn(self._stop_lingering())
 
-    def _stop_lingering(self) -> None:
+    async def _stop_lingering(self) -> None:
+        await self.runner.clock.sleep(_LINGER_SECONDS)
         self._lingering = None
         self._commands.lingering.pop(self.key, None)
         self.let_go()

@@ -9,8 +9,8 @@ from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import Link
 from hutch.host.core.request import OWNER, Request
 from hutch.host.jobs.lifecycle import State
-from hutch.host.jobs.process import ProcessJob
-from hutch.host.jobs.process_records import ProcessRecords
+from hutch.host.jobs.processes.process import ProcessJob
+from hutch.host.jobs.processes.records import ProcessRecords
 from hutch.host.jobs.runner import Runner
 from hutch.host.network.ports import Ports
 

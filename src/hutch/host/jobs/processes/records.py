@@ -96,11 +96,8 @@ class ProcessRecords:
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
 
-    def find(self, computer_id: int, process_id: str) -> sqlite3.Row | None:
-        return self._ledger.one(f"{_SELECT} WHERE id = ? AND computer = ?", process_id, computer_id)
-
     def get(self, computer_id: int, process_id: str) -> sqlite3.Row:
-        if row := self.find(computer_id, process_id):
+        if row := self._ledger.one(f"{_SELECT} WHERE id = ? AND computer = ?", process_id, computer_id):
             return row
         raise ComputerProcessNotFoundError("There is no such process, or its record is no longer kept. List them.")
 

@@ -38,11 +38,11 @@ from hutch.host.computers.guest import Guest
 from hutch.host.computers.registry import Computers
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
-from hutch.host.jobs import logs
 from hutch.host.jobs.lifecycle import Event, State
-from hutch.host.jobs.process import ProcessJob
-from hutch.host.jobs.process_records import ProcessRecords, restart_of
-from hutch.host.jobs.restarter import Restarter
+from hutch.host.jobs.processes import logs
+from hutch.host.jobs.processes.process import ProcessJob
+from hutch.host.jobs.processes.records import ProcessRecords, restart_of
+from hutch.host.jobs.processes.restarter import Restarter
 from hutch.host.jobs.runner import Runner
 from hutch.host.network.ports import Ports
 

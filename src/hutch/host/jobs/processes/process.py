@@ -13,9 +13,10 @@ from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import PATIENCE
 from hutch.host.core.errors import GuestLost
-from hutch.host.jobs import lifecycle, logs, process_records, runner
+from hutch.host.jobs import lifecycle, runner
 from hutch.host.jobs.job import Job
 from hutch.host.jobs.lifecycle import Event, State, Write
+from hutch.host.jobs.processes import logs, records
 from hutch.host.jobs.runner import Report, Runner
 
 
@@ -29,9 +30,9 @@ class ProcessJob(Job):
         """With `again`, it has a record from an earlier boot, which this run takes over."""
         super().__init__(runner, computer, row["id"], open_jobs)
         self.row, self.again = row, again
-        self.restart = process_records.restart_of(row)
+        self.restart = records.restart_of(row)
         self._release_port = release_port if row["port"] and (again or row.get("ended_at") is None) else None
-        self._exit: process_records.Exit
+        self._exit: records.Exit
         self._remarks: list[str] = []
 
     @property
@@ -63,7 +64,7 @@ class ProcessJob(Job):
         sync = "unknown" if not brought else "synced" if last else "pending"
         self.report, self._exit = (
             report,
-            process_records.Exit(ended_at, report.exit_code, sync, total, log, 0 if self.exited else report.restarts),
+            records.Exit(ended_at, report.exit_code, sync, total, log, 0 if self.exited else report.restarts),
         )
         return Event.GUEST_FINISHED if last else Event.GUEST_EXITED
 
@@ -72,17 +73,17 @@ class ProcessJob(Job):
         if write is Write.INSERT:
             boot = self.guest.generation if self.guest else ""
             if self.again:
-                process_records.reopen(db, self.key, boot, now)
+                records.reopen(db, self.key, boot, now)
             else:
-                process_records.insert(db, self.row | {"boot": boot})
+                records.insert(db, self.row | {"boot": boot})
         elif write is Write.REMOVE and self.restart and (self.again or self.state is State.ADOPTED):
-            process_records.never_sent(db, self.key, now)
+            records.never_sent(db, self.key, now)
         elif write is Write.REMOVE:
-            process_records.remove(db, self.key)
+            records.remove(db, self.key)
         elif write is Write.LOSS:
-            process_records.lose(db, self.key, now)
+            records.lose(db, self.key, now)
         else:
-            process_records.end(db, self.key, self._exit)
+            records.end(db, self.key, self._exit)
 
     def moved(self) -> None:
         super().moved()
@@ -93,7 +94,8 @@ class ProcessJob(Job):
     async def look(self) -> Report | None:
         """What its guest says now. A report of its exit waits a little for that to be on disk."""
         report = await runner.look(self.guest, self.key) if self.guest and self.started else None
-        if report.ended if report else self.guest is None or self.guest.gone:
+        lost = self.guest is None or self.guest.gone
+        if (report and report.ended) or (not report and lost):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.until(lambda: self.exited and not (report and report.drained)), 5)
         return report

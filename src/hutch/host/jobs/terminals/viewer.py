@@ -12,8 +12,8 @@ from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import Done
 from hutch.host.core.errors import GuestLost
 from hutch.host.jobs import runner
-from hutch.host.jobs.terminal import TerminalJob
-from hutch.host.jobs.terminal_queries import split_unfinished, without_queries
+from hutch.host.jobs.terminals.queries import split_unfinished, without_queries
+from hutch.host.jobs.terminals.terminal import TerminalJob
 
 _MESSAGE_BYTES = 65_536
 _CONTROL: Any = TerminalResize | TerminalSignal

@@ -13,7 +13,7 @@ from hutch.host.core.admission import AdmissionWindow
 from hutch.host.core.errors import no_such_computer
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
-from hutch.host.jobs.history import packed, unpacked
+from hutch.host.jobs.commands.history import packed, unpacked
 from hutch.host.ledger import Ledger
 
 _FIND = "SELECT request FROM request_keys WHERE computer = ? AND key = ?"

@@ -25,8 +25,8 @@ from hutch.host.core.errors import GuestLost
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs.runner import Report, Runner
-from hutch.host.jobs.terminal import TerminalJob, TerminalReport
-from hutch.host.jobs.viewer import Viewer
+from hutch.host.jobs.terminals.terminal import TerminalJob, TerminalReport
+from hutch.host.jobs.terminals.viewer import Viewer
 
 _FIRST_VIEWER_MS = 5000
 """A program's questions to its terminal are still put to a first viewer who comes this soon after its start."""

@@ -105,8 +105,10 @@ class History:
             computer_id, packed(request_id),
         )  # fmt: skip
         if row is None:
+            if self._window.has_expired(request_id):
+                return CommandResult(request_id, "expired", None)
             self._window.check_not_future(request_id, "requestId")
-            return CommandResult(request_id, "expired", None) if self._window.has_expired(request_id) else None
+            return None
         if row["digest"] == _ANY_INPUT:
             return CommandResult(request_id, "failed", CANCELLED_UNSTARTED)
         check_same(request_id, row["digest"], digest)

@@ -19,7 +19,7 @@ from hutch.contract.commands import (
     OutputChunk,
     StreamRequest,
 )
-from hutch.contract.errors import ComputerProcessLimitError, NotFoundError
+from hutch.contract.errors import ComputerProcessLimitError, InvalidRequestError, NotFoundError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_RUNNING_COMMANDS
 from hutch.contract.seam import Liveness
@@ -31,8 +31,8 @@ from hutch.host.core.errors import GuestLost
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs import runner
-from hutch.host.jobs.command import STREAMS, Command, OpenCommands
-from hutch.host.jobs.history import Asked, History, check_same, forbid
+from hutch.host.jobs.commands.command import STREAMS, Command, OpenCommands
+from hutch.host.jobs.commands.history import Asked, History, check_same, forbid
 from hutch.host.jobs.lifecycle import BEFORE_SENDING, State
 from hutch.host.jobs.runner import Runner
 
@@ -161,8 +161,13 @@ class Commands:
         command = self._in_flight(computer, request_id)
         if command and command.holder and (report := await runner.look(command.holder, command.key)):
             return "exited" if report.ended else "running"
-        result = self._history.find(computer.id, request_id, None)
-        return "exited" if result and result.status in ("succeeded", "failed") else "uncertain"
+        with contextlib.suppress(InvalidRequestError):
+            if (result := self._history.find(computer.id, request_id, None)) and result.status in (
+                "succeeded",
+                "failed",
+            ):
+                return "exited"
+        return "uncertain"
 
     async def cancel_all(self, computer: Computer, guest: Guest) -> None:
         in_flight = self._open[computer].in_flight.values()

@@ -1,0 +1,1 @@
+"""Commands: each runs once, within a time, and has a bounded result."""
