@@ -58,9 +58,14 @@ def test_a_deep_tree_is_forked_compared_exported_and_imported(place, computer, f
 
 def test_a_deep_tree_is_forked_on_a_machine_without_overlays(folder, monkeypatch):
     needs("bwrap")
-    monkeypatch.setattr("hutch.backends.container.root.probes.overlay_fault", lambda _: "no overlays")
+    monkeypatch.setattr("hutch.backends.isolation.probes.overlay_fault", lambda _: "no overlays")
     with hutch.Host(folder / "home") as host, host.computer() as computer:
         run(computer, f"{DESCEND}{FILL}; ln b.md twin")
         with computer.snapshots.fork() as fork:
             assert run(fork, "stat -fc %T .") == run(computer, "stat -fc %T .")
+            assert run(fork, DESCRIBE) == run(computer, DESCRIBE)
+        snapshot = computer.snapshots.create()
+        host.snapshots.export(snapshot.id, folder / "exported")
+        host.snapshots.delete(snapshot.id)
+        with host.computer(snapshot=host.snapshots.import_(folder / "exported").id) as fork:
             assert run(fork, DESCRIBE) == run(computer, DESCRIBE)

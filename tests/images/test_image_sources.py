@@ -193,3 +193,14 @@ def test_a_kill_during_a_pull_leaves_the_old_image_whole(own_host, registry, fol
             assert (sh(before, "cat /version"), sh(after, "cat /version")) == ("old", "new")
     eventually(lambda: stored(own_host, "images") == [new.digest[7:]])
     assert len(stored(own_host, f"images/{new.digest[7:]}/oci/blobs/sha256")) == 3  # None that the old one lent.
+
+
+def test_owners_beyond_the_mapped_ids_become_root(any_host, folder):
+    owners = {"far": 700_123, "first": 65_536, "high": 0x8000_0000, "nfs": 2**32 - 2, "last": 65_535}
+    layout(folder / "a", tar(*busybox(), *[entry(name, uid=owner, gid=owner) for name, owner in owners.items()]))
+    image = any_host.client.images.import_(folder / "a")
+    last = 65_535 if any_host.has_users else 0
+    with any_host.client.computer(image=image.digest) as computer:
+        assert sh(computer, "cd /; stat -c %u:%g far first high nfs last") == "0:0\n" * 4 + f"{last}:{last}\n"
+        assert sh(computer, "chown 700123 /far && chgrp 65535 /far && stat -c %u:%g /far") == f"0:{last}\n"
+    any_host.client.images.delete(image.digest)

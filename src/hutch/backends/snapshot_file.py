@@ -10,6 +10,7 @@ One snapshot always gives the same bytes, so the file's digest names it. gzip's 
 """
 
 import os
+import shlex
 import stat
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
@@ -18,9 +19,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from hutch.backends import runtime
-from hutch.backends.container import layers, root
-from hutch.backends.isolation import tool_sandbox
+from hutch.backends import runtime, threads
+from hutch.backends.container import copies, layers, root
+from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Digest
@@ -35,11 +36,16 @@ _KEPT = (
     "--xattrs-include=system.posix_acl_*", "--anchored", f"--exclude=snapshot/disk/{layers.STAMPS}",
 )  # fmt: skip
 _CREATE = (
-    "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix", "--use-compress-program=gzip -1 -n",
+    "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix",
     "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
 )  # fmt: skip
 # tar packs a path of any length, and unpacks none longer than PATH_MAX.
-_UNPACK_AGAIN = 'gzip -t /source/upload && find /into -mindepth 1 -delete && gzip -dc /source/upload | "$@"'
+_UNPACK_AGAIN = 'find /into -mindepth 1 -delete && < /source/upload {decode} | "$@"'
+_PIPELINE = ("bash", "-o", "pipefail", "-c")
+"""Runs a pipeline that fails if any of its programs does."""
+_GZIP = "gzip -1 -n"
+_STAND_INS = shlex.join(runtime.guest_command("snapshots.stand_ins"))
+_NO_MARKER = f"--exclude=snapshot/disk/{copies.STAND_INS}"
 
 
 class _Versioned(msgspec.Struct, rename="camel", frozen=True):
@@ -67,9 +73,15 @@ def processes_of(folder: Path) -> list[StartProcess]:
     return msgspec.json.decode((folder / "snapshot.json").read_bytes(), type=Label).processes
 
 
+def _through(pipeline: str) -> str:
+    """tar's option for passing its archive through programs."""
+    return f"--use-compress-program={shlex.join([*_PIPELINE, pipeline, 'bash'])}"
+
+
 def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
     members = {"snapshot": folder} | ({"image": image / "oci"} if image else {})
-    command = [*tool_sandbox.TAR, *_KEPT, *_CREATE, "-C", "/from", *members]
+    packer = _through(f"{_STAND_INS} out | {_GZIP}") if copies.has_stand_ins(folder / "disk") else f"-I{_GZIP}"
+    command = [*tool_sandbox.TAR, *_KEPT, _NO_MARKER, *_CREATE, packer, "-C", "/from", *members]
     return tool_sandbox.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
 
 
@@ -78,9 +90,13 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
 
     `disk_format` gives that of a backend, by its id.
     """
+    stand_ins = await threads.run(probes.overlay_fault, store) is not None
     try:
-        await _extract(store, source, into)
-        return _inspect(into / "snapshot", disk_format)
+        await _extract(store, source, into, stand_ins)
+        found = _inspect(into / "snapshot", disk_format)
+        if stand_ins and found.image and disk_format(found.backend) == "folders":
+            (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
+        return found
     except (tool_sandbox.Failed, ValueError, OSError) as error:
         said = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequestError(
@@ -88,18 +104,27 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
         ) from None
 
 
-async def _extract(store: Store, source: Path, into: Path) -> None:
+async def _extract(store: Store, source: Path, into: Path, stand_ins: bool = False) -> None:
     async def run(*command: str) -> None:
         bounded = [*tool_sandbox.BOUNDED, *command]
         await tool_sandbox.run(store, bounded, reads={"/source": source}, writes={"/into": into})
 
+    decode = f"gzip -d | {_STAND_INS} in" if stand_ins else "gzip -d"
+    options = "--numeric-owner", "--warning=no-timestamp", *_KEPT, _NO_MARKER, _through(decode) if stand_ins else "-z"
     try:
-        await run("tar", "--numeric-owner", "--warning=no-timestamp", *_KEPT, "-xzpf", "/source/upload", "-C", "/into")
+        await run("tar", *options, "-xpf", "/source/upload", "-C", "/into")
     except tool_sandbox.Failed as error:
         if "File name too long" not in error.message:
             raise
         unpacker = runtime.guest_command("snapshots.unpack")
-        await run("sh", "-c", _UNPACK_AGAIN, "sh", *unpacker, "/into", f"snapshot/disk/{layers.STAMPS}")
+        await run(
+            *_PIPELINE,
+            _UNPACK_AGAIN.format(decode=decode),
+            "bash",
+            *unpacker,
+            "/into",
+            f"snapshot/disk/{layers.STAMPS}",
+        )
 
 
 def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:

@@ -1,27 +1,50 @@
 """Giving an unpacked image what a container runtime would supply. A program of its own, which the host runs."""
 
+import errno
 import os
 import sys
 
-_FILES = {
+FILES = {
     "/etc/hosts": b"127.0.0.1 localhost hutch\n::1 localhost ip6-localhost\n",
     "/etc/hostname": b"hutch\n",
     "/etc/resolv.conf": b"",
 }
+_MAX_LINKS = 40
+
+
+def _resolve(root: str, path: str) -> str:
+    """Follow links as they will be followed in a Computer, whose root this is. chroot would take a capability."""
+    left, done, links = path.split("/"), "", 0
+    while left:
+        if (name := left.pop(0)) == "..":
+            done = done.rpartition("/")[0]
+        elif name in ("", "."):
+            continue
+        elif not os.path.islink(place := f"{root}{done}/{name}"):
+            done += f"/{name}"
+        elif (links := links + 1) > _MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        else:
+            left[:0] = (target := os.readlink(place)).split("/")
+            done = "" if target.startswith("/") else done
+    return f"{root}{done}" or "/"
+
+
+def prepare(working_dir: str, root: str = "") -> None:
+    try:
+        for folder in ("/etc", "/root", "/workspace", working_dir):
+            os.makedirs(_resolve(root, folder), exist_ok=True)
+        for path, content in FILES.items():
+            folder, name = os.path.split(path)
+            if os.path.lexists(place := f"{_resolve(root, folder)}/{name}"):
+                os.unlink(place)
+            with open(place, "xb") as file:
+                file.write(content)
+    except OSError as error:
+        raise SystemExit(f"{str(error.filename).removeprefix(root)} cannot be made: {error.strerror}") from None
 
 
 def main() -> None:
     root, working_dir = sys.argv[1:]
     os.umask(0o022)
-    os.chroot(root)  # So that its links mean here what they will mean to a Computer.
-    os.chdir("/")
-    try:
-        for folder in ("/etc", "/root", "/workspace", working_dir):
-            os.makedirs(os.path.realpath(folder), exist_ok=True)
-        for path, content in _FILES.items():
-            if os.path.lexists(path):
-                os.unlink(path)
-            with open(path, "xb") as file:
-                file.write(content)
-    except OSError as error:
-        raise SystemExit(f"{error.filename} cannot be made: {error.strerror}") from None
+    prepare(working_dir, root)

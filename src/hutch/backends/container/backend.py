@@ -1,6 +1,5 @@
 """The container backend's side of `Backend`."""
 
-import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ import msgspec
 
 from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
-from hutch.backends.container import cgroups, layers, resource_limits, root, sandbox
+from hutch.backends.container import cgroups, copies, layers, resource_limits, root, sandbox
 from hutch.backends.container.spare import Spare
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
@@ -40,8 +39,6 @@ class ContainerBackend(Backend):
 
     async def check(self, spec: Spec) -> None:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
-        if spec.image:
-            await asyncio.to_thread(root.check, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
@@ -56,7 +53,8 @@ class ContainerBackend(Backend):
             started.stream.close()
             await self._stop(started.identity)
             raise
-        self._spare.prepare(spec)
+        if not copies.find(spec.folder):  # A spare copy would take as much disk again.
+            self._spare.prepare(spec)
         return started
 
     def _launch(self, spec: Spec) -> Started:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from hutch.backends import runtime
+from hutch.backends import runtime, threads
 from hutch.backends.backend import Spec
-from hutch.backends.container import root
-from hutch.backends.isolation import tool_sandbox
+from hutch.backends.container import copies, root
+from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import ConflictError
 
@@ -19,12 +19,20 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
     def inside(snapshot: Path | None, name: str) -> str:
         return f"/snapshots/{snapshot.relative_to(store.snapshots)}/{name}" if snapshot else ""
 
-    files = spec.folder / "files"
+    await threads.run(root.copy_before_snapshot, store, spec)
+    copy = copies.find(spec.folder)
+    files = (copy or spec.folder) / "files"
     reads = {"/upper": files} if files.exists() else {}
     reads |= {"/image": spec.image / "rootfs"} if spec.image else {}
-    base = spec.snapshot if (spec.folder / "work").exists() or not files.exists() else None
+    base = spec.snapshot if not copy and ((spec.folder / "work").exists() or not files.exists()) else None
+    program = runtime.guest_command("snapshots.flatten")
+    if copy and spec.image:
+        reads["/copy"] = copy
+        if stand_ins := await threads.run(probes.overlay_fault, store):
+            (into / copies.STAND_INS).touch(0o644)
+        program = [*runtime.guest_command("snapshots.subtract"), "/copy/stamps", "yes" if stand_ins else ""]
     paths = inside(base, "files"), inside(previous, "files"), inside(previous, STAMPS)
-    command = [*runtime.guest_command("snapshots.flatten"), *paths, inside(into, "files"), inside(into, STAMPS)]
+    command = [*program, *paths, inside(into, "files"), inside(into, STAMPS)]
     try:
         # One mount for all snapshots, because a hard link cannot cross two.
         await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})

@@ -2,28 +2,24 @@
 
 What a Computer has written is in `files`, in its folder. An imported image is one overlay: `files` over the snapshot's,
 if there is one, over the image. The `host` image has only /workspace and /root there. Those are bound, or in a fork
-laid over the snapshot's. A folder has `work` if, and only if, its `files` are the top of an overlay.
+laid over the snapshot's. A folder has `work` if, and only if, its `files` are the top of an overlay. Where
+none can be mounted, `copies.py` stands in.
 """
 
-import asyncio
 import os
 import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hutch.backends import ids, runtime
+from hutch.backends import runtime
 from hutch.backends.backend import Spec
+from hutch.backends.container import copies
 from hutch.backends.images import image_folder
-from hutch.backends.isolation import host_image, probes, stage, tool_sandbox
+from hutch.backends.isolation import bubblewrap, host_image, stage
 from hutch.backends.store import Store, sync_folder
-from hutch.contract.errors import BackendUnavailableError
 
 LASTING = ("workspace", "root")
 _MOUNT_POINTS = ("proc", "dev", "tmp", "run", runtime.MOUNT[1:])
-_NO_OVERLAYS = (
-    "An imported image needs overlays: Linux 5.11 or later, and a home that is not itself on "
-    "an overlay or a network file system. The `host` image needs none of that."
-)
 # apt would hand its downloads to a user that a sandbox with a single id cannot become.
 _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
@@ -39,11 +35,6 @@ class Root(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         return {"env": self.env, "cwd": self.cwd}
-
-
-def check(store: Store, spec: Spec) -> None:
-    if spec.image and (fault := probes.overlay_fault(store)):
-        raise BackendUnavailableError(f"{_NO_OVERLAYS}\n({fault})")
 
 
 def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
@@ -72,23 +63,32 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
 
 
 def _on_image(store: Store, spec: Spec, folder: Path, temporary: stage.Tree) -> Root:
-    image, files, work = image_folder.describe(folder), spec.folder / "files", spec.folder / "work"
-    store.make_folder(work)
-    if not files.exists():
-        # A folder in the top layer hides whatever the layers below have in its place, such as a link that would send a
-        # mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
-        for name in (".", *_MOUNT_POINTS):
-            store.make_folder(spec.folder / "new" / name)
-        (spec.folder / "new").rename(files)
-    lowers = [folder / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
-    arguments = [stage.Overlay("/", lowers, files, work), *temporary, "--perms", "1777", "--dir", "/run/lock"]
+    image = image_folder.describe(folder)
+    arguments = [*_image_root(store, spec, folder), *temporary, "--perms", "1777", "--dir", "/run/lock"]
     if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
         arguments += ["--dir", image.working_dir]
     env = host_image.ENV | image.env
-    if not ids.has_subordinates():
+    if not bubblewrap.has_real_users(store):
         arguments += ["--ro-bind", store.seen(_apt_settings(store)), "/run/hutch-apt.conf"]
         env["APT_CONFIG"] = "/run/hutch-apt.conf"
     return Root(arguments, env, image.digest, users=True, cwd=image.working_dir)
+
+
+def _image_root(store: Store, spec: Spec, image: Path) -> stage.Tree:
+    files, work = spec.folder / "files", spec.folder / "work"
+    if not (copy := copies.find(spec.folder)):
+        store.make_folder(work)
+        if not files.exists():
+            # A folder in the top layer hides whatever the layers below have in its place, such as a link that would
+            # send a mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
+            for name in (".", *_MOUNT_POINTS):
+                store.make_folder(spec.folder / "new" / name)
+            (spec.folder / "new").rename(files)
+        if not copies.is_needed(store, spec):
+            lowers = [image / "rootfs", *([spec.snapshot / "files"] if spec.snapshot else [])]
+            return [stage.Overlay("/", lowers, files, work)]
+        copy = copies.make(store, spec)
+    return ["--bind", store.seen(copy / "files"), "/"]
 
 
 def _apt_settings(store: Store) -> Path:
@@ -100,15 +100,17 @@ def _apt_settings(store: Store) -> Path:
 
 def _persistent_folders(store: Store, spec: Spec) -> stage.Tree:
     files, work = spec.folder / "files", spec.folder / "work"
-    if spec.snapshot and not files.exists() and not work.exists():
-        if probes.overlay_fault(store):
-            _copy(store, spec.snapshot / "files", files)
+    copy = copies.find(spec.folder)
+    if spec.snapshot and not copy and (work.exists() or not files.exists()):
+        if copies.is_needed(store, spec):
+            copy = copies.make(store, spec)
         else:
             store.make_folder(work)
+    files = copy / "files" if copy else files
     store.make_folder(files)
     arguments: list[str | stage.Tmpfs | stage.Overlay] = []
     for name in LASTING:
-        if spec.snapshot and work.exists():
+        if spec.snapshot and not copy and work.exists():
             lower = spec.snapshot / "files" / name
             store.make_folder(files / name, stat.S_IMODE(lower.lstat().st_mode))  # An overlay shows its top's mode.
             store.make_folder(work / name)
@@ -119,18 +121,15 @@ def _persistent_folders(store: Store, spec: Spec) -> stage.Tree:
     return arguments
 
 
-def _copy(store: Store, source: Path, files: Path) -> None:
-    """A fork for a machine without overlays. It appears whole or not at all."""
-    # Flattening one layer copies it, and unlike cp it reaches paths of any length.
-    copy = [*runtime.guest_command("snapshots.flatten"), "", "", "", "/disk/new", "/dev/null"]
-    command = ["sh", "-c", 'rm -rf /disk/new && "$@" && sync -f /disk && mv /disk/new /disk/files', "sh", *copy]
-    try:
-        asyncio.run(tool_sandbox.run(store, command, reads={"/upper": source}, writes={"/disk": files.parent}))
-    except tool_sandbox.Failed as error:
-        raise BackendUnavailableError(f"The snapshot could not be copied: {error}") from None
+def copy_before_snapshot(store: Store, spec: Spec) -> None:
+    """A Computer that has never started has no files of its own, and only a copy can be made of stand-ins."""
+    if spec.image and copies.has_stand_ins(spec.snapshot):
+        for folder in (spec.folder.parent, spec.folder):
+            store.make_folder(folder)
+        _image_root(store, spec, spec.image)
 
 
 def make_durable(folder: Path) -> None:
     """A file that was synced is lost all the same if the folders above it were not."""
-    for path in (folder / "files", folder, folder.parent, folder.parent.parent):
+    for path in (copies.find(folder) or folder / "files", folder, folder.parent, folder.parent.parent):
         sync_folder(path)

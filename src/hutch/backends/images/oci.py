@@ -16,9 +16,9 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from hutch.backends import ids, runtime
+from hutch.backends import ids, runtime, threads
 from hutch.backends.images.image_folder import Description
-from hutch.backends.isolation import tool_sandbox
+from hutch.backends.isolation import bubblewrap, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
 from hutch.contract.images import Digest
@@ -176,8 +176,13 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
     store.make_folder(folder / "rootfs")
     prepare = [*runtime.guest_command("prepare_image"), "/rootfs", description.working_dir or "/workspace"]
     reads, writes = {"/oci": folder / "oci"}, {"/rootfs": folder / "rootfs"}
+    umoci = [*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image"]
+    if await threads.run(bubblewrap.keeps_capabilities, store):
+        commands = [[*umoci, "/rootfs"], prepare]
+    else:  # Root is then bound by the modes of its own files, and images count on its not being so.
+        commands = [[*umoci, "--rootless", "/rootfs"], ["chmod", "-R", "u+rwX", "/rootfs"], prepare]
     with _as_bad_image():
-        for command in ([*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image", "/rootfs"], prepare):
+        for command in commands:
             await tool_sandbox.run(store, command, reads=reads, writes=writes)
     (folder / "image.json").write_bytes(msgspec.json.encode(description))
 

@@ -5,6 +5,7 @@ What it can see of the machine's files is in `root.py`. bubblewrap itself sets n
 
 import errno
 import functools
+import itertools
 import socket
 import termios
 
@@ -46,6 +47,14 @@ _ABSENT = ("clone3", "io_uring_setup", "io_uring_enter", "io_uring_register")
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 _CLONE_NEWUSER = 0x1000_0000
 _LOW_WORD = 0xFFFF_FFFF
+_OWNER_ARGUMENTS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}
+"""Where each call has its user id. The group id follows it."""
+# Ids over 65,535, as masks and values, but for -1, which means "as it is". A filter cannot compare one argument twice.
+# Unless an id's upper 16 bits are all alike, some bit of them is set and the next one round is not.
+_UNMAPPED_IDS = (
+    *((0x1_0000 << bit | 0x1_0000 << (bit + 1) % 16, 0x1_0000 << bit) for bit in range(16)),
+    (_LOW_WORD, _LOW_WORD - 1),  # NFS's nobody.
+)
 
 
 @functools.cache
@@ -53,7 +62,7 @@ def seccomp_program(ignore_chown: bool = False) -> bytes:
     """The filter as BPF. A call made by another architecture's convention kills the caller.
 
     With a single id, a change of owner can only fail, and take tar or a package's installation with it. `ignore_chown`
-    makes it do nothing instead.
+    makes it do nothing instead. With subordinate ids, so does a change to an owner beyond them.
     """
     try:
         import pyseccomp as seccomp
@@ -70,8 +79,12 @@ def seccomp_program(ignore_chown: bool = False) -> bytes:
         deny(errno.EPERM, name)
     for name in _ABSENT:
         deny(errno.ENOSYS, name)
-    for name in ("chown", "fchown", "lchown", "fchownat") if ignore_chown else ():
-        deny(0, name)
+    for name, user in _OWNER_ARGUMENTS.items():
+        if ignore_chown:
+            deny(0, name)
+        else:
+            for argument, (mask, value) in itertools.product((user, user + 1), _UNMAPPED_IDS):
+                deny(0, name, seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value))
     for name in ("clone", "unshare"):
         deny(errno.EPERM, name, seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for request in (termios.TIOCSTI, termios.TIOCLINUX):

@@ -19,7 +19,7 @@ from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS, Entry, ShortPath, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
 MAX_DEPTH = 500
 _OPAQUE = "user.overlay.opaque"
@@ -34,16 +34,30 @@ def _open_folder(folder: int | None, name: str) -> int | None:
         return None
 
 
-def _status(folder: int | None, name: str) -> os.stat_result | None:
+def status_of(folder: int | None, name: str) -> os.stat_result | None:
     try:
         return None if folder is None else os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
 
 
-def _is_opaque(folder: int | None) -> bool:
+def _attribute_names(fd: int) -> list[str]:
+    try:
+        return os.listxattr(fd)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:  # As on some network file systems.
+            raise
+        return []
+
+
+def is_deletion(status: os.stat_result) -> bool:
+    """A whiteout, or a socket, which is not kept."""
+    return stat.S_ISCHR(status.st_mode) or stat.S_ISSOCK(status.st_mode)
+
+
+def is_opaque(folder: int | None) -> bool:
     """It hides the folders of its name in the layers below."""
-    return folder is not None and _OPAQUE in os.listxattr(folder) and os.getxattr(folder, _OPAQUE) == b"y"
+    return folder is not None and _OPAQUE in _attribute_names(folder) and os.getxattr(folder, _OPAQUE) == b"y"
 
 
 def _hard_link(name: str, source: int, target: int) -> bool:
@@ -54,6 +68,12 @@ def _hard_link(name: str, source: int, target: int) -> bool:
             raise
         return False
     return True
+
+
+def link_within(top: int, path: str, name: str, into: int) -> None:
+    """Give the file at `path` under `top` another name."""
+    with ShortPath(f"/proc/self/fd/{top}{path}") as source:
+        os.link(source, name, dst_dir_fd=into, follow_symlinks=False)
 
 
 def _copy_range(source: int, target: int, start: int, size: int) -> int:
@@ -83,10 +103,10 @@ def _copy_bytes(source: int, target: int, status: os.stat_result) -> None:
         start += copied
 
 
-def _copy_attributes(source: int, target: int, status: os.stat_result, has_mode: bool) -> None:
+def copy_attributes(source: int, target: int, status: os.stat_result, has_mode: bool) -> None:
     if status.st_uid or status.st_gid:
         os.fchown(target, status.st_uid, status.st_gid)
-    for name in os.listxattr(source):
+    for name in _attribute_names(source):
         if name.startswith(KEPT_ATTRIBUTES) and not name.startswith("user.overlay."):
             os.setxattr(target, name, os.getxattr(source, name))
     if not has_mode:
@@ -94,12 +114,12 @@ def _copy_attributes(source: int, target: int, status: os.stat_result, has_mode:
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _copy(name: str, folder: int, into: int, status: os.stat_result) -> None:
+def copy(name: str, folder: int, into: int, status: os.stat_result) -> None:
     if stat.S_ISREG(status.st_mode):
         source = os.open(name, FILE_FLAGS, dir_fd=folder)
         target = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777, dir_fd=into)
         _copy_bytes(source, target, status)
-        _copy_attributes(source, target, status, has_mode=not status.st_mode & 0o7000)
+        copy_attributes(source, target, status, has_mode=not status.st_mode & 0o7000)
         os.close(source)
         os.close(target)
         return
@@ -109,6 +129,28 @@ def _copy(name: str, folder: int, into: int, status: os.stat_result) -> None:
         os.mkfifo(name, stat.S_IMODE(status.st_mode), dir_fd=into)
     os.chown(name, status.st_uid, status.st_gid, dir_fd=into, follow_symlinks=False)
     os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=into, follow_symlinks=False)
+
+
+def stamp(path: str, status: os.stat_result) -> str:
+    """Nothing can change a file and leave its ctime alone."""
+    return f"{status.st_ino} {status.st_ctime_ns} {status.st_size} {path}"
+
+
+def has_exact_time(status: os.stat_result) -> bool:
+    """A disk that keeps whole seconds tells too little for a stamp."""
+    return bool(status.st_ctime_ns % 1_000_000_000)
+
+
+def read_stamps(path: str) -> set[str]:
+    if not os.path.exists(path):
+        return set()
+    with open(path, "rb") as file:
+        return set(os.fsdecode(file.read()).split("\0"))
+
+
+def write_stamps(path: str, stamps: Iterable[str]) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+        file.write(os.fsencode("\0".join(stamps)))
 
 
 class Flattening:
@@ -133,11 +175,11 @@ class Flattening:
         above = self._layers[-1]
         upper, base, image, previous = opened = [_open_folder(layer, folder.name) for layer in above]
         if folder.depth:
-            covers_a_file = base is None and _status(above[1], folder.name) is not None
-            if image is not None and (_is_opaque(upper) or _is_opaque(base) or covers_a_file):
+            covers_a_file = base is None and status_of(above[1], folder.name) is not None
+            if image is not None and (is_opaque(upper) or is_opaque(base) or covers_a_file):
                 os.setxattr(folder.fd(), _OPAQUE, b"y")
                 image = None
-            base = None if _is_opaque(upper) else base
+            base = None if is_opaque(upper) else base
         self._layers.append([upper, base, image, previous])
         yield from self._fill(folder, upper, base, image, previous)
         self._layers.pop()
@@ -149,62 +191,63 @@ class Flattening:
         self, folder: Entry, upper: int | None, base: int | None, image: int | None, previous: int | None
     ) -> Iterator[str]:
         """Yields the name of each folder that it makes, and goes on once the walk has filled that."""
-        written = set() if upper is None else set(os.listdir(upper))
+        written = self._written(folder, upper, image)
         inherited = set() if base is None else set(os.listdir(base)) - written
         for layer, names in ((upper, written), (base, inherited)):
             for name in sorted(names):
-                if layer is None or not (status := _status(layer, name)):
+                if layer is None or not (status := status_of(layer, name)):
                     continue
                 into = folder.fd()
                 if stat.S_ISDIR(status.st_mode):
                     os.mkdir(name, 0o700, dir_fd=into)
                     yield name
-                elif stat.S_ISCHR(status.st_mode) or stat.S_ISSOCK(status.st_mode):
-                    # A deletion, or a socket, which is not kept. A whiteout that hides nothing would be listed.
-                    if _status(image, name):
-                        os.mknod(name, stat.S_IFCHR, 0, dir_fd=into)
+                elif is_deletion(status):
+                    if status_of(image, name):  # A whiteout that hides nothing would be listed.
+                        self._hide(name, into)
                 elif layer == upper:
                     self._add_written(f"{folder.path}/{name}", name, layer, into, previous, status)
                 elif not _hard_link(name, layer, into):
-                    _copy(name, layer, into, status)
+                    copy(name, layer, into, status)
         if (source := base if upper is None else upper) is not None:
-            _copy_attributes(source, folder.fd(), os.fstat(source), has_mode=False)
+            copy_attributes(source, folder.fd(), os.fstat(source), has_mode=False)
+
+    def _written(self, folder: Entry, upper: int | None, image: int | None) -> set[str]:
+        return set() if upper is None else set(os.listdir(upper))
+
+    def _hide(self, name: str, into: int) -> None:
+        os.mknod(name, stat.S_IFCHR, 0, dir_fd=into)
 
     def _add_written(
         self, path: str, name: str, folder: int, into: int, previous: int | None, status: os.stat_result
     ) -> None:
-        # Nothing can change a file and leave its ctime alone. A disk that keeps whole seconds tells too little.
-        stamp = f"{status.st_ino} {status.st_ctime_ns} {status.st_size} {path}"
+        stamped = stamp(path, status)
         first = self._first_names.setdefault(status.st_ino, path) if status.st_nlink > 1 else path
         try:
             if first != path:
-                with ShortPath(f"/proc/self/fd/{self._top}{first}") as source:
-                    os.link(source, name, dst_dir_fd=into, follow_symlinks=False)
-            elif not (previous is not None and stamp in self._known and _hard_link(name, previous, into)):
-                _copy(name, folder, into, status)
+                link_within(self._top, first, name, into)
+            elif not (previous is not None and stamped in self._known and _hard_link(name, previous, into)):
+                copy(name, folder, into, status)
         except FileNotFoundError:  # The guest was in the middle of a write of its own, and has renamed this.
             return
-        if status.st_ctime_ns % 1_000_000_000:
-            self.stamps.append(stamp)
+        if has_exact_time(status):
+            self.stamps.append(stamped)
 
 
-def main() -> None:
-    base, previous, previous_stamps, into, stamps = sys.argv[1:]
+def write_layer(kind: type[Flattening], base: str, previous: str, previous_stamps: str, into: str, stamps: str) -> None:
     os.umask(0)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    known: set[str] = set()
     try:
-        if os.path.exists(previous_stamps):
-            with open(previous_stamps, "rb") as file:
-                known = set(os.fsdecode(file.read()).split("\0"))
         os.mkdir(into, 0o755)
         layers = [
             os.open(path, FOLDER_FLAGS) if os.path.isdir(path) else None
             for path in ("/upper", base, "/image", previous)
         ]
-        flattening = Flattening(os.open(into, FOLDER_FLAGS), known)
+        flattening = kind(os.open(into, FOLDER_FLAGS), read_stamps(previous_stamps))
         flattening.run(layers)
-        with open(os.open(stamps, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as output:
-            output.write(os.fsencode("\0".join(flattening.stamps)))
+        write_stamps(stamps, flattening.stamps)
     except OSError as error:
         raise SystemExit(str(error)) from None
+
+
+def main() -> None:
+    write_layer(Flattening, *sys.argv[1:])

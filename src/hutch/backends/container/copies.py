@@ -1,0 +1,51 @@
+"""A Computer's files as one whole tree, for a home in which no overlay can be mounted.
+
+The tree is `copy/files` in the Computer's folder. Once there it stays, even if overlays come to work.
+"""
+
+import asyncio
+import os
+from pathlib import Path
+
+from hutch.backends import runtime
+from hutch.backends.backend import Spec
+from hutch.backends.isolation import probes, tool_sandbox
+from hutch.backends.store import Store
+from hutch.contract.errors import BackendUnavailableError
+
+STAND_INS = "stand-ins"
+"""In a snapshot, beside `files`: an empty file which says that they have those of `guest/snapshots/stand_ins.py`."""
+_MAKE = """
+cd /disk; rm -rf copying
+"$@" && sync -f . && mv copying copy && sync . || { rm -rf copying 2>/dev/null; exit 1; }
+rm -rf files work || true
+"""
+
+
+def has_stand_ins(snapshot: Path | None) -> bool:
+    return snapshot is not None and os.path.lexists(snapshot / STAND_INS)
+
+
+def find(folder: Path) -> Path | None:
+    """The folder with `files` and `stamps`, if the Computer is a copy."""
+    return copy if (copy := folder / "copy").exists() else None
+
+
+def is_needed(store: Store, spec: Spec) -> bool:
+    """For a Computer that would otherwise have an overlay."""
+    return has_stand_ins(spec.snapshot) or probes.overlay_fault(store) is not None
+
+
+def make(store: Store, spec: Spec) -> Path:
+    """Copy the image, the snapshot and what the Computer wrote over them. The copy appears whole or not at all."""
+    layers = {"/upper": spec.folder / "files"} if (spec.folder / "files").exists() else {}
+    layers |= {"/base": spec.snapshot / "files"} if spec.snapshot else {}
+    layers |= {"/image": spec.image / "rootfs"} if spec.image else {}
+    expand = [*runtime.guest_command("snapshots.expand"), "copying", "/base" if has_stand_ins(spec.snapshot) else ""]
+    try:
+        asyncio.run(
+            tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": spec.folder})
+        )
+    except tool_sandbox.Failed as error:
+        raise BackendUnavailableError(f"The Computer's files could not be copied: {error}") from None
+    return spec.folder / "copy"

@@ -1,0 +1,163 @@
+"""Images, forks and snapshots where no overlay can be mounted, and where bubblewrap's children have no capabilities."""
+
+import contextlib
+import shutil
+import tarfile
+
+import pytest
+import unprivileged
+from hosts import Host, scratch
+from images.samples import busybox, entry, link, tar
+from images.samples import folder as folder_entry
+from needs import needs_root
+from snapshots.trees import listing, sh
+
+_ON_AN_OVERLAY = """
+cd "$0" && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay home/store && cd / && exec "$@"
+"""
+_NO_CAPABILITIES = """#!/bin/bash
+kept=()
+while (($#)); do if [[ $1 == --cap-add ]]; then shift; else kept+=("$1"); fi; shift; done
+exec {} "${{kept[@]}}"
+"""
+_IMAGE = (
+    folder_entry("data"),
+    *[folder_entry(f"data/{name}") for name in ("emptied", "gone", "moved", "was-folder")],
+    *[entry(f"data/{name}/file", b"old") for name in ("emptied", "gone", "moved", "was-folder")],
+    *[entry(f"data/{name}", b"old") for name in ("kept", "deleted", "edited", "was-file", "later", "mode", "linked")],
+    entry("data/second-name", type=tarfile.LNKTYPE, linkname="data/linked"),
+    link("data/link", "kept"),
+    entry("data/large", bytes(range(256)) * 4096),
+)
+_CHANGES = """
+cd /data; rm -r deleted gone emptied was-file was-folder; mkdir emptied was-file; echo new > emptied/new
+touch was-folder; mv moved renamed; chmod 600 mode; ln -sf edited link; mkfifo fifo
+touch -r edited /tmp/time; printf new > edited; touch -r /tmp/time edited
+"""
+
+
+@contextlib.contextmanager
+def host_on_an_overlay(ordinary_user):
+    """As in a container with no volume. Such a home can store neither an overlay's top layer nor its whiteouts."""
+    needs_root("to put a home on an overlay")
+    host = Host(ordinary_user=ordinary_user)
+    for name in ("lower", "upper", "work", "home", "home/store"):
+        (host.folder / name).mkdir(0o700 if name == "home" else 0o755)
+    if ordinary_user:
+        unprivileged.give(host.folder)
+    else:
+        shutil.chown(host.folder / "upper", 0x7000_0000, 0x7000_0000)
+    host.prefix = ["unshare", "--mount", "sh", "-c", _ON_AN_OVERLAY, str(host.folder), *host.prefix]
+    with host:
+        yield host
+
+
+@pytest.fixture(scope="module", params=["root", "ordinary-user"])
+def copying_host(request):
+    with host_on_an_overlay(request.param == "ordinary-user") as host:
+        yield host
+
+
+def imported(host, *entries):
+    with scratch() as folder:
+        (folder / "root.tar").write_bytes(tar(*busybox(), *entries))
+        return host.client.images.import_(folder / "root.tar").digest
+
+
+def moved(snapshot, source, target, path):
+    source.client.snapshots.export(snapshot.id, path)
+    return target.client.snapshots.import_(path)
+
+
+def test_forks_of_the_host_image_are_copies(copying_host):
+    with copying_host.client.computer() as computer:
+        sh(computer, "echo kept > kept; touch gone; ln kept again")
+        with computer.snapshots.fork() as fork:
+            sh(fork, "rm gone; echo more >> again")
+            fork.sleep()
+            with fork.snapshots.fork() as last:
+                assert sh(last, "ls; cat kept") == "again\nkept\nkept\nmore\n"
+        assert sh(computer, "cat kept gone") == "kept\n"
+
+
+def test_a_snapshot_of_a_copy_holds_only_changes_and_opens_under_an_overlay(copying_host, host, folder):
+    with copying_host.client.computer(image=imported(copying_host, *_IMAGE)) as computer:
+        assert sh(computer, "stat -c %h /data/linked") == "2\n"
+        sh(computer, f"{_CHANGES} mkdir odd; chmod g+s odd")
+        expected, snapshot = listing(computer, "/data"), computer.snapshots.create()
+        computer.sleep()
+        assert listing(computer, "/data") == expected
+        sh(computer, "rm /data/kept")
+        computer.snapshots.restore(snapshot.id)
+        again = computer.snapshots.create()  # Before it has started.
+        assert listing(computer, "/data") == expected
+    for taken in (snapshot, again):
+        with host.client.computer(snapshot=moved(taken, copying_host, host, folder / taken.id).id) as fork:
+            assert listing(fork, "/data") == expected
+        with tarfile.open(folder / taken.id) as file:
+            members = {member.name.removeprefix("snapshot/disk/"): member for member in file}
+        assert members["files/data/deleted"].ischr() and not {"files/data/large", "stand-ins"} & members.keys()
+
+
+def test_a_snapshot_of_an_overlay_opens_as_a_copy_and_goes_back(copying_host, host, folder):
+    with host.client.computer(image=imported(host, *_IMAGE)) as computer:
+        sh(computer, _CHANGES)
+        expected, snapshot = listing(computer, "/data"), computer.snapshots.create()
+    arrived = moved(snapshot, host, copying_host, folder / "there")
+    with copying_host.client.computer(snapshot=arrived.id) as fork:
+        assert listing(fork, "/data") == expected
+        sh(fork, "rm /data/later; echo more > /data/emptied/more")
+        later, second = listing(fork, "/data"), fork.snapshots.create()
+    host.client.snapshots.delete(snapshot.id)
+    for taken, files in ((arrived, expected), (second, later)):
+        with host.client.computer(snapshot=moved(taken, copying_host, host, folder / taken.id).id) as fork:
+            assert listing(fork, "/data") == files
+
+    (folder / "cut").write_bytes((folder / "there").read_bytes()[:-4])
+    assert "is damaged" in copying_host.cli("snapshot", "import", folder / "cut").stderr
+
+
+def test_links_in_a_copied_image_lead_nowhere_outside_it(copying_host, folder):
+    (outside := folder / "outside").mkdir()
+    outside.chmod(0o777)
+    links = [link(name, f"/oldroot{outside}") for name in ("proc", "dev", "tmp", "run", ".hutch")]
+    with copying_host.client.computer(image=imported(copying_host, *links)) as computer:
+        assert sh(computer, "mv /run /x 2>/dev/null; stat -c %F /run /tmp") == "directory\n" * 2
+        with computer.snapshots.fork() as fork:
+            assert sh(fork, "touch /tmp/a /run/b; ls /proc/1/stat") == "/proc/1/stat\n"
+    assert not list(outside.iterdir())
+
+
+def test_a_computer_on_an_overlay_becomes_a_copy_when_its_home_loses_them():
+    needs_root("to put a home on an overlay")
+    with Host() as host:
+        computer = host.client.computer("dev", image=imported(host, *_IMAGE))
+        sh(computer, "echo new > /data/edited")
+        with host.client.computer() as plain:
+            sh(plain, "echo old > a; echo old > b")
+            fork = host.client.computer("fork", snapshot=plain.snapshots.create().id)
+        sh(fork, "echo new > b")
+        host.client.stop()
+        host.process.wait(30)
+        (host.home / "store").rename(host.folder / "upper")
+        for name in ("lower", "work", "home/store"):
+            (host.folder / name).mkdir()
+        host.prefix = ["unshare", "--mount", "sh", "-c", _ON_AN_OVERLAY, str(host.folder)]
+        host.start()
+        assert sh(computer, "cat /data/edited /data/kept") == "new\nold"
+        assert sh(fork, "cat a b") == "old\nnew\n"
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True])
+def test_images_work_where_capabilities_are_denied(folder, ordinary_user):
+    """AppArmor's denial is played by a bubblewrap that grants none."""
+    (folder / "bwrap").write_text(_NO_CAPABILITIES.format(shutil.which("bwrap")))
+    (folder / "bwrap").chmod(0o755)
+    closed = folder_entry("closed", mode=0o555), entry("closed/shadow", b"secret", mode=0, uid=42)
+    with Host(env={"PATH": f"{folder}:/usr/bin:/bin"}, ordinary_user=ordinary_user) as host:
+        computer = host.client.computer("dev", image=imported(host, *_IMAGE, *closed, link("etc", "/data/../closed")))
+        assert sh(computer, "grep CapEff /proc/self/status").split()[1] == "0" * 16
+        sh(computer, f"{_CHANGES} touch /closed/new; chown 42 /closed/new")
+        with computer.snapshots.fork() as fork:
+            assert sh(fork, "cat /closed/shadow /closed/hostname") == "secrethutch\n"
+            assert listing(fork, "/data") == listing(computer, "/data")
