@@ -137,3 +137,11 @@ def test_a_patch_reaches_a_name_that_is_not_utf8(computer):
     run(computer, r"echo a > $'caf\xe9'")
     assert computer.files.patch('--- "a/caf\\351"\n+++ "b/caf\\351"\n@@ -1 +1 @@\n-a\n+b\n').exit_code == 0
     assert run(computer, r"cat $'caf\xe9'; ls -A | wc -l") == "b\n1\n"
+
+
+def test_a_folder_where_a_patch_names_a_file_is_in_the_way(computer):
+    run(computer, "mkdir d; echo kept > d/f")
+    for change in (["*** Delete File: d"], ["*** Add File: d", "+x"], ["*** Update File: d", "-x"]):
+        output = computer.files.patch(envelope("*** Add File: new", "+x", *change))
+        assert output.exit_code == 1 and "/workspace/d is a folder" in output.stderr
+    assert run(computer, "ls; cat d/f") == "d\nkept\n"

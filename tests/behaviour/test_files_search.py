@@ -118,3 +118,18 @@ def test_many_matches_give_the_first_ones(computer):
     assert [(match.path[-4:], match.line) for match in found.matches] == [("1000", 1), ("1000", 2), ("1001", 1)]
     assert found.truncated
     assert len(computer.files.grep(".", "x").matches) == len(computer.files.glob(".", "*").matches) == 256
+
+
+def test_grep_names_the_line_that_an_edit_does_whatever_the_endings(computer):
+    text = "one\rtwo x\rthree\rfour x\r"
+    saved = {"cr": text.encode(), "lf": text.replace("\r", "\n").encode(), "wide": text.encode("utf-16")}
+    for name, content in saved.items():
+        computer.files.write_bytes(name, content)
+    found = [(it.path, it.line, it.text) for it in computer.files.grep(".", "x").matches]
+    assert found == [(f"/workspace/{name}", *hit) for name in saved for hit in ((2, "two x"), (4, "four x"))]
+    for name in saved:
+        (match,) = computer.files.grep(name, "^three$", regex=True).matches
+        assert match.line == computer.files.edit(name, "three", "3").first_changed_line == 3
+    computer.files.write_bytes("long", b"line\r" * 200_000 + b"last\r")
+    assert [it.line for it in computer.files.grep("long", "last").matches] == [200_001]
+    assert [it.line for it in computer.files.grep("long", "line", limit=2).matches] == [1, 2]

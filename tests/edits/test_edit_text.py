@@ -13,6 +13,9 @@ CASES = {
     "one line becomes two": (b"a\r\nb", "b", "x\ny", b"a\r\nx\r\ny"),
     "starts with a newline": (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
     "mixed endings": (b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nb\nC\nC\nd", b"a\r\nb\nC\r\nC\r\nd\n"),
+    "a lone CR among others": (b"a\r\nb\rc\nd\r\n", "a\nb\nc", "a\nB\nB\nc", b"a\r\nB\rB\rc\nd\r\n"),
+    "LF is preferred to a lone CR": (b"a\rb a\nb", "a\nb", "x", b"a\rb x"),
+    "an empty line comes to follow a CR": (b"a\rb\rc\n\nd", "b\nc\n", "", b"a\r\r\nd"),
     "endings changed on purpose": (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
     "CRLF typed on LF": (b"a\nb\n", "a\r\nb", "x\r\ny", b"x\ny\n"),
     "Latin-1": (b"caf\xe9 = 1\n", "= 1", "= 2", b"caf\xe9 = 2\n"),
@@ -98,3 +101,8 @@ def test_a_crlf_file_is_edited_like_its_lf_twin(before, left, right, new, after)
         return f"\n{before}{text}{after}".replace("\n", "\r\n").encode()
 
     assert edit(crlf(old), old, new, PATH).content == crlf(new)
+
+
+def test_lines_are_counted_at_cr_only_in_a_file_with_no_lf():
+    assert edit(b"a\rb\rc\r", "b\rc", "b\rx", PATH).first_changed_line == 3
+    assert edit(b"a\nb\rc\n", "b\nc", "b\nx", PATH).first_changed_line == 2

@@ -216,3 +216,18 @@ def test_a_long_hunk_in_a_repetitive_file():
     context = " x\n" * 5000
     patch = f"{NAMES}@@ -200000,1 +200000,1 @@\n{context}-y\n{context}"
     assert run(patch, f=b"x\n" * 5000 + b"y\n" + b"x\n" * 200_000) == {"f": b"x\n" * 205_000}
+
+
+@pytest.mark.parametrize("form", [update, lambda body: f"{NAMES}@@ -1,4 +1,4 @@\n{body}"])
+def test_a_lone_cr_among_other_endings_ends_a_line(form):
+    assert run(form(" a\n-b\n+B\n c\n d\n"), f=b"a\r\nb\rc\nd\re") == {"f": b"a\r\nB\rc\nd\re"}
+    assert run(form(" a\n-b\n \n c\n"), f=b"a\rb\n\nc\n") == {"f": b"a\r\r\nc\n"}
+    assert run(form("-a\rb\n+x\n"), f=b"a\rb\nc\n") == {"f": b"x\nc\n"}
+
+
+@pytest.mark.parametrize("indent", [" ", "  ", "\t"])
+def test_an_indented_end_is_the_end_unless_another_follows(indent):
+    end = f"{indent}*** End Patch\n"
+    patch = f"*** Begin Patch\n*** Update File: f\n-a\n+b\n{end}*** Begin Patch\n*** Add File: g\n+c\n{end}"
+    assert run(patch, f=b"a\n") == {"f": b"b\n", "g": b"c\n"}
+    assert run(update(" *** End Patch\n-a\n"), f=b"a\n*** End Patch\na\n") == {"f": b"a\n*** End Patch\n"}

@@ -3,6 +3,7 @@
 Its own `--sort` gives up all but one core, and without that its output comes in any order and may be huge. So it runs
 twice: on all cores to name the files that match, then on just the first of those, in order, for their lines.
 It cannot open a path that is longer than PATH_MAX, so for such files it is run again, in their own folders.
+It cannot end lines at CR, so for a file that has no other endings it runs once more, on a copy that has LFs.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.files.glob import NOT_SEARCHED, Glob, alternatives, children
-from hutch.guest.files.paths import on_path, open_regular, shown
+from hutch.guest.files.paths import on_path, open_regular, read_up_to, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _NUMBER_BYTES = 21
 _BINARY_PROBE_BYTES = 64 * 1024
 _UTF16 = b"\xff\xfe", b"\xfe\xff"
 """Ripgrep reads what starts so as text."""
+_CR_FILE_BYTES = 8 * 1024 * 1024
+"""The largest file that is copied to give it LFs: no edit works on a larger one."""
 _LINES_SECONDS = 5
 """The least time that the second run gets, so that a search that ran out of time still shows what it found."""
 
@@ -44,29 +47,35 @@ _LINES_SECONDS = 5
 class _Ripgrep:
     """One run, whose output is read in bounded amounts. A read raises TimeoutError once `deadline` has passed."""
 
-    def __init__(self, call: Call[headers.Grep], folder: str, arguments: list[str], deadline: float) -> None:
+    def __init__(
+        self, call: Call[headers.Grep], folder: str, arguments: list[str], deadline: float, stdin: bytes = b""
+    ) -> None:
         self._call, self._deadline = call, deadline
         self._buffer, self._at = b"", 0
         self._code: int | None = None
         self._running = _thread.allocate_lock()
         self._running.acquire()
+        given, self._in = os.pipe()
+        self._unsent = memoryview(stdin)
         self._out, out = os.pipe()
         self._errors, errors = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        empty = os.open(os.devnull, os.O_RDONLY)
         argv = [*call.header["rg"], "--no-config", "--no-messages", "--null", *arguments]
         try:
-            self._pid = call.guest.children.spawn(argv[0], argv, {}, folder, (empty, out, errors), self._exited)
+            self._pid = call.guest.children.spawn(argv[0], argv, {}, folder, (given, out, errors), self._exited)
         except OSError as error:
+            os.close(self._in)
             os.close(self._out)
             os.close(self._errors)
             if isinstance(error, BlockingIOError):
                 raise Refused("process_limit", "The Computer is at its process limit. End something first.") from None
             raise Refused("backend_unavailable", f"ripgrep could not be started: {error.strerror}.") from None
         finally:
-            for fd in (empty, out, errors):
+            for fd in (given, out, errors):
                 os.close(fd)
         self._ready = select.poll()
         self._ready.register(self._out, select.POLLIN)
+        self._ready.register(self._in, select.POLLOUT)
+        os.set_blocking(self._in, False)
 
     def _exited(self, code: int) -> None:
         self._code = code
@@ -78,15 +87,30 @@ class _Ripgrep:
     def __exit__(self, *_: object) -> None:
         if self._code is None:
             signal_each([self._pid], _signal.SIGKILL)
+        if self._in >= 0:
+            os.close(self._in)
         os.close(self._out)
         os.close(self._errors)
+
+    def _feed(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._in, self._unsent) :]
+        except BrokenPipeError:  # It has found as many lines as it was asked for.
+            self._unsent = self._unsent[:0]
+        if not self._unsent:
+            self._ready.unregister(self._in)
+            os.close(self._in)
+            self._in = -1
 
     def more(self, least: int = 1) -> bool:
         """Whether there are `least` bytes of output left, waiting for them if need be."""
         while len(self._buffer) - self._at < least:
             if self._call.closed or (left := self._deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            if self._ready.poll(min(left, 0.25) * 1000):
+            ready = dict(self._ready.poll(min(left, 0.25) * 1000))
+            if self._in in ready:
+                self._feed()
+            if self._out in ready:
                 if not (data := os.read(self._out, 64 * 1024)):
                     return False
                 self._buffer, self._at = self._buffer[self._at :] + data, 0
@@ -222,6 +246,45 @@ def _lines(run: _Ripgrep) -> Iterator[tuple[bytes, int, str]]:
     run.check()
 
 
+def _with_line_feeds(path: bytes) -> bytes:
+    """The text of a file whose lines all end in CR, with LFs in their place. Nothing for any other file."""
+    try:
+        fd, status = open_regular(os.fsdecode(path))
+    except (OSError, Refused):  # It has changed since it was listed.
+        return b""
+    try:
+        text = read_up_to(fd, 4096)
+        if status.st_size > _CR_FILE_BYTES or (b"\n" in text and not text.startswith(_UTF16)):
+            return b""
+        text += read_up_to(fd, _CR_FILE_BYTES)
+    finally:
+        os.close(fd)
+    if text.startswith(_UTF16):
+        text = text.decode("utf-16", "replace").encode()
+    return text.replace(b"\r", b"\n") if b"\r" in text and b"\n" not in text else b""
+
+
+def _hits(
+    call: Call[headers.Grep], folder: str, arguments: list[str], names: list[bytes], deadline: float
+) -> Generator[tuple[bytes, int, str], None, None]:
+    def in_copy(name: bytes, copy: bytes) -> Iterator[tuple[bytes, int, str]]:
+        with _Ripgrep(call, folder, [*arguments, "-"], deadline, copy) as run:
+            yield from ((name, line, text) for _, line, text in _lines(run))
+
+    def copy_of(name: bytes) -> bytes:
+        return _with_line_feeds(os.path.join(os.fsencode(folder), name))
+
+    if len(names) == 1 and (copy := copy_of(names[0])):
+        yield from in_copy(names[0], copy)
+        return
+    with _Ripgrep(call, folder, [*arguments, *map(os.fsdecode, names)], deadline) as run:
+        for name, line, text in _lines(run):
+            if line == 1 and (copy := copy_of(name)):
+                yield from in_copy(name, copy)
+            else:
+                yield name, line, text
+
+
 def _lines_of_files(
     call: Call[headers.Grep], root: str, arguments: list[str], names: list[bytes], deadline: float
 ) -> Generator[tuple[bytes, int, str], None, None]:
@@ -229,12 +292,9 @@ def _lines_of_files(
         return name.rpartition(b"/")[0] + b"/" if len(name) >= scan.PATH_MAX else b""
 
     for start, group in itertools.groupby(names, run_from):
-        files = [os.fsdecode(b"./" * bool(start) + name.removeprefix(start)) for name in group]
-        with (
-            scan.ShortPath(f"{root}/{os.fsdecode(start)}.") as folder,
-            _Ripgrep(call, folder, [*arguments, "--", *files], deadline) as run,
-        ):
-            for name, line, text in _lines(run):
+        files = [b"./" * bool(start) + name.removeprefix(start) for name in group]
+        with scan.ShortPath(f"{root}/{os.fsdecode(start)}.") as folder:
+            for name, line, text in _hits(call, folder, [*arguments, "--"], files, deadline):
                 yield start + name.removeprefix(b"./") if start else name, line, text
 
 
@@ -268,4 +328,5 @@ def find(call: Call[headers.Grep], root: str) -> Reply:
         truncated = True
     finally:
         lines.close()
-    return {"matches": matches, "truncated": truncated}
+    # A file may have matched only across its CRs, and so taken the place of one that was not searched.
+    return {"matches": matches, "truncated": truncated or len(names) > asked["limit"]}

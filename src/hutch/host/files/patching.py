@@ -6,7 +6,7 @@ import stat
 
 from hutch.contract import files
 from hutch.contract.commands import StreamName, Truncation
-from hutch.contract.errors import ComputerFileTooLargeError
+from hutch.contract.errors import ComputerFileTooLargeError, InvalidRequestError
 from hutch.contract.text import bounded_stream
 from hutch.host.computers.computer import Computer
 from hutch.host.computers.link import Link
@@ -91,7 +91,12 @@ class Patches:
             # Deleting a symlink deletes the link. Everything else goes through it.
             going = [change for change in changes if change.kind in ("delete", "move")]
             removed = {path for change in going for path in (change.path, *change.fallbacks)}
-            seen = await commits.look(link, {path: path not in removed for path in paths})
+            try:
+                seen = await commits.look(link, {path: path not in removed for path in paths})
+            except InvalidRequestError as error:
+                if error.details.get("errno") != "EISDIR":
+                    raise
+                raise edits.Exists(f"{error.message} A patch changes only files, and none was changed.") from None
             size = len(text) + sum(found.size for found, _ in seen.values())
             return await compute(size, lambda: _fit(changes, seen))
 

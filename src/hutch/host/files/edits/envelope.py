@@ -15,6 +15,7 @@ _OUTSIDE = "is outside the envelope. Put every change between one '*** Begin Pat
 
 
 def parse_envelope(lines: list[bytes]) -> list[Change]:
+    lines = _with_ends_unindented(lines)
     changes: list[Change] = []
     around = Around()
     inside = False
@@ -38,11 +39,19 @@ def parse_envelope(lines: list[bytes]) -> list[Change]:
             raise malformed(lines, index, _OUTSIDE)
         index += 1
     if inside:
-        raise BadInput(
-            "The patch has no '*** End Patch' line, so it may have been cut short. Send all of it, with nothing "
-            "before the *** on that line."
-        )
+        raise BadInput("The patch has no '*** End Patch' line, so it may have been cut short. Send all of it.")
     return changes
+
+
+def _with_ends_unindented(lines: list[bytes]) -> list[bytes]:
+    """An indented end reads as a line of context. It is the end if its envelope has no later one."""
+    lines, ended = lines.copy(), False
+    for index in reversed(range(len(lines))):
+        if lines[index].rstrip() == BEGIN:
+            ended = False
+        elif not ended and lines[index].strip() == END:
+            lines[index], ended = END, True
+    return lines
 
 
 def _read_file(lines: list[bytes], header: int, verb: bytes, path: str) -> tuple[Change, int]:

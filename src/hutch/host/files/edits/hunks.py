@@ -10,7 +10,20 @@ from itertools import chain, compress
 
 from .changes import Change, Hunk
 from .errors import Mismatch
-from .lines import BOM, ending, ends_lines_with_cr, join, local_ending, show, split, utf16, with_ending
+from .lines import (
+    BOM,
+    ending,
+    ends_lines_with_cr,
+    has_lone_cr,
+    join,
+    kept_apart,
+    local_ending,
+    show,
+    split,
+    split_at_cr_too,
+    utf16,
+    with_ending,
+)
 from .nearest import nearest
 from .search import LINE_WORK, Budget, Search
 
@@ -25,11 +38,23 @@ def apply_hunks(content: bytes, change: Change, path: str, budget: Budget) -> by
     # A BOM is set aside, unless the patch itself has it on the first line.
     named = any(line.startswith(BOM) for hunk in change.hunks for line in hunk.old[:1])
     bom = BOM if content.startswith(BOM) and not named else b""
-    splice = _Splice(split(content[len(bom) :]), change, path, budget)
-    budget.spend(len(content) + len(splice.lines) * LINE_WORK // 4)
-    for number, hunk in enumerate(change.hunks, 1):
-        splice.add(hunk, number)
-    result = splice.result()
+
+    def spliced(lines: list[bytes]) -> list[bytes]:
+        splice = _Splice(lines, change, path, budget)
+        budget.spend(len(content) + len(lines) * LINE_WORK // 4)
+        for number, hunk in enumerate(change.hunks, 1):
+            splice.add(hunk, number)
+        return splice.result()
+
+    try:
+        result = join(spliced(split(content[len(bom) :])))
+    except Mismatch as mismatch:
+        if not has_lone_cr(content):
+            raise
+        try:
+            result = join(kept_apart(spliced(split_at_cr_too(content[len(bom) :]))))
+        except Mismatch:
+            raise mismatch from None  # Its line numbers are the ones that grep gives.
     return bom + (result if content.startswith(bom * 2) else result.removeprefix(bom))
 
 
@@ -151,7 +176,7 @@ class _Splice:
             else:
                 model = index
 
-    def result(self) -> bytes:
+    def result(self) -> list[bytes]:
         lines: list[bytes] = []
         done = 0
         for index in [*sorted(self._inserted), len(self.lines)]:
@@ -163,7 +188,7 @@ class _Splice:
             done = index
         if self._stays_open and lines:
             lines[-1] = lines[-1].removesuffix(b"\n") if self.lines[-1].endswith(b"\r") else with_ending(lines[-1], b"")
-        return join(lines)
+        return lines
 
     def _mismatch(self, number: int, reason: str, wanted: list[bytes]) -> Mismatch:
         hint, numbers = nearest(join(self.lines), wanted) if wanted else ("", [])

@@ -5,7 +5,21 @@ from typing import NamedTuple
 from .align import align
 from .diffs import preview
 from .errors import Ambiguous, BadInput, NoMatch
-from .lines import BOM, encode, ending, ends_lines_with_cr, local_ending, shared, split, utf16, with_ending
+from .lines import (
+    BOM,
+    encode,
+    ending,
+    ends_lines_with_cr,
+    join,
+    kept_apart,
+    line_number,
+    local_ending,
+    shared,
+    split,
+    split_at_cr_too,
+    utf16,
+    with_ending,
+)
 from .nearest import nearest
 
 _LISTED = 20
@@ -42,12 +56,13 @@ def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
         return Edited(content, "", None)
     at = start + shared(content[start:], result[start:])
     same_end = min(len(content) - max(at, end), len(result) - at)
-    return Edited(result, preview(path, content, result, at, same_end), content.count(b"\n", 0, at) + 1)
+    return Edited(result, preview(path, content, result, at, same_end), line_number(content, at))
 
 
-def _only(content: bytes, old: bytes, path: str) -> int:
+def _only(content: bytes, old: bytes, path: str, searched: bytes | None = None) -> int:
+    """`searched` is the content with other line endings of the same length."""
     found: list[int] = []
-    while len(found) <= _LISTED and (at := content.find(old, found[-1] + 1 if found else 0)) >= 0:
+    while len(found) <= _LISTED and (at := (searched or content).find(old, found[-1] + 1 if found else 0)) >= 0:
         found.append(at)
     if len(found) == 1:
         return found[0]
@@ -55,7 +70,7 @@ def _only(content: bytes, old: bytes, path: str) -> int:
         hint, numbers = nearest(content, split(old))
         message = f"oldText is not in {path}. Copy it exactly from the file, white space included. {hint}"
         raise NoMatch(message, path=path, line_numbers=numbers)
-    numbers = [content.count(b"\n", 0, at) + 1 for at in found[:_LISTED]]
+    numbers = [line_number(content, at) for at in found[:_LISTED]]
     times = f"more than {_LISTED} times, first" if len(found) > _LISTED else f"{len(found)} times,"
     raise Ambiguous(
         f"oldText occurs in {path} {times} at lines {', '.join(map(str, numbers))}. "
@@ -68,21 +83,24 @@ def _only(content: bytes, old: bytes, path: str) -> int:
 def _across_endings(content: bytes, old: bytes, new: bytes, path: str) -> tuple[int, int, bytes]:
     """Where `old` starts and ends in the file, and `new` with the endings that the file has there."""
     plain = content.replace(b"\r\n", b"\n")
-    at = _only(plain, old, path)
-    if len(plain) == len(content):
+    cr_too = b"\r" in plain and old not in plain
+    searched = plain.replace(b"\r", b"\n") if cr_too else plain
+    at = _only(plain, old, path, searched)
+    if len(plain) == len(content) and not cr_too:
         return at, at + len(old), new
     if len(content) - len(plain) == plain.count(b"\n") and b"\r" not in plain + new:  # It is CRLF throughout.
         start = at + plain.count(b"\n", 0, at)
         return start, start + len(old) + old.count(b"\n"), new.replace(b"\n", b"\r\n")
-    lines = split(content)
+    to_lines = split_at_cr_too if cr_too else split
+    lines = to_lines(content)
 
     def offset(position: int) -> int:
-        column = position - plain.rfind(b"\n", 0, position) - 1
-        return sum(map(len, lines[: plain.count(b"\n", 0, position)])) + column
+        column = position - searched.rfind(b"\n", 0, position) - 1
+        return sum(map(len, lines[: searched.count(b"\n", 0, position)])) + column
 
     start, end = offset(at), offset(at + len(old))
-    first = plain.count(b"\n", 0, at)
-    there, typed = split(content[start:end]), split(new)
+    first = searched.count(b"\n", 0, at)
+    there, typed = to_lines(content[start:end]), split(new)
     result: list[bytes] = []
     done = 0
     for block in align(split(old), typed):
@@ -91,4 +109,9 @@ def _across_endings(content: bytes, old: bytes, new: bytes, path: str) -> tuple[
             model = max(0, min(block.old_start + step, block.old_end - 1))
             result.append(with_ending(line, local_ending(lines, first + model)) if ending(line) == b"\n" else line)
         done = block.old_end
-    return start, end, b"".join(result + there[done:])
+    result += there[done:]
+    if cr_too:  # The bytes on both sides are taken in, since a CR and an LF may meet there too.
+        before, after = content[max(0, start - 1) : start], content[end : end + 1]
+        result = kept_apart([*to_lines(before), *result, after])
+        start, end = start - len(before), end + len(after)
+    return start, end, join(result)
