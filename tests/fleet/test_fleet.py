@@ -161,3 +161,31 @@ def test_alone_it_needs_no_dask_and_shows_a_bar_on_a_terminal(host):
             while b"3/3" not in shown or b"1 failed, 0 lost" not in shown:
                 shown += terminal.read(65_536)
             assert run.stdout.read() == b"3 False\n"
+
+
+def test_a_rollout_that_waits_for_its_model_stays_awake(make_fleet):
+    def roll_out(computer, _):
+        computer.files.write("/tmp/work", "kept")
+        time.sleep(2.5)
+        return computer.info().state, computer.files.read("/tmp/work").content
+
+    assert [it.error or it.value for it in make_fleet().map(roll_out, [1], idle_seconds=1)] == [("awake", "kept")]
+
+
+@pytest.mark.parametrize(
+    ("backends", "cause"), [(["vm-missing"], "no VM image"), (["local-away"], "cannot hold a Computer's files")]
+)
+def test_a_plan_that_can_never_start_is_no_outcome(make_fleet, backends, cause):
+    with pytest.raises(contract.BackendUnavailableError, match=cause):
+        list(make_fleet().map(print, [1], backends=backends))
+
+
+def test_a_limit_that_cannot_be_enforced_is_no_outcome(ordinary_host):
+    with (
+        contextlib.suppress(contract.BackendUnavailableError),
+        ordinary_host.client.computer(limits={"cpus": 1}) as computer,
+    ):
+        computer.wake()
+        pytest.skip("this user may make cgroups")
+    with pytest.raises(contract.BackendUnavailableError, match="cannot be enforced"):
+        list(Fleet(source=ordinary_host.client).map(print, [1], limits={"cpus": 1}))

@@ -159,7 +159,7 @@ class OutcomeUnknownError(HutchError):
 
 
 class BackendUnavailableError(HutchError):
-    """The backend cannot be started or reached. Nothing was run."""
+    """The backend cannot be started or reached. Nothing was run. With `badPlan`, trying again will not help."""
 
     code, status = "backend_unavailable", 503
 

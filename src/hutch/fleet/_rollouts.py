@@ -22,6 +22,9 @@ _OUTAGES = (
     contract.LedgerDamagedError, contract.DiskFullError,
 )  # fmt: skip
 
+_NEVER_IDLE: Plan = {"idle_seconds": 2**31}
+"""A sleep would end a rollout's daemons and empty its /tmp while it waits for its model."""
+
 
 class MachineLostError(Exception):
     """The machine failed, and not the task: leave this item out of any score.
@@ -53,7 +56,8 @@ class Machine:
         """Raises MachineLostError, or a HutchError if the plan is at fault."""
         with contextlib.ExitStack() as stack:
             try:
-                computer = self._host.computer(**plan)
+                plan = {key: value for key, value in plan.items() if key != "idleSeconds"}
+                computer = self._host.computer(**plan | _NEVER_IDLE)
                 self._running.add(computer)
                 reservation = stack.enter_context(contextlib.ExitStack())  # Released after the Computer is deleted.
                 stack.callback(self._delete, computer)
@@ -63,6 +67,8 @@ class Machine:
                 self._check_not_abandoned()
                 computer.wake()
             except _OUTAGES as error:
+                if error.details.get("badPlan"):
+                    raise
                 raise MachineLostError(f"A Computer could not be started. {error}") from error
             try:
                 result: Result = function(computer, item), None

@@ -58,7 +58,9 @@ def require(asked: Limits, limits: EnforcedLimits) -> None:
     for key, value, limit in (("cpus", asked.cpus, limits.cpus), ("processes", asked.processes, limits.processes)):
         if value and not limit.enforced_by:
             raise BackendUnavailableError(
-                f"`limits.{key}` cannot be enforced: it needs a cgroup, and this host may not make one. {_GET_A_CGROUP}"
+                f"`limits.{key}` cannot be enforced: it needs a cgroup, and this host may not make one. "
+                f"{_GET_A_CGROUP}",
+                badPlan=True,
             )
 
 

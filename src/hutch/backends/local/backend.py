@@ -54,11 +54,13 @@ class LocalBackend(Backend):
     async def check(self, spec: Spec) -> None:
         if spec.plan.backends[0] == self._id:
             raise BackendUnavailableError(
-                f"{self._id} cannot hold a Computer's files, since it may be away. Put `container` or a VM first."
+                f"{self._id} cannot hold a Computer's files, since it may be away. Put `container` or a VM first.",
+                badPlan=True,
             )
         if not self._is_known():
             raise BackendUnavailableError(
-                f"{self._id} has never attached to this host. Leave it out of the plan: `hutch attach` adds it."
+                f"{self._id} has never attached to this host. Leave it out of the plan: `hutch attach` adds it.",
+                badPlan=True,
             )
 
     async def start(self, spec: Spec) -> Started:

@@ -70,7 +70,8 @@ class VmBackend(Backend):
         if machine.memory_mib > present or machine.processors > _MAX_PROCESSORS:
             raise BackendUnavailableError(
                 f"A VM here can have at most {_MAX_PROCESSORS} CPUs and this machine's {present} MiB, and this one "
-                f"would need {machine.processors} and {machine.memory_mib}. Lower the plan's `limits`."
+                f"would need {machine.processors} and {machine.memory_mib}. Lower the plan's `limits`.",
+                badPlan=True,
             )
         origin = self._origin(spec)
         layers.check(origin.folder, origin.manifest.disk_bytes)
@@ -82,16 +83,19 @@ class VmBackend(Backend):
         holds_files = spec.plan.backends[0] == f"vm-{self._name}"
         if holds_files and spec.snapshot:
             if not (spec.snapshot / images.MANIFEST).is_file():
-                raise BackendUnavailableError("That snapshot is not of a VM. Start it on the `container` backend.")
+                raise BackendUnavailableError(
+                    "That snapshot is not of a VM. Start it on the `container` backend.", badPlan=True
+                )
             return images.read(spec.snapshot)
         if holds_files and spec.image:
             raise BackendUnavailableError(
                 "A VM boots its own image, so `image` cannot be honoured. Leave it out and give `hutch vm build` the "
-                "packages, or put `container` first in `backends`."
+                "packages, or put `container` first in `backends`.",
+                badPlan=True,
             )
         if not (folder := images.folder_of(self._store, self._name)).exists():
             raise BackendUnavailableError(
-                f"There is no VM image named {self._name!r}. Build it: hutch vm build {self._name}"
+                f"There is no VM image named {self._name!r}. Build it: hutch vm build {self._name}", badPlan=True
             )
         return images.read(folder)
 
