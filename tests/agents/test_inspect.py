@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hosts import eventually
+from images import samples
 from inspect_ai.util import SandboxEnvironmentSpec, SandboxUnavailableError, SandboxUserUnsupportedError
 
 from hutch.integrations.inspect import HutchPlan, HutchSandboxEnvironment
@@ -96,3 +97,48 @@ async def test_cleanup_deletes_only_what_inspect_made(own_host, monkeypatch, cap
     assert "hutch shell tmp-" in capsys.readouterr().out
     await HutchSandboxEnvironment.cli_cleanup(None)
     assert [info.name for info in own_host.client.computers()] == ["mine"]
+
+
+async def test_files_and_commands_share_the_images_working_folder(host, folder, monkeypatch):
+    monkeypatch.setenv("HUTCH_HOME", str(host.home))
+    samples.layout(folder / "image", samples.tar(*samples.busybox()), WorkingDir="/app")
+    host.client.images.import_(folder / "image", name="in-app")
+    environments = await HutchSandboxEnvironment.sample_init("test", "in-app", {})
+    try:
+        sandbox = environments["default"]
+        await sandbox.write_file("sub/given", "text")
+        assert (await sandbox.exec(["cp", "sub/given", "made"])).success
+        assert await sandbox.read_file("made") == await sandbox.read_file("/app/made") == "text"
+        assert (await sandbox.exec(["pwd"], cwd="sub")).stdout == "/app/sub\n"
+    finally:
+        await HutchSandboxEnvironment.sample_cleanup("test", "in-app", environments, False)
+        host.client.images.delete("in-app")
+
+
+DOCKER_EVALS = """
+import pathlib, inspect_ai
+from inspect_ai.dataset import Sample
+from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec
+
+def refused(of_task, of_sample=None):
+    task = inspect_ai.Task([Sample("", sandbox=of_sample)], sandbox=of_task)
+    try:
+        (log,) = inspect_ai.eval(task, sandbox="hutch", model="mockllm/model", display="none")
+    except ValueError as error:
+        return "does not run compose files" in str(error)
+    return log.status
+
+pathlib.Path("a.Dockerfile").write_text("FROM example.com/task")
+pathlib.Path("a-compose.yaml").write_text("services: {default: {image: example.com/task}}")
+for config in ("a.Dockerfile", "a-compose.yaml", ComposeConfig(services={"default": {"image": "example.com/task"}})):
+    spec = SandboxEnvironmentSpec("docker", config)
+    print(refused(spec), refused("docker", spec))
+for name, found in (("a.Dockerfile", "Dockerfile"), ("a-compose.yaml", "compose.yaml")):
+    pathlib.Path(name).rename(found)
+    print(refused("docker"))
+"""
+
+
+def test_a_task_or_sample_that_names_a_docker_environment_is_refused(host, folder):
+    env = {name: value for name, value in host.env.items() if not name.endswith("_API_KEY")}
+    assert subprocess.check_output([sys.executable, "-c", DOCKER_EVALS], env=env, cwd=folder).split() == [b"True"] * 8

@@ -8,6 +8,7 @@ import pytest
 from hosts import eventually
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
 
 import hutch
 from hutch.integrations.mcp import HutchServer
@@ -98,7 +99,10 @@ async def test_read_only_offers_and_runs_nothing_that_writes(host, computer):
     async with Client(on_stdio(host, computer.name, "--read-only")) as client:
         tools = (await client.list_tools()).tools
         assert "read" in [tool.name for tool in tools] and all(tool.annotations.read_only_hint for tool in tools)
-        assert (await client.call_tool("bash", {"command": "touch made"})).is_error
+        for name in ("bash", "no-such-tool"):
+            with pytest.raises(MCPError, match="There is no tool") as refusal:
+                await client.call_tool(name, {"command": "touch made"})
+            assert refusal.value.code == -32602
     assert computer.files.list(".").entries == []
 
 

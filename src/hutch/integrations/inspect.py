@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Literal, overload
 
 import anyio
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxConnection,
@@ -21,6 +23,7 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
+    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel
@@ -36,6 +39,8 @@ _Config = SandboxEnvironmentConfigType | None
 _LABEL = "inspect-task"
 _IDLE_SECONDS = 24 * 60 * 60
 """A sleep would empty /tmp, which a sample that waits long for its model does not expect."""
+_DOCKER_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile")
+"""Unless a provider asks for these, Inspect drops them, and runs the task without the environment that they name."""
 _ROOT = (None, "root", "0")
 _UNAVAILABLE = ("backend_unavailable", "host_unavailable", "outcome_unknown", "computer_not_found", "ledger_damaged")
 _AS_USER = '/usr/bin/setpriv --reuid={0} --regid="$(/usr/bin/id -g -- {0})" --init-groups --'
@@ -50,6 +55,12 @@ class HutchPlan(BaseModel, frozen=True, extra="allow"):
 
 def _plan(config: _Config) -> dict[str, Any]:
     """From a HutchPlan, a JSON file that holds a plan, or an image's name."""
+    if isinstance(config, ComposeConfig) or is_dockerfile(config) or str(config).endswith((".yaml", ".yml")):
+        raise ValueError(
+            f"The environment of this task is {config if isinstance(config, str) else 'a ComposeConfig'}, and Hutch "
+            "does not run compose files or Dockerfiles. A score from any other would be wrong. Use Docker, or import "
+            "an image of that environment and name it in its place, with `--sandbox hutch:IMAGE` or in a hutch.json."
+        )
     if isinstance(config, BaseModel):
         return config.model_dump()
     if config and config.endswith(".json"):
@@ -83,10 +94,16 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         self.computer = computer
         """For what Inspect has no word for, such as snapshots and previews."""
         self._client = client
+        self._working_folder = ""
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["hutch.json"]
+        return ["hutch.json", *_DOCKER_FILES]
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: _Config) -> None:
+        """Refuse before any sample runs. Inspect calls this for the config of each sample too."""
+        _plan(config)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -148,6 +165,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         """Nothing is run twice, whatever `timeout_retry` says. Past Inspect's limit, a stream keeps its end."""
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         timeout_ms = max(1, int(timeout * 1000)) if timeout else None
+        cwd = await self._absolute(cwd) if cwd else None
         output, streams = await self._run(cmd, user, limit, stdin=input, cwd=cwd, env=env, timeout_ms=timeout_ms)
         stdout, stderr = [stream.text() for stream in streams]
         if output.status == "cancelled" and output.exit_code == 124:
@@ -155,6 +173,15 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         if output.exit_code == 126 and re.search(rf"exec(ute)?\b.*{re.escape(cmd[0])}:.* Permission denied", stderr):
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
         return ExecResult(output.exit_code == 0, output.exit_code, stdout, stderr)
+
+    async def _absolute(self, path: str) -> str:
+        """To Inspect a relative path starts where commands do, which an image may set. To Hutch, in /workspace."""
+        if not path.startswith("/") and not self._working_folder:
+            output, (stdout, _) = await self._run(["/bin/sh", "-c", "pwd"], None, 8192)
+            if output.exit_code:
+                raise SandboxUnavailableError(f"The Computer did not say where its commands start. {output.stderr}")
+            self._working_folder = stdout.text().removesuffix("\n")
+        return posixpath.join(self._working_folder, path)
 
     async def _run(
         self, cmd: list[str], user: str | None, limit: int, **options: Any
@@ -208,8 +235,8 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         data = contents.encode() if isinstance(contents, str) else contents
         if user in _ROOT:
             with _in_inspects_terms(file):
-                await self._check_writable(file)
-                await self.computer.files.write_bytes(file, data)
+                await self._check_writable(path := await self._absolute(file))
+                await self.computer.files.write_bytes(path, data)
         else:
             script = 'PATH=/usr/bin:/bin; mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
             await self._on_file(["/bin/sh", "-c", script, file], user, 1024, stdin=data)
@@ -231,7 +258,7 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         if user in _ROOT:
             with _in_inspects_terms(file):
-                data = await self._read(file, limit + 1)
+                data = await self._read(await self._absolute(file), limit + 1)
         else:
             data = await self._on_file(["/usr/bin/head", "-c", str(limit + 1), "--", file], user, limit + 1)
         if len(data) > limit:

@@ -7,7 +7,8 @@ from typing import Any
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
-from mcp.types import CallToolResult, TextContent, Tool, ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, CallToolResult, TextContent, Tool, ToolAnnotations
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -29,7 +30,7 @@ class HutchServer(MCPServer[Any]):
         super().__init__(
             "hutch", instructions=_INSTRUCTIONS, version=version("hutch"), log_level="WARNING", subscriptions=False
         )
-        self._tools = tools
+        self._tools, self._names = tools, {tool.name for tool in tools.capabilities()}
 
     async def list_tools(self) -> list[Tool]:
         own = [
@@ -44,6 +45,9 @@ class HutchServer(MCPServer[Any]):
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None) -> Any:
         if any(tool.name == name for tool in await super().list_tools()):  # One that was added with `tool()`.
             return await super().call_tool(name, arguments, context)
+        if name not in self._names:
+            offered = ", ".join(tool.name for tool in await self.list_tools())
+            raise MCPError(INVALID_PARAMS, f"There is no tool {name[:100]!r}. Use one of: {offered}.")
         call_id = (context.request_context.meta or {}).get(_CALL_ID) if context else None
         try:
             result = await self._tools.call(name, arguments, call_id=None if call_id is None else str(call_id))
