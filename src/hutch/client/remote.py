@@ -22,6 +22,8 @@ from hutch.contract.seam import Carriage, Carried
 from hutch.contract.shape import Name, checked, convert, encode, without_added
 
 _IDLE_CONNECTIONS = 64
+_LONG_TRY_SECONDS = 15
+_COMMANDS = ("exec", "bash", "commands.")
 _USER_AGENT = "User-Agent: hutch-sdk/2\r\n"
 """The number counts releases. A host spells its replies so that the release can read them."""
 
@@ -54,7 +56,7 @@ class Remote:
     ) -> Any:  # fmt: skip
         key = key or (mint_request_id() if operation.effect == "once" else None)
         head, json = self._request(operation, name, asked, carriage, key)
-        retries = _Retries(self)
+        retries = _Retries(self, operation)
         while True:
             connection = await self._connect(retries)
             try:
@@ -73,7 +75,7 @@ class Remote:
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
     ) -> AsyncGenerator[Any, None]:  # fmt: skip
-        retries, begun, events = _Retries(self), False, operation.mode == "events"
+        retries, begun, events = _Retries(self, operation), False, operation.mode == "events"
         while True:
             head, json = self._request(operation, name, resume() if begun and resume else asked, carriage, None)
             connection = await self._connect(retries)
@@ -83,7 +85,7 @@ class Remote:
                     async for item in items:
                         if events and item.startswith(b'{"error":'):
                             raise _error(500, item)
-                        begun, retries = True, _Retries(self)
+                        begun, retries = True, _Retries(self, operation)
                         yield msgspec.json.decode(item, type=operation.output) if events else item
                 return
             except (OSError, HostUnavailableError) as error:
@@ -96,7 +98,7 @@ class Remote:
     async def socket(self, operation: Operation, name: str, asked: Any) -> Socket:
         from hutch.client.websocket import UPGRADE, WebSocket
 
-        head, retries = self._request(operation, name, asked, None, None)[0] + UPGRADE, _Retries(self)
+        head, retries = self._request(operation, name, asked, None, None)[0] + UPGRADE, _Retries(self, operation)
         while True:
             connection = await self._connect(retries)
             try:
@@ -135,7 +137,7 @@ class Remote:
             return self._idle.pop()
         while True:
             try:
-                return Connection(await (BlockingWire if self.waiting.blocks else AsyncWire).open(self._address))
+                return await self._open()
             except OSError as error:
                 if (
                     self._home
@@ -149,6 +151,19 @@ class Remote:
                     advice = f"Check {'HUTCH_HOME' if self._home else 'the URL'}, and that `hutch serve` runs there."
                     raise HostUnavailableError(f"Cannot reach a host at {self._place}: {error}. {advice}") from None
                 await retries.wait(error)
+
+    async def _open(self) -> Connection:
+        return Connection(await (BlockingWire if self.waiting.blocks else AsyncWire).open(self._address))
+
+    async def _check_answers(self) -> None:
+        """Ask what a host answers at once. A refusal will do, if it is not that of a gateway with no host behind it."""
+        connection = await self._open()
+        try:
+            status = await connection.request(f"GET {self._prefix}/v1/host HTTP/1.1\r\n{self._headers}", b"")
+            if isinstance(error := _error(status, await connection.read()), HostUnavailableError):
+                raise error
+        finally:
+            self._release(connection)
 
     def _current_owner(self) -> object:
         if self.waiting.blocks:
@@ -170,24 +185,50 @@ class Remote:
 
 
 class _Retries:
-    """The backoff of one request. Its time limit starts again after a long try, such as that of a long command."""
+    """The backoff of one request. Its time limit starts again after a long try, such as that of a long command.
 
-    def __init__(self, remote: Remote) -> None:
-        self._remote = remote
+    A try is also long if a gateway or a network is slow to fail. So at a URL, none is made until the host has answered.
+    """
+
+    def __init__(self, remote: Remote, operation: Operation) -> None:
+        self._remote, self._operation = remote, operation
         self._since = self._last = self._pause = 0.0
 
     async def wait(self, error: BaseException) -> None:
-        remote, now = self._remote, time.monotonic()
-        if not self._since or now - self._last > 15:
+        now = time.monotonic()
+        if not self._since or (now - self._last > _LONG_TRY_SECONDS and not self._would_recur(error)):
             self._since, self._pause = now, 0.0
-        elif now - self._since >= remote._patience:
+        else:
+            self._check_patience(error)
+        while failure := await self._pause_and_check():
+            self._check_patience(failure)
+        self._last = time.monotonic()
+
+    def _would_recur(self, error: BaseException) -> bool:
+        """A command goes on between tries, and so ends. Other work that outlasts a gateway may do so every time."""
+        timed_out = isinstance(error, HutchError) and error.details.get("gatewayStatus") == 504
+        return timed_out and not self._operation.name.startswith(_COMMANDS)
+
+    def _check_patience(self, error: BaseException) -> None:
+        remote = self._remote
+        if time.monotonic() - self._since >= remote._patience:
             raise HostUnavailableError(
                 f"The host at {remote._place} did not answer for {remote._patience:g} s ({error}). The request may "
                 "have taken effect; a command sent again with the same request id still runs only once."
             ) from None
+
+    async def _pause_and_check(self) -> Exception | None:
+        """Why it is too soon for another try, if it is."""
+        remote = self._remote
         await remote.close()  # What cut this connection has cut the idle ones too.
         await remote.waiting.sleep(self._pause)
-        self._last, self._pause = time.monotonic(), min(self._pause * 2 + 0.01, 1.0)
+        self._pause = min(self._pause * 2 + 0.01, 1.0)
+        try:
+            if not remote._home:
+                await remote._check_answers()
+        except (OSError, HostUnavailableError) as error:
+            return error
+        return None
 
 
 def _parse(url: str, token: str) -> tuple[Address, str, str]:
@@ -222,7 +263,5 @@ def _error(status: int, body: bytes) -> HutchError:
     try:
         return HutchError.from_json(msgspec.json.decode(body, type=dict[str, dict[str, Any]])["error"])
     except (msgspec.DecodeError, KeyError):  # From a proxy on the way, or from another kind of server.
-        kind = HostUnavailableError if status in (502, 503, 504) else HutchError
-        return kind(
-            f"HTTP {status}, and not from a Hutch host: {body[:200].decode(errors='replace')!r}. Check the URL."
-        )
+        said = f"HTTP {status}, and not from a Hutch host: {body[:200].decode(errors='replace')!r}. Check the URL."
+        return HostUnavailableError(said, gatewayStatus=status) if status in (502, 503, 504) else HutchError(said)
