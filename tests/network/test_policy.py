@@ -177,3 +177,21 @@ async def test_a_proxy_that_cannot_be_used_is_not_gone_around_or_quoted(names, m
     with pytest.raises(route.Declined, match="https_proxy") as caught:
         await choose(["*"], "example.com")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "authority", "direct"),
+    [
+        ("example.org, 192.0.2.0/24", "192.0.2.7:80", True),
+        ("192.0.2.9/24", "192.0.2.7:80", True),
+        ("192.0.2.0/30,192.0.2.0/99", "192.0.2.7:80", False),
+        ("192.0.2.0/24,2001:db8::/32", "[2001:db8::1]:80", True),
+        ("2001:db8::1", "[2001:db8::1]:80", True),
+        ("0.0.0.0/0", "example.com:80", False),
+        ("192.0.2.0/24,.example.com", "www.example.com:80", True),
+    ],
+)
+def test_the_hosts_no_proxy_may_hold_ranges(monkeypatch, no_proxy, authority, direct):
+    monkeypatch.setenv("http_proxy", "http://proxy.example.com:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert (route.upstream_for(destination(authority, None), "http") is None) == direct

@@ -187,3 +187,17 @@ def test_the_command_line(host, computer):
     assert "*.example.org" in listed and "unlisted.example.com" in listed
     assert host.cli("network", "set", name).stdout == f"{name} may reach: nothing\n"
     assert json.loads(host.cli("network", "ls", name, "--json").stdout)["allow"] == []
+
+
+def test_headers_that_connection_names_stay_behind_both_ways(online, site):
+    head = b"HTTP/1.1 200 OK\r\nConnection: x-back, Content-Length\r\nX-Back: 1\r\nX-End: 2\r\nContent-Length: 2\r\n"
+    site.pages["/hop"] = lambda handler: handler.wfile.write(head + b"\r\nhi")
+    said = run(online, f"curl -sSi -H 'Connection: a, X-Hop' -H 'X-Hop: 1' -H 'X-End: 2' {site.url}/hop")
+    assert "X-Back" not in said and "X-End: 2" in said and said.endswith("\r\n\r\nhi")
+    assert [site.requests[0][2][name] for name in ("X-Hop", "X-End")] == [None, "2"]
+    assert run(online, f"curl -sS -H 'Connection: Content-Length' -d body {site.url}/") == "body"
+
+
+def test_a_header_that_is_slow_to_refuse_is_refused_at_once(online, site):
+    """With no guard it would hold the host for minutes, and the command would time out."""
+    assert " 400 " in run(online, raw(rf"GET {site.url}/ HTTP/1.1\r\nHost: x\r\nA:%120000s\0\r\n\r\n"))

@@ -218,3 +218,17 @@ def test_connections_past_the_limit_are_refused_until_one_closes(app):
         stack.enter_context(visitor.send("GET /wait HTTP/1.1"))
         eventually(lambda: visitor.get().status == 503)
     eventually(lambda: visitor.get().status == 200)
+
+
+@pytest.mark.parametrize("name", [b"caf\xe9", "café".encode()])
+@pytest.mark.parametrize("framing", [b"Content-Length: 2\r\n", b""])
+def test_a_header_that_is_not_ascii_keeps_its_bytes_both_ways(visitor, name, framing):
+    got = visitor.get(raw(b"HTTP/1.1 200 %b\r\nName: %b\r\n%b\r\nhi" % (name, name, framing)))
+    spelled = name.decode("latin-1")
+    assert (got.reason, got.headers["Name"], got.data) == (spelled, spelled, b"hi")
+    assert visitor.json("/echo", headers={"Name": name})["headers"]["Name"] == spelled
+
+
+def test_a_header_that_a_responses_connection_names_stays_behind(visitor):
+    got = visitor.get(raw("HTTP/1.1 200 OK\r\nConnection: X-Hop, close\r\nX-Hop: 1\r\nX-End: 2\r\n\r\n"))
+    assert (got.headers["X-Hop"], got.headers["X-End"]) == (None, "2")

@@ -37,6 +37,8 @@ class LedgerLocked(HostUnavailableError):
 
 class Ledger:
     def __init__(self, path: Path) -> None:
+        self.commits = 0
+        """How many there have been. It rises before a writer is told, so what was read at this count still holds."""
         self._path = path
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
@@ -132,6 +134,7 @@ class Ledger:
             self._writer.execute("BEGIN IMMEDIATE")
             results = [work(self._writer) for work, _ in batch]
             self._writer.execute("COMMIT")
+            self.commits += 1
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):
                 self._writer.rollback()

@@ -7,8 +7,10 @@ Only its expiry, `ports.remove`, the Computer's deletion and the end of the toke
 import asyncio
 import base64
 import contextlib
+import functools
 import hashlib
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -73,6 +75,11 @@ class Ports:
         self._ledger, self._clock, self._status, self._tokens = ledger, clock, status, tokens
         self._computers, self._reserved = computers, reserved
         self._visits = PerComputer(lambda _: _Visits())
+        self._rows = functools.lru_cache(1024)(lambda _commits, *query: ledger.one(*query))
+
+    def _row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
+        """For what each request of a preview asks. A row is read anew after any commit, so a revocation is seen."""
+        return self._rows(self._ledger.commits, sql, *parameters)
 
     def _exposed(self, computer: Computer) -> set[int]:
         return {port for (port,) in self._ledger.read("SELECT port FROM ports WHERE computer = ?", computer.id)}
@@ -99,9 +106,10 @@ class Ports:
         if port in self._reserved:  # It may have been admitted under other settings.
             return None
         claim = "SELECT backend FROM processes WHERE computer = ? AND port = ? AND ended_at IS NULL"
-        if row := self._ledger.one(claim, computer.id, port):
+        if row := self._row(claim, computer.id, port):
             return str(row[0])
-        return computer.plan.backends[0] if port in self._exposed(computer) else None
+        exposed = self._row("SELECT 1 FROM ports WHERE computer = ? AND port = ?", computer.id, port)
+        return computer.plan.backends[0] if exposed else None
 
     def release(self, computer: Computer, port: int) -> None:
         """A process that claimed `port` has exited, and that is on disk."""
@@ -169,10 +177,8 @@ class Ports:
     def find(self, label: str) -> Target | None:
         """Where the preview with this label leads, if it has not ended."""
         columns = "name, port, expires_at, token FROM previews JOIN computers ON id = computer"
-        row = self._ledger.one(
-            f"SELECT {columns} WHERE hash = ? AND expires_at > ?", _hash(label), self._clock.now_ms()
-        )
-        computer = self._computers.by_name.get(row[0]) if row else None
+        row = self._row(f"SELECT {columns} WHERE hash = ?", _hash(label))
+        computer = self._computers.by_name.get(row[0]) if row and row[2] > self._clock.now_ms() else None
         return Target(computer, *row[1:]) if row and computer else None
 
     @contextlib.contextmanager

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import functools
+import ipaddress
 import socket
 import ssl
 import urllib.parse
@@ -58,10 +59,22 @@ class Route(NamedTuple):
         return not policy.refuses_host(self.to) and not any(refusals)
 
 
+def _is_in_a_range(to: Destination, no_proxy: str) -> bool:
+    """urllib knows no ranges. As in curl, they hold for a destination that is an address, and no name is looked up."""
+    if address := address_of(to.host):
+        for entry in no_proxy.replace(",", " ").split():
+            with contextlib.suppress(ValueError):
+                if address in ipaddress.ip_network(entry, strict=False):
+                    return True
+    return False
+
+
 def upstream_for(to: Destination, scheme: str) -> Upstream | None:
     """As the host's `https_proxy`, `http_proxy`, `all_proxy` and `no_proxy` say."""
     proxies = urllib.request.getproxies()
     if not (url := proxies.get(scheme) or proxies.get("all")) or urllib.request.proxy_bypass(str(to)):
+        return None
+    if _is_in_a_range(to, proxies.get("no", "")):
         return None
     with contextlib.suppress(ValueError):
         parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")

@@ -10,6 +10,7 @@ import h11
 
 from hutch.host.computers.link import Done, Exchange
 from hutch.host.network import route
+from hutch.host.network.parsing import guarded_connection
 from hutch.host.network.policy import Policy, destination
 from hutch.host.network.route import Declined, Refused, Route
 
@@ -18,6 +19,8 @@ _PATIENCE = 60
 _READ_BYTES = 192 * 1024
 _ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
 _FOR_ONE_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade", b"host"}
+_FRAMING = {b"content-length", b"transfer-encoding"}
+"""h11 frames the body anew by these, so they go on even if `Connection` names them."""
 
 _Headers = list[tuple[bytes, bytes]]
 
@@ -38,7 +41,7 @@ class _Peer:
     def __init__(
         self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
     ) -> None:
-        self.http = h11.Connection(role, max_incomplete_event_size=128 * 1024)
+        self.http = guarded_connection(role)
         self._read, self.write = read, write
         self._reads = 0
 
@@ -77,7 +80,9 @@ class _Peer:
 def _onward(message: h11.Request | h11.Response | h11.InformationalResponse) -> _Headers:
     """The headers to pass on. A message that gives both framings loses the one that was not obeyed."""
     chunked = any(name == b"transfer-encoding" for name, _ in message.headers)
-    dropped = _FOR_ONE_HOP | {b"content-length"} if chunked else _FOR_ONE_HOP
+    options = b",".join(value for name, value in message.headers if name == b"connection")
+    named = {option.strip() for option in options.lower().split(b",")} - _FRAMING
+    dropped = _FOR_ONE_HOP | named | ({b"content-length"} if chunked else set())
     return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
 
 

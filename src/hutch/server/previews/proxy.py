@@ -50,14 +50,22 @@ async def intercept(host: Host, request: web.BaseRequest) -> web.StreamResponse 
 
 
 class _Streamed(web.StreamResponse):
-    """aiohttp calls a body with no type `application/octet-stream`, which a browser saves where it would show it."""
+    """A response whose headers go out as the app wrote them."""
 
     untyped = False
+    """aiohttp calls a body with no type `application/octet-stream`, which a browser saves where it would show it."""
+    is_ascii = True
+    """aiohttp writes headers only in UTF-8, and the app's may be in Latin-1."""
 
     async def _write_headers(self) -> None:
         if self.untyped:
             self.headers.popall("Content-Type", None)
-        await super()._write_headers()
+        if self.is_ascii:
+            await super()._write_headers()
+        elif (request := self._req) is not None and request.transport:
+            status = f"HTTP/{request.version.major}.{request.version.minor} {self.status} {self.reason}"
+            lines = [status, *(f"{name}: {value}" for name, value in self.headers.items()), "", ""]
+            request.transport.write("\r\n".join(lines).encode(errors="surrogateescape"))
 
 
 class _Whole(_Streamed, web.Response):
@@ -159,7 +167,7 @@ class _Visit:
         headers = response_headers(request, head.headers, self._port)
         whole = head.status != 101 and head.length is not None and head.length <= upstream.buffered
         response = (_Whole if whole else _Streamed)(status=head.status, reason=head.reason, headers=headers)
-        response.untyped = "Content-Type" not in headers
+        response.untyped, response.is_ascii = "Content-Type" not in headers, head.is_ascii
         if isinstance(response, _Whole):
             response.body = await upstream.read(head.length) if head.length else None
             self._reuse(upstream, head)

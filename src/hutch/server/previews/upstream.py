@@ -1,8 +1,8 @@
 """HTTP/1.1 with a server in a Computer, over the guest's relay.
 
 aiohttp's client wants a socket, and a hop through one would cost a preview more than all the rest. So h11 parses the
-head of a response, and the body is counted off here. h11 would copy a body three times, and would parse its trailers
-with no chance to check them first (see `_CONTROL`). Nothing is passed on as it came: aiohttp frames it anew.
+head of a response, and the body is counted off here. h11 would copy a body three times. Nothing is passed on as it
+came: aiohttp frames it anew.
 """
 
 import asyncio
@@ -15,17 +15,14 @@ from multidict import CIMultiDict
 
 from hutch.host.computers.link import Link
 from hutch.host.network import ports
+from hutch.host.network.parsing import ANY_CONTROL, MAX_HEAD_BYTES, guarded_connection
 
-MAX_HEAD_BYTES = 128 * 1024
 _IDLE_SECONDS = 4  # Less than the five after which Node closes a connection.
 _IDLE_CONNECTIONS = 32
 
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\r?\n")
 _CHUNK = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
-_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
-"""A control character other than a tab or a line feed. h11 lets most of them pass, and takes quadratic time to refuse
-the others after a run of spaces, which would let an app stall the host."""
 _ANY_REQUEST = h11.Request(method="GET", target="/", headers=[("Host", "localhost"), ("Upgrade", "websocket")])
 
 
@@ -41,13 +38,12 @@ class Head(NamedTuple):
     """Of the body, if that is known beforehand."""
     chunked: bool
     keeps_alive: bool
+    is_ascii: bool
 
 
 def _parse(parser: h11.Connection, raw: bytes) -> h11.Response | h11.InformationalResponse:
     if not raw.startswith((b"HTTP/1.0 ", b"HTTP/1.1 ")):
         raise BadResponse("did not answer in HTTP/1")
-    if _CONTROL.search(raw.replace(b"\r\n", b"\n")):
-        raise BadResponse("sent a malformed header")
     if raw.startswith(b"1", len("HTTP/1.1 ")):  # h11 takes a 1xx only after a request, which is slow to send it.
         parser.send(_ANY_REQUEST)
     parser.receive_data(raw + b"\r\n\r\n")
@@ -63,7 +59,7 @@ def _parse_head(parser: h11.Connection, raw: bytes, method: str) -> Head:
     """`raw` is the status line and the headers of an answer to `method`, without the blank line."""
     parsed = _parse(parser, raw)
     status, fields = parsed.status_code, parsed.headers.raw_items()
-    headers = CIMultiDict([(name.decode(), value.decode(errors="replace")) for name, value in fields])
+    headers = CIMultiDict([(name.decode(), value.decode(errors="surrogateescape")) for name, value in fields])
     if chunked := "Transfer-Encoding" in headers:  # h11 refuses any other coding.
         headers.popall("Content-Length", None)
     length = int(headers["Content-Length"]) if "Content-Length" in headers else None
@@ -71,7 +67,8 @@ def _parse_head(parser: h11.Connection, raw: bytes, method: str) -> Head:
         length, chunked = 0, False
     options = ",".join(headers.getall("Connection", ())).lower()
     keeps_alive = "keep-alive" in options if parsed.http_version == b"1.0" else "close" not in options
-    return Head(status, parsed.reason.decode(errors="replace"), headers, length, chunked, keeps_alive)
+    reason = parsed.reason.decode(errors="surrogateescape")
+    return Head(status, reason, headers, length, chunked, keeps_alive, raw.isascii())
 
 
 class Upstream:
@@ -110,7 +107,8 @@ class Upstream:
     async def head(self, method: str) -> Head:
         """The head of the final response, or of a switch of protocols."""
         for _ in range(16):
-            parser = h11.Connection(h11.CLIENT)  # Made while the app works, so that the visitor does not wait for it.
+            # Made while the app works, so that the visitor does not wait for it.
+            parser = guarded_connection(h11.CLIENT, ANY_CONTROL)
             head = _parse_head(parser, await self._until(_HEAD_END), method)
             if head.status >= 200 or head.status == 101:
                 return head
