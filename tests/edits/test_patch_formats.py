@@ -231,3 +231,7 @@ def test_an_indented_end_is_the_end_unless_another_follows(indent):
     patch = f"*** Begin Patch\n*** Update File: f\n-a\n+b\n{end}*** Begin Patch\n*** Add File: g\n+c\n{end}"
     assert run(patch, f=b"a\n") == {"f": b"b\n", "g": b"c\n"}
     assert run(update(" *** End Patch\n-a\n"), f=b"a\n*** End Patch\na\n") == {"f": b"a\n*** End Patch\n"}
+
+
+def test_a_patch_that_was_saved_with_crs_alone():
+    assert run(update("-a\n+b\n").replace("\n", "\r"), f=b"a\n") == {"f": b"b\n"}

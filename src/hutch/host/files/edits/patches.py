@@ -7,7 +7,7 @@ from .changes import Change, File
 from .envelope import BEGIN, parse_envelope
 from .errors import BadInput, Exists, Mismatch, Missing
 from .hunks import apply_hunks
-from .lines import BOM, encode
+from .lines import BOM, encode, ends_lines_with_cr
 from .search import Budget
 from .unified import GIT, parse_unified
 
@@ -28,6 +28,8 @@ class Patched(NamedTuple):
 def parse(patch: str | bytes) -> list[Change]:
     """Read an envelope or a unified diff. Raises only `BadInput`."""
     text = (encode(patch) if isinstance(patch, str) else patch).removeprefix(BOM)
+    if ends_lines_with_cr(text):
+        text = text.replace(b"\r", b"\n")
     if text.count(b"\n") > _MAX_LINES:
         raise BadInput(f"The patch has more than {_MAX_LINES} lines. Send it in parts, or upload the files.")
     lines = text.removesuffix(b"\n").split(b"\n")
