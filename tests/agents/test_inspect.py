@@ -122,11 +122,8 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec
 
 def refused(of_task, of_sample=None):
     task = inspect_ai.Task([Sample("", sandbox=of_sample)], sandbox=of_task)
-    try:
-        (log,) = inspect_ai.eval(task, sandbox="hutch", model="mockllm/model", display="none")
-    except ValueError as error:
-        return "does not run compose files" in str(error)
-    return log.status
+    (log,) = inspect_ai.eval(task, sandbox="hutch", model="mockllm/model", display="none", fail_on_error=False)
+    return log.status == "error" and "does not run compose files" in log.error.message and not log.samples
 
 pathlib.Path("a.Dockerfile").write_text("FROM example.com/task")
 pathlib.Path("a-compose.yaml").write_text("services: {default: {image: example.com/task}}")

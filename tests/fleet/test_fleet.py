@@ -173,7 +173,7 @@ def test_a_rollout_that_waits_for_its_model_stays_awake(make_fleet):
 
 
 @pytest.mark.parametrize(
-    ("backends", "cause"), [(["vm-missing"], "no VM image"), (["local-away"], "cannot hold a Computer's files")]
+    ("backends", "cause"), [(["vm-missing"], "no VM image"), ([f"local-{'a' * 16}"], "cannot hold a Computer's files")]
 )
 def test_a_plan_that_can_never_start_is_no_outcome(make_fleet, backends, cause):
     with pytest.raises(contract.BackendUnavailableError, match=cause):
