@@ -21,6 +21,8 @@ import hutch
 from hutch.backends import processes
 from hutch.backends.store import Store
 from hutch.contract import HostUnavailableError, InvalidRequestError
+from hutch.guest import scan
+from hutch.guest.files import glob, paths
 from hutch.host.core.tasks import Tasks
 from hutch.host.storage import writing
 
@@ -80,6 +82,14 @@ def test_more_connections_than_descriptors_are_refused_and_the_host_goes_on():
             eventually(lambda: not os.listdir(host.home / "store/trash"))
             assert not any(map(os.path.exists, json.loads(identity)["cgroup"].values()))
         eventually(lambda: host.http("GET", "/healthz")[0] == 200)
+
+
+def test_a_search_that_is_short_of_descriptors_is_refused_and_misses_no_files(tmp_path, monkeypatch):
+    folder = next(walk := scan.walk(str(tmp_path)))
+    monkeypatch.setattr(os, "scandir", failing_at_first(os.scandir, OSError(errno.EMFILE, "")))
+    with contextlib.closing(walk), pytest.raises(OSError, match=f"Errno {errno.EMFILE}") as raised:
+        glob.children(str(tmp_path), folder)
+    assert paths.refusal(raised.value, "folder").code == "process_limit"
 
 
 def failing_at_first(function, error):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import errno
 import os
+import time
 
 from hutch.channel import payloads
 from hutch.channel.codecs import dumps, loads
@@ -31,6 +32,8 @@ else:  # These make `Generic[H]` mean `object` at run time.
     Generic = {H: object}
 
 _MAX_UNSENT_BYTES = 16 * 1024 * 1024
+_CONGESTED_BYTES = 2 * payloads.WINDOW_BYTES
+"""More than one stream can cause alone."""
 
 
 class Refused(Exception):
@@ -123,6 +126,10 @@ class Call(Generic[H]):
         """Send any amount, waiting for credit."""
         for start in range(0, len(data), payloads.PIECE_BYTES):
             self.wait_for_credit()
+            for _ in range(200):  # Not for ever: streams on the main thread do not wait, and could keep it congested.
+                if not self._connection.congested:
+                    break
+                time.sleep(0.005)
             self.send(data[start : start + payloads.PIECE_BYTES])
 
     def wait_for_credit(self) -> None:
@@ -184,6 +191,10 @@ class Connection:
         self._unsent = bytearray()
         os.set_blocking(fd, False)
         guest.loop.watch(fd, READ, self._ready)
+
+    @property
+    def congested(self) -> bool:
+        return len(self._unsent) > _CONGESTED_BYTES
 
     def greet(self, greeting: Reply) -> None:
         with self.lock:

@@ -9,7 +9,7 @@ import time
 
 from hutch.guest import scan
 from hutch.guest.calls import Refused
-from hutch.guest.files.paths import check_folder, on_path, shown
+from hutch.guest.files.paths import SHORTAGES, check_folder, on_path, shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -108,7 +108,9 @@ def children(root: str, folder: scan.Entry) -> dict[str, bool]:
     try:
         with os.scandir(folder.fd()) as entries:
             names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
-    except OSError:
+    except OSError as error:
+        if error.errno in SHORTAGES:
+            raise
         return {}
     skipped = {".git/"}
     if not folder.path and os.path.realpath(root) == "/":

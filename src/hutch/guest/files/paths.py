@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 _NAME_BYTES = 255
 _FULL = "disk_full", "cannot be written: the disk is full. Nothing was changed. Remove something and try again."
 _DENIED = "invalid_request", "cannot be used: permission denied. Check its mode, and that of its folders."
+SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM
+_SHORT = "process_limit", "cannot be used now: the Computer is out of descriptors or memory. End something first."
 _REASONS = {
+    **dict.fromkeys(SHORTAGES, _SHORT),
     errno.ENOENT: ("file_not_found", "does not exist. List its folder to see what does."),
     errno.ENOTDIR: ("file_not_found", "does not exist: a part of that path is a file, not a folder."),
     errno.EEXIST: ("file_conflict", "already exists. Remove it first, or choose another path."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import stat
 
@@ -13,6 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
+
+_sending = _thread.allocate_lock()
+"""Held from reading a piece to sending it, so that any number of downloads have one in memory between them."""
 
 
 @on_path
@@ -59,11 +63,12 @@ def send_content(call: Call[headers.Download], fd: int, size: int, path: str) ->
         raise Refused("file_too_large", message, size=size)
     while size:
         call.wait_for_credit()
-        if not (data := os.read(fd, min(size, PIECE_BYTES))):
-            raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
-        call.write(data)
-        size -= len(data)
-        del data
+        with _sending:
+            if not (data := os.read(fd, min(size, PIECE_BYTES))):
+                raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
+            call.write(data)
+            size -= len(data)
+            del data
 
 
 def _facts(status: os.stat_result) -> Reply:
