@@ -52,5 +52,15 @@ old_package() {
     rm -r "$scratch"
 }
 
+# conda_environment NAME PACKAGE...: install from conda-forge, once for all checkouts. Tests that need it skip without.
+conda_environment() {
+    local folder=/var/tmp/hutch-test-$1-$EUID
+    shift
+    [[ -e $folder/installed ]] || ! command -v micromamba >/dev/null && return
+    echo "Installing $*" >&2
+    flock "$folder.lock" micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >&2
+    touch "$folder/installed"
+}
+
 RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
 VM_PACKAGES=(qemu-system-x86 qemu-utils mmdebstrap fakeroot fakechroot e2fsprogs)

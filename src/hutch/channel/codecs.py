@@ -1,39 +1,45 @@
 """The JSON, base64 and SHA-256 functions that a channel works with.
 
-The defaults are the standard library's C functions, called without their Python wrappers: importing `json` and
-`hashlib` would add half again to a guest's start and memory. A host hands in faster ones.
+The defaults are the standard library's C functions, called without their Python wrappers where `shortcuts` allows. A
+host hands in faster ones.
 """
 
 from __future__ import annotations
 
-import _json
 import binascii
 import sys
+
+from hutch.channel import shortcuts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-if sys.version_info >= (3, 12):
-    from _sha2 import sha256 as _portable_sha256
-else:
-    from _sha256 import sha256 as _portable_sha256
-
 _BULK_BYTES = 32 * 1024
 
 
 class _Scanning:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float = parse_constant = float
     parse_int = int
 
 
-_make_scanner: Any = _json.make_scanner
-_make_encoder: Any = _json.make_encoder
-_scan = _make_scanner(_Scanning)
-_encode = _make_encoder(None, None, _json.encode_basestring_ascii, None, ":", ",", False, False, False)
+def _private_json() -> tuple[Any, Any]:
+    c_json = __import__("_json")
+    encode = c_json.make_encoder(None, None, c_json.encode_basestring_ascii, None, ":", ",", False, False, False)
+    return c_json.make_scanner(_Scanning), lambda value: "".join(encode(value, 0))
+
+
+def _public_json() -> tuple[Any, Any]:
+    import json
+
+    return json.JSONDecoder().raw_decode, json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+_scan, _encode = shortcuts.shortcut(_private_json, _public_json)
+_portable_sha256 = shortcuts.module("_sha2" if sys.version_info >= (3, 12) else "_sha256", "hashlib").sha256
 
 
 def loads(data: bytes) -> Any:
@@ -48,7 +54,7 @@ def loads(data: bytes) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    return "".join(_encode(value, 0)).encode()
+    return str(_encode(value)).encode()
 
 
 def sha256(data: bytes) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
-from _datetime import datetime
+
+from hutch.channel import shortcuts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+datetime = shortcuts.module("_datetime", "datetime").datetime
 
 MAX_PAYLOAD_BYTES = 1024 * 1024
 MAX_CHUNK_BYTES = 65_536

@@ -6,10 +6,10 @@ loses its connection exits at once: no host has a record of it. A bound one wait
 
 from __future__ import annotations
 
-import _socket
 import os
 import resource
 
+from hutch.guest.stdlib import accept_connection, socket
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel
 from hutch.guest.calls import Connection
@@ -38,9 +38,9 @@ class Agent(Guest):
     def listen(self, fd: int) -> None:
         """Take connections from a listening socket."""
         os.set_inheritable(fd, False)
-        listener: Any = _socket.socket(fileno=fd)
+        listener: Any = socket.socket(fileno=fd)
         listener.setblocking(False)
-        self.loop.watch(fd, READ, lambda: self.serve(listener._accept()[0], Channel(self.binding)))
+        self.loop.watch(fd, READ, lambda: self.serve(accept_connection(listener), Channel(self.binding)))
 
     def serve(self, fd: int, channel: Channel) -> None:
         """Take ownership of a descriptor on which a host has connected."""

@@ -9,11 +9,11 @@ not the Computer. A soft limit cannot pass the hard one, so where that is low, a
 
 from __future__ import annotations
 
-import _signal
 import _thread
 import os
 import resource
 
+from hutch.guest.stdlib import signal
 from hutch.guest.loop import READ, Loop
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set", 15: b"Max realtime timeout"}
 """By number, with their names in /proc. The last is enforced, but only on real-time processes."""
 _HIGHEST_TAG = 1 << 57
-_SIGNALS = _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}
+_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 def read_proc(path: str) -> bytes:
@@ -71,9 +71,9 @@ def kill_tree(find: Callable[[], set[int]]) -> set[int]:
     for _ in range(100):
         if not (fresh := find() - stopped):
             break
-        signal_each(fresh, _signal.SIGSTOP)
+        signal_each(fresh, signal.SIGSTOP)
         stopped |= fresh
-    signal_each(stopped, _signal.SIGKILL)
+    signal_each(stopped, signal.SIGKILL)
     return stopped
 
 
@@ -92,8 +92,8 @@ class Children:
         quarter = _room_for_tags(self._tag_limit) // 4
         self._last_tag = quarter + int.from_bytes(os.urandom(8)) % (quarter + 1)  # Guests may share a machine.
         self._wakes, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        _signal.signal(_signal.SIGCHLD, lambda *_: None)
-        _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         loop.watch(self._wakes, READ, self._reap)
 
     def new_tag(self) -> int:

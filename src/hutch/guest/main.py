@@ -1,11 +1,11 @@
 """The guest's start, when it is handed a listening socket."""
 
-import _signal
 import _thread
 import os
 import sys
 
 import hutch.guest.jobs.handlers  # noqa: F401 - a spare guest should have this loaded before its first command
+from hutch.guest.stdlib import signal
 from hutch.guest.agent import Agent
 from hutch.guest.libc import libc
 
@@ -19,7 +19,7 @@ def harden() -> None:
     if libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0) or libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError("prctl failed")
     # From inside its namespace, pid 1 gets only the signals that it has a handler for.
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     _thread.stack_size(512 * 1024)
     try:  # Otherwise each thread gets a heap of its own, which keeps what the thread has freed.
         libc("mallopt", _M_ARENA_MAX, 1)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _signal
 import sys
 
+from hutch.guest.stdlib import signal
 from hutch.guest.agent import Agent
 from hutch.guest.main import harden
 
@@ -13,6 +13,6 @@ def main() -> None:
     harden()
     agent = Agent(workspace=sys.argv[2])
     # It is not pid 1, so killing it would leave its commands running.
-    _signal.signal(_signal.SIGTERM, lambda *_: agent.exit())
+    signal.signal(signal.SIGTERM, lambda *_: agent.exit())
     agent.listen(int(sys.argv[1]))
     agent.loop.run()

@@ -8,7 +8,6 @@ It cannot end lines at CR, so for a file that has no other endings it runs once 
 
 from __future__ import annotations
 
-import _signal
 import _thread
 import functools
 import itertools
@@ -17,6 +16,7 @@ import re
 import select
 import time
 
+from hutch.guest.stdlib import signal
 from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
@@ -86,7 +86,7 @@ class _Ripgrep:
 
     def __exit__(self, *_: object) -> None:
         if self._code is None:
-            signal_each([self._pid], _signal.SIGKILL)
+            signal_each([self._pid], signal.SIGKILL)
         if self._in >= 0:
             os.close(self._in)
         os.close(self._out)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 
+from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS, Job, Stdin
@@ -71,7 +71,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
     if guest.terminating:
         job.mark_ending("cancelled")
-        job.exited(128 + _signal.SIGTERM)
+        job.exited(128 + signal.SIGTERM)
         return
     shell = find_shell(guest, header["shell"])
     theirs: list[int] = []
@@ -96,7 +96,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
             os.close(fd)
     if guest.stopped is not None:  # It was on its way when the others were stopped.
         guest.stopped.append(-job.pid)
-        signal_each([-job.pid], _signal.SIGSTOP)
+        signal_each([-job.pid], signal.SIGSTOP)
     if header.get("hold"):
         job.hold([0] * len(job.logs))
     if header.get("timeoutMs"):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 import time
 
+from hutch.guest.stdlib import signal
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.children import kill_tree, read_proc, signal_each
@@ -216,7 +216,7 @@ class Job:
                 self.answer(call, lambda: self.ended, self.report)
 
         if grace:
-            signal_each(tree(), _signal.SIGTERM)
+            signal_each(tree(), signal.SIGTERM)
         look(0, 0.002)
 
     def forget(self) -> None:

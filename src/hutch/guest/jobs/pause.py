@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 import time
 
+from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused, threaded
 from hutch.guest.children import living, read_proc, signal_each, with_descendants
 
@@ -42,7 +42,7 @@ def _stop_all(stopped: list[int]) -> None:
         seen.update(generation)
         running = [pid for pid in generation if not _is_stopped(pid)]  # One that its user has stopped stays stopped.
         stopped += running
-        signal_each(running, _signal.SIGSTOP)
+        signal_each(running, signal.SIGSTOP)
         while running := [pid for pid in running if not _is_stopped(pid)]:
             if time.monotonic() > deadline:
                 raise Refused("conflict", f"Process {running[0]} does not pause, so nothing was done. Try again.")
@@ -70,7 +70,7 @@ def _pause(guest: Guest) -> None:
 def _resume(guest: Guest) -> None:
     stopped = guest.stopped or []
     guest.set_stopped(None)
-    signal_each(reversed(stopped), _signal.SIGCONT)
+    signal_each(reversed(stopped), signal.SIGCONT)
 
 
 @threaded

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _signal
 import fcntl
 import os
 import termios
 
+from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
@@ -128,9 +128,9 @@ def _become(program: str, argv: list[str], env: dict[str, str], slave: int) -> N
         for number in range(3):
             os.dup2(slave, number)
         # A signal that is ignored here would stay ignored in all that the shell starts.
-        for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
-            _signal.signal(number, _signal.SIG_DFL)
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execve(program, argv, env)
     except Exception as error:
         os.write(slave, f"[hutch: cannot start the terminal: {error}]\n".encode(errors="replace"))
@@ -166,12 +166,12 @@ def signal(call: Call[headers.SignalTerminal]) -> None:
     """Signal the foreground job."""
     terminal = _find(call)
     if terminal.master is not None and (group := os.tcgetpgrp(terminal.master)) > 1:
-        signal_each([-group], getattr(_signal, call.header["signal"]))
+        signal_each([-group], getattr(signal, call.header["signal"]))
     call.finish()
 
 
 def hang_up(call: Call[headers.JobKey]) -> None:
     """HUP comes first because an interactive shell ignores TERM, and saves its history on HUP."""
     terminal = _find(call)
-    signal_each(call.guest.children.tree(terminal.tag, terminal.pid), _signal.SIGHUP)
+    signal_each(call.guest.children.tree(terminal.tag, terminal.pid), signal.SIGHUP)
     terminal.end("cancelled", _GRACE_SECONDS, call)

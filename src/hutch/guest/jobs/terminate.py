@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _signal
 import time
 
+from hutch.guest.stdlib import signal
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS
 
@@ -21,10 +21,10 @@ def terminate(call: Call[headers.Terminate]) -> None:
     for job in list(JOBS.values()):
         job.mark_ending("cancelled")
     processes = guest.children.everything()
-    signal_each(processes, _signal.SIGTERM)
+    signal_each(processes, signal.SIGTERM)
     # An interactive shell ignores TERM, and saves its history on HUP.
-    signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], _signal.SIGHUP)
-    signal_each(processes, _signal.SIGCONT)
+    signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], signal.SIGHUP)
+    signal_each(processes, signal.SIGCONT)
 
     def look(pause: float) -> None:
         if guest.children.everything() and time.monotonic() < deadline:

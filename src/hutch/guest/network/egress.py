@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _socket
 
+from hutch.guest.stdlib import accept_connection, socket
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ
 from hutch.guest.network.relay import Pump
@@ -22,7 +22,7 @@ def listen(call: Call[headers.Port]) -> None:
     """Open the port, unless it is open. It stays open with no host, so connections wait for the next one."""
     port = call.header["port"]
     if port not in _listeners:
-        listener = _socket.socket(_socket.AF_INET, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+        listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         try:
             listener.bind(("127.0.0.1", port))
             listener.listen(1024)
@@ -43,7 +43,7 @@ def accept(call: Call[headers.Port]) -> None:
 
     def arrived() -> None:
         try:
-            connection = _socket.socket(fileno=listener._accept()[0])
+            connection = socket.socket(fileno=accept_connection(listener))
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
@@ -51,7 +51,7 @@ def accept(call: Call[headers.Port]) -> None:
             abandoned()
             return
         loop.forget(listener.fileno())
-        connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         call.send(b"+")
         Pump(call, connection)
 

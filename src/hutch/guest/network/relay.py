@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import _socket
 import errno
 
+from hutch.guest.stdlib import socket
 from hutch.channel.envelope import MAX_CHUNK_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ, WRITE
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _READ_BYTES = MAX_CHUNK_BYTES - 1  # One frame. With more, malloc would map fresh pages for each.
 # A server on 0.0.0.0 answers at the first, and one on :: at either.
-_LOOPBACKS = ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1"))
+_LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
 
 class Pump:
@@ -26,7 +26,7 @@ class Pump:
     tell a stream that was cut from one that ended.
     """
 
-    def __init__(self, call: Call, connection: _socket.socket, first: bytes = b"") -> None:
+    def __init__(self, call: Call, connection: socket.socket, first: bytes = b"") -> None:
         connection.setblocking(False)
         self._call, self._socket, self._fd = call, connection, connection.fileno()
         self._unsent = memoryview(first)
@@ -38,12 +38,12 @@ class Pump:
         try:
             while self._writing and (self._unsent or (data := self._call.take()) is not None):
                 if self._unsent:
-                    self._unsent = self._unsent[self._socket.send(self._unsent, _socket.MSG_NOSIGNAL) :]
+                    self._unsent = self._unsent[self._socket.send(self._unsent, socket.MSG_NOSIGNAL) :]
                 elif data:
                     self._unsent = memoryview(data)
                 else:
                     self._writing = False
-                    self._socket.shutdown(_socket.SHUT_WR)
+                    self._socket.shutdown(socket.SHUT_WR)
         except BlockingIOError:
             pass
         except OSError:  # The peer takes no more, but what it has sent, such as the reason, is still to be read.
@@ -84,7 +84,7 @@ def connect(call: Call[headers.Port], loopback: int = 0) -> None:
         return
     family, address = _LOOPBACKS[loopback]
     try:
-        connection = _socket.socket(family, _socket.SOCK_STREAM)
+        connection = socket.socket(family, socket.SOCK_STREAM)
     except OSError as error:
         if error.errno == errno.EAFNOSUPPORT:
             connect(call, loopback + 1)
@@ -92,7 +92,7 @@ def connect(call: Call[headers.Port], loopback: int = 0) -> None:
             call.fail(Refused("process_limit", f"The guest cannot open a connection: {error.strerror}."))
         return
     connection.setblocking(False)
-    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def attempt() -> None:
         # Asking again gives the outcome. Over loopback that is known at once, unless the server's backlog is full.

@@ -6,8 +6,6 @@ serves every Computer of an image: binding mounts whichever disk is there then, 
 
 from __future__ import annotations
 
-import _signal
-import _socket
 import _thread
 import fcntl
 import os
@@ -15,6 +13,7 @@ import resource
 import termios
 import time
 
+from hutch.guest.stdlib import signal, socket
 from hutch.guest.agent import Agent
 from hutch.guest.handlers import HANDLERS, find_handler
 from hutch.guest.libc import libc
@@ -89,7 +88,7 @@ def _set_up() -> None:
         os.unlink(f"/modules/{name}")
     for name, value in _SYSCTLS.items():
         _put(f"/proc/sys/{name}", value)
-    any_socket = _socket.socket()
+    any_socket = socket.socket()
     fcntl.ioctl(any_socket, _SIOCSIFFLAGS, (b"lo".ljust(16, b"\0") + _IFF_UP.to_bytes(2, "little")).ljust(40, b"\0"))
     any_socket.close()
     _mount("/.hutch", "/.hutch", flags=_BIND)
@@ -173,7 +172,7 @@ class Init(Agent):
     def exit(self) -> None:
         with self._halting:
             try:
-                os.kill(-1, _signal.SIGKILL)
+                os.kill(-1, signal.SIGKILL)
             except ProcessLookupError:
                 pass
             self.freeze()
