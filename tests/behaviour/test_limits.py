@@ -21,9 +21,8 @@ def test_usage_is_read_and_a_runaway_command_harms_only_itself(place):
 
         hog = computer.bash("head -c 1G /dev/zero | tail -c 1G > /dev/null", timeout_ms=120_000)
         assert hog.status == "failed"
-        killed = limits.memory_mib.enforced_by != "rlimit"
-        assert ("ran out of memory" if killed else "memory exhausted") in hog.output.stderr
-        assert computer.commands.list().commands[0].reason == ("out_of_memory" if killed else "exit")
+        assert "ran out of memory" in hog.output.stderr
+        assert computer.commands.list().commands[0].reason == "out_of_memory"
 
         full = computer.bash("cat /dev/zero > /tmp/all", timeout_ms=120_000)
         assert "No space left" in full.output.stderr

@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from hutch.backends.backend import Reading
-from hutch.backends.container import cgroups, resource_limits
+from hutch.backends.container import cgroups, delegation, resource_limits
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.usage import EnforcedLimit
@@ -48,6 +48,29 @@ def test_v2_a_cgroup_shared_with_other_programs_is_left_alone(tmp_path):
     assert sorted(own.iterdir()) == before
 
 
+USERS = "/user.slice/user-1000.slice/user@1000.service"
+
+
+@pytest.mark.parametrize(
+    ("membership", "unit"),
+    [
+        ("0::/system.slice/agents.service\n", ("agents.service", False)),
+        ("0::/system.slice/_cpu.service/hutch-host\n", ("cpu.service", False)),
+        ("0::/user.slice/user-0.slice/session-3.scope\n", ("session-3.scope", False)),
+        (f"0::{USERS}/app.slice/hutch.service/hutch-host\n", ("hutch.service", True)),
+        ("4:memory:/\n1:name=systemd:/system.slice/a:b.service\n0::/\n", ("a:b.service", False)),
+        (f"0::{USERS}\n", None),
+        ("0::/\n", None),
+    ],
+)
+def test_under_systemd_only_a_unit_that_delegates_gives_its_cgroup(membership, unit, monkeypatch):
+    monkeypatch.setattr(delegation, "is_running", lambda: True)
+    assert delegation.may_take(membership, lambda *asked: asked == unit) == (unit is not None)
+    assert not delegation.may_take(membership, lambda *_: False)
+    monkeypatch.setattr(delegation, "is_running", lambda: False)
+    assert delegation.may_take(membership, lambda *_: False)
+
+
 def test_v1_controllers_are_found_where_they_are_mounted(tmp_path):
     tree(tmp_path / "cpu")
     tree(tmp_path / "memory/job")
@@ -81,24 +104,25 @@ def test_a_sweep_takes_only_what_a_dead_host_left(tmp_path):
     assert set(os.listdir(tmp_path)) == kept
 
 
-def test_without_cgroups_memory_and_processes_fall_to_rlimits():
+def test_without_cgroups_memory_is_watched_and_processes_fall_to_an_rlimit():
     asked = Limits(memory_mib=64, processes=20)
     limits = resource_limits.enforced(asked, (), "6.1.0")
     resource_limits.require(asked, limits)
     assert (limits.memory_mib, limits.cpus, limits.processes) == (
-        EnforcedLimit(64, "rlimit"),
+        EnforcedLimit(64, "watch"),
         EnforcedLimit(),
         EnforcedLimit(20, "rlimit"),
     )
-    assert resource_limits.rlimits(limits) == {"RLIMIT_DATA": (2**26, 2**26), "RLIMIT_NPROC": (21, 21)}
+    assert resource_limits.guest_settings(limits)["rlimits"] == {"RLIMIT_NPROC": (21, 21)}
 
 
 @pytest.mark.parametrize(("asked", "key"), [(Limits(cpus=1), "cpus"), (Limits(processes=20), "processes")])
 def test_a_limit_that_nothing_would_enforce_is_an_error(asked, key):
-    with pytest.raises(BackendUnavailableError, match=rf"limits\.{key}.*systemd-run"):
+    with pytest.raises(BackendUnavailableError, match=rf"limits\.{key}.*hutch doctor"):
         resource_limits.require(asked, resource_limits.enforced(asked, ("memory",), "5.10.0-generic"))
 
 
 def test_an_rlimit_never_asks_for_more_than_the_host_has(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (10, 100))
-    assert resource_limits.rlimits(resource_limits.enforced(Limits(), ("memory",), "6.1"))["RLIMIT_NPROC"] == (100, 100)
+    settings = resource_limits.guest_settings(resource_limits.enforced(Limits(), ("memory",), "6.1"))
+    assert settings == {"rlimits": {"RLIMIT_NPROC": (100, 100)}}

@@ -12,8 +12,8 @@ class EnforcedLimit(Reply, frozen=True):
     """One limit as it holds. Both keys are null if nothing enforces it."""
 
     value: int | float | None = None
-    enforced_by: Literal["cgroup", "rlimit", "vm", "tmpfs"] | None = None
-    """An `rlimit` on memory holds for each process, and not for their sum."""
+    enforced_by: Literal["cgroup", "rlimit", "vm", "tmpfs", "watch"] | None = None
+    """A `watch` adds up memory at intervals, so a burst can pass it. An `rlimit` on memory holds for each process."""
 
 
 class EnforcedLimits(Reply, frozen=True):

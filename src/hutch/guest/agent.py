@@ -68,6 +68,10 @@ class Agent(Guest):
             resource.setrlimit(getattr(resource, name), (soft, hard))
         for fd in settings.get("descriptors", ()):
             os.set_inheritable(fd, False)
+        if watch := settings.get("memoryWatch"):
+            from hutch.guest.memory_watch import MemoryWatch
+
+            self.memory_watch = MemoryWatch(self.loop, watch["bytes"], watch["folders"])
         if self.on_bind:
             self.on_bind(settings)
         for path in STAGING_PATHS if self.workspace == "/workspace" else ():

@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from hutch.guest.memory_watch import MemoryWatch
+
 ORPHAN_SECONDS = 600
 STAGING_PATHS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
 """One for each lasting mount. A write's content passes through there, so a boot knows where a kill may have left it."""
@@ -27,6 +29,8 @@ class Guest:
         """Variables beneath those that the host sends with each command."""
         self.workspace = workspace
         """Where `/workspace` really is."""
+        self.memory_watch: MemoryWatch | None = None
+        """Only where the kernel does not bound the Computer's memory."""
         self.orphan_seconds: float = ORPHAN_SECONDS
         """How long it waits for a new host before it exits."""
         self.terminating = False

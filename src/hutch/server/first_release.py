@@ -11,6 +11,7 @@ import msgspec
 
 from hutch.contract.computers import ComputerInfo, ComputerList
 from hutch.contract.shape import without_added
+from hutch.contract.usage import Usage
 
 
 def _computer(info: ComputerInfo) -> ComputerInfo:
@@ -23,7 +24,14 @@ def _computers(page: ComputerList) -> ComputerList:
     return msgspec.structs.replace(page, computers=[_computer(info) for info in page.computers])
 
 
-_VIEWS: dict[type[Any], Callable[[Any], Any]] = {ComputerInfo: _computer, ComputerList: _computers}
+def _usage(usage: Usage) -> Usage:
+    if (memory := usage.limits.memory_mib).enforced_by != "watch":
+        return usage
+    limits = msgspec.structs.replace(usage.limits, memory_mib=msgspec.structs.replace(memory, enforced_by="rlimit"))
+    return msgspec.structs.replace(usage, limits=limits)
+
+
+_VIEWS: dict[type[Any], Callable[[Any], Any]] = {ComputerInfo: _computer, ComputerList: _computers, Usage: _usage}
 
 
 def view(reply: Any) -> Any:

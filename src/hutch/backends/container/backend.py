@@ -62,7 +62,7 @@ class ContainerBackend(Backend):
         asked, limits = spec.plan.limits, self.limits(spec, None)
         self._store.inodes.draw()
         tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
-        settings = tree.settings | {"rlimits": resource_limits.rlimits(limits)}
+        settings = tree.settings | resource_limits.guest_settings(limits)
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path, PurePosixPath
 
 from hutch.backends.backend import Reading
+from hutch.backends.container import delegation
 
 Folders = dict[str, str]
 """A cgroup's folder for each controller that it has. Under v2 they are all the same one."""
@@ -24,6 +25,8 @@ def find() -> Folders:
     try:
         membership = os.fsdecode(Path("/proc/self/cgroup").read_bytes())
     except FileNotFoundError:
+        return {}
+    if not delegation.may_take(membership):
         return {}
     found = usable(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()), membership)
     return {controller: parent for controller, parent in found.items() if _works({controller: parent})}
@@ -54,11 +57,11 @@ def usable(mountinfo: str, membership: str) -> Folders:
             if name in own and own[name].is_relative_to(root) and ".." not in own[name].parts:
                 folder = Path(mount, own[name].relative_to(root))
                 if os.access(folder, os.W_OK):
-                    found |= {name: str(folder)} if name else _delegate(folder)
+                    found |= {name: str(folder)} if name else _enable_controllers(folder)
     return found
 
 
-def _delegate(folder: Path) -> Folders:
+def _enable_controllers(folder: Path) -> Folders:
     """Switch on v2's controllers for the children of the host's cgroup.
 
     Only the root may have both processes and such children. So a host that is alone in its cgroup moves itself into a

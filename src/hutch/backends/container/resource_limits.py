@@ -1,10 +1,11 @@
-"""How a plan's limits are enforced on this machine: a cgroup for each that can have one, and rlimits otherwise."""
+"""How a plan's limits are enforced on this machine: a cgroup for each that can have one, or else the guest."""
 
 import functools
 import os
 import re
 import resource
 from collections.abc import Collection
+from typing import Any
 
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
@@ -14,10 +15,8 @@ MIB = 1024 * 1024
 DEFAULT_MEMORY_MIB = 4096
 DEFAULT_PROCESSES = 1024
 
-_GET_A_CGROUP = (
-    "Leave it out of the plan, use a vm backend, or give the host a cgroup of its own: "
-    "hutch stop; systemd-run --user --scope -p Delegate=yes hutch serve"
-)
+_IN_MEMORY = ("/tmp", "/dev/shm", "/run")
+_GET_A_CGROUP = "Leave it out of the plan, use a vm backend, or see what `hutch doctor` says about cgroups."
 
 
 @functools.cache
@@ -46,7 +45,7 @@ def processes(asked: Limits) -> int:
 def enforced(asked: Limits, controllers: Collection[str], release: str = os.uname().release) -> EnforcedLimits:
     tasks = EnforcedLimit(processes(asked), "cgroup" if "pids" in controllers else "rlimit")
     return EnforcedLimits(
-        EnforcedLimit(memory_mib(asked), "cgroup" if "memory" in controllers else "rlimit"),
+        EnforcedLimit(memory_mib(asked), "cgroup" if "memory" in controllers else "watch"),
         EnforcedLimit(asked.cpus, "cgroup") if asked.cpus and "cpu" in controllers else EnforcedLimit(),
         tasks if "pids" in controllers or _counts_per_sandbox(release) else EnforcedLimit(),
         EnforcedLimit(scratch_bytes(asked) // MIB, "tmpfs"),
@@ -64,16 +63,14 @@ def require(asked: Limits, limits: EnforcedLimits) -> None:
             )
 
 
-def rlimits(limits: EnforcedLimits) -> dict[str, tuple[int, int]]:
-    """For the guest to set on itself. RLIMIT_AS would be stricter than RLIMIT_DATA, and breaks Node and the JVM."""
-    wanted = {}
-    if limits.memory_mib.enforced_by == "rlimit":
-        wanted["RLIMIT_DATA"] = int(limits.memory_mib.value or 0) * MIB
+def guest_settings(limits: EnforcedLimits) -> dict[str, Any]:
+    """What the guest must enforce itself. An rlimit on memory would stop every program that reserves address space."""
+    settings: dict[str, Any] = {}
+    if limits.memory_mib.enforced_by == "watch":
+        settings["memoryWatch"] = {"bytes": int(limits.memory_mib.value or 0) * MIB, "folders": _IN_MEMORY}
     if limits.processes.enforced_by == "rlimit":
-        wanted["RLIMIT_NPROC"] = int(limits.processes.value or 0) + 1  # One more for the guest itself.
-    allowed = {}
-    for name, value in wanted.items():
-        hard = resource.getrlimit(getattr(resource, name))[1]
-        bound = value if hard == resource.RLIM_INFINITY else min(value, hard)
-        allowed[name] = bound, bound
-    return allowed
+        tasks = int(limits.processes.value or 0) + 1  # One more for the guest itself.
+        hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        bound = tasks if hard == resource.RLIM_INFINITY else min(tasks, hard)
+        settings["rlimits"] = {"RLIMIT_NPROC": (bound, bound)}
+    return settings

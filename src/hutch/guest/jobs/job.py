@@ -51,6 +51,8 @@ class Job:
         self._endings = 0
         """How many calls of `end` are still waiting for its processes to go."""
         self._kills_before = self._memory_kills()
+        if guest.memory_watch:
+            guest.memory_watch.wake()
 
     @property
     def drained(self) -> bool:
@@ -165,7 +167,9 @@ class Job:
         self._end_if_over()
 
     def _memory_kills(self) -> int:
-        """How often the kernel has killed for memory, by the counter that the backend named."""
+        """How often a process was killed for memory: by the watch, or by the counter that the backend named."""
+        if self.guest.memory_watch:
+            return self.guest.memory_watch.kills
         counter = self.guest.settings.get("memoryEvents")
         words = read_proc(counter).split() if counter else []
         return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0

@@ -30,6 +30,8 @@ def _measure(call: Call) -> Reply:
             tasks += 0 if pid == os.getpid() else int(fields[17])
             shares = _number(read_proc(f"/proc/{pid}/smaps_rollup"), b"Pss:") * 1024
             memory += shares or int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+    if call.guest.memory_watch:
+        memory = call.guest.memory_watch.used()
     return {"memoryBytes": memory, "cpuMs": ticks * 1000 // os.sysconf("SC_CLK_TCK"), "processes": tasks}
 
 
