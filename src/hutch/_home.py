@@ -8,6 +8,8 @@ SOCKET = "host.sock"
 LOG = "host.log"
 EXIT_HOME_IN_USE = 3
 """The exit code of `hutch serve` when another host owns the home."""
+EXIT_RESTART = 75
+"""The exit code of a service's host when a signal has ended it, and its guests wait for the next."""
 
 
 def find_home(home: str | os.PathLike[str] | None = None) -> str:

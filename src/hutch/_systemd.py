@@ -4,6 +4,8 @@ import hashlib
 import os
 import subprocess
 
+from hutch.contract.errors import HostUnavailableError
+
 _DEFAULT_HOME = "~/.local/share/hutch"
 
 
@@ -14,9 +16,18 @@ def is_running() -> bool:
 def systemctl(*arguments: str, user: bool = True) -> "subprocess.CompletedProcess[str]":
     env = {"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}", **os.environ}  # cron and su leave that out.
     argv = ["systemctl", "--user" if user else "--system", *arguments]
-    return subprocess.run(
-        argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=300
-    )
+    try:
+        return subprocess.run(argv, env=env, input="", capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        return subprocess.CompletedProcess(argv, 127, "", str(error))
+
+
+def require(*arguments: str) -> None:
+    if (done := systemctl(*arguments)).returncode:
+        raise HostUnavailableError(
+            f"`{' '.join(done.args)}` failed: {done.stderr.strip()}\nIf this user has no systemd of their own running, "
+            "log in as them directly, or run: sudo loginctl enable-linger USER"
+        )
 
 
 def unit_name(home: str) -> str:

@@ -35,6 +35,7 @@ _COMMANDS = {
     "token": "token:token",
     "serve": "serve:serve",
     "stop": "serve:stop",
+    "service": "service:service",
     "doctor": "doctor:doctor",
 }
 

@@ -15,7 +15,7 @@ import uvloop
 
 import hutch
 from hutch import _linux
-from hutch._home import EXIT_HOME_IN_USE, find_home
+from hutch._home import EXIT_HOME_IN_USE, EXIT_RESTART, find_home
 from hutch.contract import RESERVED_PORTS, HostUnavailableError
 
 
@@ -24,7 +24,8 @@ from hutch.contract import RESERVED_PORTS, HostUnavailableError
 @click.option("--preview-domain", default="localhost", help="Previews are its subdomains. Default: localhost.")
 @click.option("--reserved-ports", metavar="PORT,...", help="Ports that are never previewed. Default: 8080,7681.")
 @click.option("--exit-after", metavar="SECONDS", type=click.FloatRange(0), help="Exit once unused for this long.")
-def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None) -> None:
+@click.option("--supervised", is_flag=True, hidden=True)
+def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool) -> None:
     """Serve the home HUTCH_HOME, on its unix socket and on TCP.
 
     TCP needs HUTCH_TOKEN, or else the `token` file in the home. On Ctrl-C or SIGTERM guests keep running, and a
@@ -39,7 +40,8 @@ def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_aft
         reserved_ports=RESERVED_PORTS if reserved_ports is None else ports,
     )  # fmt: skip
     try:
-        uvloop.run(_serve(host, exit_after))
+        if uvloop.run(_serve(host, exit_after)) and supervised:
+            sys.exit(EXIT_RESTART)
     except HostUnavailableError as error:
         if not error.details.get("homeInUse"):
             raise
@@ -47,7 +49,8 @@ def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_aft
         sys.exit(EXIT_HOME_IN_USE)
 
 
-async def _serve(host: "hutch.AsyncHost", exit_after: float | None) -> None:
+async def _serve(host: "hutch.AsyncHost", exit_after: float | None) -> bool:
+    """Returns whether a signal ended it."""
     async with host:
         waiting = asyncio.create_task(host.wait(unused_seconds=exit_after))
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -56,6 +59,7 @@ async def _serve(host: "hutch.AsyncHost", exit_after: float | None) -> None:
         gc.freeze()  # What is loaded by now stays, so no later collection need walk it.
         await asyncio.wait([waiting])
         await host.close(sleep=False)
+    return waiting.cancelled()
 
 
 @click.command()

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+from hutch import _systemd
 from hutch._home import EXIT_HOME_IN_USE, LOG, SOCKET
 from hutch.client.wire import Address, dial
 from hutch.contract.errors import HostUnavailableError
@@ -20,6 +21,9 @@ _LOG_BYTES = 1024 * 1024
 
 def start_host(home: str) -> None:
     """Return once a host answers on the home's socket. Clients that start at once take turns, so one host starts."""
+    if os.path.exists(_systemd.unit_path(home)):
+        _start_service(home)
+        return
     try:
         os.makedirs(home, 0o700, exist_ok=True)
         with open(f"{home}/{LOG}", "a+b") as log, open(f"{home}/start.lock", "ab") as turn:
@@ -36,6 +40,22 @@ def start_host(home: str) -> None:
                     raise HostUnavailableError(f"No host could be started. {cause}")
     except OSError as error:
         raise HostUnavailableError(f"{home} cannot be a home: {error.strerror}. Set HUTCH_HOME to another.") from None
+
+
+def _start_service(home: str) -> None:
+    """A host started from here would take the home from the service, and have no cgroup."""
+    unit, deadline = _systemd.unit_name(home), time.monotonic() + _START_SECONDS
+    advice = f"See `journalctl --user -u {unit}`, or do without it: hutch service remove"
+    started = False
+    while not _answers(home):
+        state = _systemd.systemctl("is-active", unit).stdout.strip()
+        if (started and state == "failed") or time.monotonic() > deadline:
+            raise HostUnavailableError(f"The service's host did not start. {advice}")
+        if state != "active":
+            if (done := _systemd.systemctl("start", unit)).returncode:
+                raise HostUnavailableError(f"The service could not be started: {done.stderr.strip()}\n{advice}")
+            started = True
+        time.sleep(0.1)
 
 
 def _spawn_host(home: str, log: int) -> int | None:

@@ -1,6 +1,5 @@
 """Whether systemd has handed the host's cgroup over. Root, and a user in their own services, can write to it anyway."""
 
-import subprocess
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
@@ -19,10 +18,7 @@ def unit_of(membership: str) -> tuple[str, bool] | None:
 
 
 def _delegates(unit: str, of_user: bool) -> bool:
-    try:
-        return systemctl("show", "--property=Delegate", "--value", "--", unit, user=of_user).stdout.strip() == "yes"
-    except (OSError, subprocess.TimeoutExpired):
-        return False
+    return systemctl("show", "--property=Delegate", "--value", "--", unit, user=of_user).stdout.strip() == "yes"
 
 
 def may_take(membership: str, delegates: Callable[[str, bool], bool] = _delegates) -> bool:
