@@ -54,7 +54,9 @@ def unit_text(home: str, serve_arguments: Sequence[str], env: Mapping[str, str])
     return _UNIT.format(
         name=_systemd.unit_name(home),
         command=" ".join(_quoted(word).replace("$", "$$") for word in command),
-        environment="\n".join(f"Environment={_quoted('='.join(pair))}" for pair in (kept | {"HUTCH_HOME": home}).items()),
+        environment="\n".join(
+            f"Environment={_quoted('='.join(pair))}" for pair in (kept | {"HUTCH_HOME": home}).items()
+        ),
     )
 
 

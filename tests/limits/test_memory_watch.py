@@ -25,7 +25,9 @@ def python(code, seconds=600):
 
 def is_killed(computer, command):
     result = computer.bash(command, timeout_ms=120_000)
-    return "ran out of memory" in result.output.stderr and computer.commands.list().commands[0].reason == "out_of_memory"
+    return (
+        "ran out of memory" in result.output.stderr and computer.commands.list().commands[0].reason == "out_of_memory"
+    )
 
 
 def test_programs_that_reserve_address_space_run(small):

@@ -22,7 +22,7 @@ def work(host):
     with host, host.client.computer(network={"allow": ["example.com"]}) as computer:
         computer.files.write("é.txt", "héllo\n" * 10_000)
         computer.files.edit("é.txt", "héllo\n" * 10_000, "bye\n")
-        assert computer.files.grep("bye", "/workspace").matches
+        assert computer.files.grep("/workspace", "bye").matches
         assert computer.bash("sleep 60", timeout_ms=100).output.exit_code == 124
         computer.processes.start("python3 -m http.server 3000 --bind 127.0.0.1", port=3000)
         refused = computer.bash("curl -sS -o /dev/null -w '%{http_code}' http://example.invalid", timeout_ms=60_000)

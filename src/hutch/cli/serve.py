@@ -25,7 +25,9 @@ from hutch.contract import RESERVED_PORTS, HostUnavailableError
 @click.option("--reserved-ports", metavar="PORT,...", help="Ports that are never previewed. Default: 8080,7681.")
 @click.option("--exit-after", metavar="SECONDS", type=click.FloatRange(0), help="Exit once unused for this long.")
 @click.option("--supervised", is_flag=True, hidden=True)
-def serve(listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool) -> None:
+def serve(
+    listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool
+) -> None:
     """Serve the home HUTCH_HOME, on its unix socket and on TCP.
 
     TCP needs HUTCH_TOKEN, or else the `token` file in the home. On Ctrl-C or SIGTERM guests keep running, and a

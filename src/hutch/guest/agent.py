@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import resource
 
-from hutch.guest.stdlib import accept_connection, socket
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel
 from hutch.guest.calls import Connection
@@ -17,6 +16,7 @@ from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
 from hutch.guest.state import STAGING_PATHS, Guest
+from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ import _thread
 import os
 import resource
 
-from hutch.guest.stdlib import signal
 from hutch.guest.loop import READ, Loop
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

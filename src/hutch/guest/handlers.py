@@ -28,7 +28,7 @@ HANDLERS = {
     actions.TERMINALS_SURVEY.name: ("jobs.terminals", "survey"),
     actions.TERMINALS_WRITE.name: ("jobs.terminals", "write"),
     actions.TERMINALS_RESIZE.name: ("jobs.terminals", "resize"),
-    actions.TERMINALS_SIGNAL.name: ("jobs.terminals", "signal"),
+    actions.TERMINALS_SIGNAL.name: ("jobs.terminals", "send_signal"),
     actions.TERMINALS_HANG_UP.name: ("jobs.terminals", "hang_up"),
     actions.USAGE_READ.name: ("jobs.usage", "read"),
     actions.USAGE_CURB.name: ("jobs.usage", "stop_writers"),

@@ -5,9 +5,9 @@ import os
 import sys
 
 import hutch.guest.jobs.handlers  # noqa: F401 - a spare guest should have this loaded before its first command
-from hutch.guest.stdlib import signal
 from hutch.guest.agent import Agent
 from hutch.guest.libc import libc
+from hutch.guest.stdlib import signal
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _M_ARENA_MAX = -8

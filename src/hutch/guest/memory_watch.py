@@ -45,7 +45,7 @@ class _Process:
         self.pid, self.folder = pid, f"/proc/{pid}"
         self.status = read_proc(f"{self.folder}/status")
         if b"\nVmSize:" not in self.status:  # A leader that has ended shows no memory, but may leave threads.
-            self.folder += f"/task/{(_listed(f'{self.folder}/task') or [pid])[-1]}"
+            self.folder += f"/task/{(_listed(f'{self.folder}/task') or [str(pid)])[-1]}"
             self.status = read_proc(f"{self.folder}/status")
         self.private = _bytes(self.status, b"RssAnon", b"VmSwap", b"VmPTE")
         self.shared = _bytes(self.status, b"RssShmem")
@@ -128,6 +128,8 @@ class MemoryWatch:
     def wake(self) -> None:
         """Call this when a process is about to start."""
         self._pause = _SHORTEST_PAUSE
+        if self.kills:  # What a killed process stored in its last moment is not the new process's doing.
+            self._stored_before = self._stored()
         if self._timer is None or self._timer.due > time.monotonic() + self._pause:
             self._look_after(self._pause)
 

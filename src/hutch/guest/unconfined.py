@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from hutch.guest.stdlib import signal
 from hutch.guest.agent import Agent
 from hutch.guest.main import harden
+from hutch.guest.stdlib import signal
 
 
 def main() -> None:

@@ -16,12 +16,12 @@ import re
 import select
 import time
 
-from hutch.guest.stdlib import signal
 from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.files.glob import NOT_SEARCHED, Glob, alternatives, children
 from hutch.guest.files.paths import on_path, open_regular, read_up_to, shown
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

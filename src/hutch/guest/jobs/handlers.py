@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS, Job, Stdin
 from hutch.guest.jobs.output import Capture
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import time
 
-from hutch.guest.stdlib import signal
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.children import kill_tree, read_proc, signal_each
 from hutch.guest.jobs.output import TAIL_BYTES, Capture, Log
 from hutch.guest.loop import READ, WRITE
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused, threaded
 from hutch.guest.children import living, read_proc, signal_each, with_descendants
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

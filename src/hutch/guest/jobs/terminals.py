@@ -6,11 +6,11 @@ import fcntl
 import os
 import termios
 
-from hutch.guest.stdlib import signal
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
 from hutch.guest.jobs.job import JOBS, Job, Stdin
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ def resize(call: Call[headers.ResizeTerminal]) -> None:
     call.finish()
 
 
-def signal(call: Call[headers.SignalTerminal]) -> None:
+def send_signal(call: Call[headers.SignalTerminal]) -> None:
     """Signal the foreground job."""
     terminal = _find(call)
     if terminal.master is not None and (group := os.tcgetpgrp(terminal.master)) > 1:

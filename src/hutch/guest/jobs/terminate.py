@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
-from hutch.guest.stdlib import signal
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS
+from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

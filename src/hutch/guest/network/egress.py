@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-
-from hutch.guest.stdlib import accept_connection, socket
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ
 from hutch.guest.network.relay import Pump
+from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

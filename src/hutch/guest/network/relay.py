@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 
-from hutch.guest.stdlib import socket
 from hutch.channel.envelope import MAX_CHUNK_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ, WRITE
+from hutch.guest.stdlib import socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

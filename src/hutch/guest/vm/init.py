@@ -13,11 +13,11 @@ import resource
 import termios
 import time
 
-from hutch.guest.stdlib import signal, socket
 from hutch.guest.agent import Agent
 from hutch.guest.handlers import HANDLERS, find_handler
 from hutch.guest.libc import libc
 from hutch.guest.main import harden
+from hutch.guest.stdlib import signal, socket
 from hutch.guest.vm.ports import ChannelPort, open_port, serve_control
 
 TYPE_CHECKING = False
