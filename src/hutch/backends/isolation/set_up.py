@@ -9,11 +9,13 @@ follows a path that a guest or an image controls: its mount points are in an emp
 a user namespace cannot be undone and takes a process with one thread. That costs far less than starting a program.
 """
 
+import contextlib
 import ctypes
 import marshal
 import os
 import signal
 import socket
+from collections.abc import Iterator
 
 NAMESPACES = ("user", "mnt", "net")
 """In the order of joining: the first gives the capabilities for the others."""
@@ -26,18 +28,13 @@ _setns, _mount = _libc.setns, _libc.mount
 _MS_NOSUID, _MS_NODEV = 2, 4
 
 
-class Step:
-    """Names what a block does, for its error."""
-
-    def __init__(self, doing: str) -> None:
-        self._doing = doing
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if isinstance(error, OSError):
-            raise OSError(error.errno, self._doing)
+@contextlib.contextmanager
+def step(doing: str) -> Iterator[None]:
+    """Name what a block does, for its error."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, doing) from None
 
 
 def _checked(result: int) -> None:
@@ -53,7 +50,7 @@ def mount(kind: str, place: str, options: str) -> None:
 
 def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[str, str]]) -> None:
     """`mounts` has the type and options of each file system."""
-    with Step(JOINING):
+    with step(JOINING):
         # An overlay acts for ever with the ids of whoever mounted it, so none of the real root's may be kept.
         if as_root:
             os.setgroups([])
@@ -69,7 +66,7 @@ def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[
         mount("tmpfs", MOUNTS, "mode=755")
 
     for number, (kind, options) in enumerate(mounts):
-        with Step(f"mount {kind}"):
+        with step(f"mount {kind}"):
             os.mkdir(f"{MOUNTS}/{number}")
             mount(kind, f"{MOUNTS}/{number}", options)
 
@@ -80,15 +77,19 @@ def main() -> None:
     requests = socket.socket(fileno=0)
     while (request := socket.recv_fds(requests, 1 << 16, 1 + len(NAMESPACES)))[0]:
         message, (answer, *namespaces), _, _ = request
-        if not os.fork():
-            try:
-                try:
-                    set_up(namespaces, **marshal.loads(message))
-                    os.write(answer, b"0 ")
-                except OSError as error:
-                    os.write(answer, f"{error.errno} {error.strerror}".encode())
-            finally:
-                os._exit(0)
+        is_child, outcome = False, "0"
+        try:
+            with step("fork"):
+                is_child = not os.fork()
+            if is_child:
+                set_up(namespaces, **marshal.loads(message))
+        except OSError as error:
+            outcome = f"{error.errno} {error.strerror}"
+        if is_child or outcome != "0":
+            with contextlib.suppress(ConnectionError):  # The host has gone.
+                os.write(answer, outcome.encode())
+        if is_child:
+            os._exit(0)
         for fd in (answer, *namespaces):
             os.close(fd)
 
