@@ -24,7 +24,7 @@ class Monitor:
         async with asyncio.timeout(_PATIENCE):
             return await self._client.execute(command, arguments)
 
-    async def ask_with_fd(self, file: IO[Any], command: str, arguments: dict[str, Any]) -> None:
+    async def ask_with_fd(self, file: IO[Any] | socket.socket, command: str, arguments: dict[str, Any]) -> None:
         """A command that takes a descriptor. The client's own way of sending one does not work on uvloop."""
         socket.send_fds(self._stream, [b" "], [file.fileno()])
         await self.ask(command, arguments)

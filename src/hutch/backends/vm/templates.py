@@ -1,4 +1,7 @@
-"""Templates: a VM saved just after its boot, before it has seen a disk or a host. Every start resumes a copy of one."""
+"""Templates: a VM saved just after its boot, before it has seen a disk or a host. Every start resumes a copy of one.
+
+It travels to and from QEMU over a socket, which every version takes: 7.2 has no `file:`, and 11 takes no file as `fd:`.
+"""
 
 import asyncio
 import contextlib
@@ -7,6 +10,10 @@ import hashlib
 import mmap
 import os
 import shlex
+import shutil
+import signal
+import socket
+import threading
 import time
 from pathlib import Path
 from typing import BinaryIO
@@ -100,10 +107,22 @@ async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds
 
 
 async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
+    ours, theirs = socket.socketpair()
+    with ours, theirs, ours.makefile("rb") as stream:
+        copying = asyncio.create_task(asyncio.to_thread(shutil.copyfileobj, stream, file))
+        copying.add_done_callback(lambda _: ours.fileno() < 0 or ours.shutdown(socket.SHUT_RD))  # As on a full disk.
+        try:
+            await _migrate(store, identity, theirs)
+        finally:
+            ours.shutdown(socket.SHUT_RD)  # What has been sent can still be read.
+            await copying
+
+
+async def _migrate(store: Store, identity: Identity, stream: socket.socket) -> None:
     from hutch.backends.vm.monitor import monitor  # Slow to import, and no ordinary start needs it.
 
     async with monitor(store, identity) as vm:
-        await vm.ask_with_fd(file, "getfd", {"fdname": "template"})
+        await vm.ask_with_fd(stream, "getfd", {"fdname": "template"})
         await vm.ask("migrate-set-parameters", {"max-bandwidth": 2**20, "downtime-limit": 1})
         await vm.ask("migrate", {"uri": "fd:template"})
         await asyncio.sleep(_HINT_SECONDS)
@@ -117,8 +136,18 @@ async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
 def resume(store: Store, image: images.Image, machine: qemu.Machine) -> Identity:
     """Start a copy of the template on the disk in the image's folder."""
     path = path_of(store, image, machine)
-    with path.open("rb") as file:
-        with contextlib.suppress(OSError):
-            os.utime(file.fileno())
-        resuming = ["-incoming", f"fd:{file.fileno()}"]
-        return qemu.launch(store, machine, image.folder, image.folder / images.KERNEL, resuming, [file.fileno()])
+    file = path.open("rb")
+    with contextlib.suppress(OSError):
+        os.utime(file.fileno())
+    ours, theirs = socket.socketpair()
+    with theirs:
+        threading.Thread(target=_send, args=(file, ours), name="template", daemon=True).start()
+        resuming = ["-incoming", f"fd:{theirs.fileno()}"]
+        return qemu.launch(store, machine, image.folder, image.folder / images.KERNEL, resuming, [theirs.fileno()])
+
+
+def _send(file: BinaryIO, stream: socket.socket) -> None:
+    """If this fails, or the host dies meanwhile, QEMU finds the template cut short and exits."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # A program that embeds the host may not ignore it.
+    with file, stream, contextlib.suppress(OSError):
+        stream.sendfile(file)
