@@ -35,7 +35,7 @@ async def boots(store, monkeypatch, working, imported=False):
     images.folder_of(store, "a").mkdir(parents=True, exist_ok=True)
     (manifest := images.folder_of(store, "a") / images.MANIFEST).touch()
     image = images.Image(None, None, "another digest" if imported else images.digest_of(manifest))
-    machine = await VmBackend(store, "a")._booted(Spec("a", Plan(), store.disks), image)
+    machine = await VmBackend(store, "a", None)._booted(Spec("a", Plan(), store.disks), image)
     return tried, machine.accelerator
 
 
@@ -45,13 +45,13 @@ PROBE, EMULATED = ("kvm", accelerator.PROBE_SECONDS), ("tcg", templates.BOOT_SEC
 async def test_kvm_is_used_once_a_probe_has_booted(store, monkeypatch):
     assert await boots(store, monkeypatch, {"kvm", "tcg"}) == ([PROBE], "kvm")
     assert await boots(store, monkeypatch, {"kvm", "tcg"}) == ([], "kvm")
-    assert VmBackend(store, "a").state("dev") == (True, "KVM: a probe booted under it")
+    assert VmBackend(store, "a", None).state("dev") == (True, "KVM: a probe booted under it")
 
 
 async def test_a_failed_probe_is_remembered_until_something_changes(store, monkeypatch):
     assert await boots(store, monkeypatch, {"tcg"}) == ([PROBE, EMULATED], "tcg")
     assert await boots(store, monkeypatch, {"tcg"}) == ([], "tcg")
-    assert VmBackend(store, "a").state("dev")[1].startswith("software emulation: a probe did not boot")
+    assert VmBackend(store, "a", None).state("dev")[1].startswith("software emulation: a probe did not boot")
     monkeypatch.setattr(qemu, "stamp", lambda: "another QEMU")
     assert await boots(store, monkeypatch, {"kvm"}) == ([PROBE], "kvm")
 
@@ -74,11 +74,11 @@ def test_the_setting_overrides_the_probe_and_never_falls_back(store, folder, mon
         monkeypatch.setenv("HUTCH_VM_ACCEL", setting)
         assert accelerator.choose(store).accelerator == setting
     (folder / "kvm").unlink()
-    assert VmBackend(store, "a").state("dev") == (
+    assert VmBackend(store, "a", None).state("dev") == (
         False,
         f"HUTCH_VM_ACCEL is kvm, but this machine has no {folder}/kvm.",
     )
     monkeypatch.setenv("HUTCH_VM_ACCEL", "fast")
-    assert "auto, kvm or tcg" in VmBackend(store, "a").state("dev")[1]
+    assert "auto, kvm or tcg" in VmBackend(store, "a", None).state("dev")[1]
     monkeypatch.delenv("HUTCH_VM_ACCEL")
     assert accelerator.choose(store).accelerator == "tcg"

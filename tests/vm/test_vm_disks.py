@@ -66,10 +66,10 @@ def replace(path, data, size=None):
     ],
 )
 async def test_a_disk_that_hutch_would_not_have_made_is_refused(store, spec, tamper, said):
-    await VmBackend(store, "a").check(spec)
+    await VmBackend(store, "a", None).check(spec)
     tamper(spec.snapshot)
     with pytest.raises(BackendUnavailableError, match=said):
-        await VmBackend(store, "a").check(spec)
+        await VmBackend(store, "a", None).check(spec)
 
 
 def test_a_backing_path_in_a_header_is_not_followed(host, new_vm, vm):

@@ -1,6 +1,7 @@
 """What every backend does."""
 
 import socket
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -12,6 +13,8 @@ from hutch.contract.usage import EnforcedLimits
 
 Identity = dict[str, Any]
 """JSON by which a backend finds one boot of a guest again, from any later host. Pid reuse must not fool it."""
+StopAtFloor = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
+"""Does work that fills the home's disk, and ends it with `disk_full` if too little is left free."""
 
 
 class Spec(msgspec.Struct, frozen=True):

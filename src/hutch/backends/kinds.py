@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from hutch.backends.backend import Backend
+from hutch.backends.backend import Backend, StopAtFloor
 from hutch.backends.container.backend import ContainerBackend
 from hutch.backends.local.backend import LocalBackend
 from hutch.backends.store import Store
 
 
-def make(store: Store, backend_id: str, has_attached: Callable[[], bool]) -> Backend:
+def make(store: Store, backend_id: str, has_attached: Callable[[], bool], stop_at_floor: StopAtFloor) -> Backend:
     """`has_attached` says whether a machine with this id has ever attached to the host."""
     kind, _, name = backend_id.partition("-")
     if kind == "container":
@@ -16,5 +16,5 @@ def make(store: Store, backend_id: str, has_attached: Callable[[], bool]) -> Bac
     if kind == "vm":
         from hutch.backends.vm.backend import VmBackend  # Slow to import, and most hosts never need it.
 
-        return VmBackend(store, name)
+        return VmBackend(store, name, stop_at_floor)
     return LocalBackend(backend_id, has_attached)

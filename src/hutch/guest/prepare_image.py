@@ -12,7 +12,7 @@ FILES = {
 _MAX_LINKS = 40
 
 
-def _resolve(root: str, path: str) -> str:
+def resolve(root: str, path: str) -> str:
     """Follow links as they will be followed in a Computer, whose root this is. chroot would take a capability."""
     left, done, links = path.split("/"), "", 0
     while left:
@@ -33,10 +33,10 @@ def _resolve(root: str, path: str) -> str:
 def prepare(working_dir: str, root: str = "") -> None:
     try:
         for folder in ("/etc", "/root", "/workspace", working_dir):
-            os.makedirs(_resolve(root, folder), exist_ok=True)
+            os.makedirs(resolve(root, folder), exist_ok=True)
         for path, content in FILES.items():
             folder, name = os.path.split(path)
-            if os.path.lexists(place := f"{_resolve(root, folder)}/{name}"):
+            if os.path.lexists(place := f"{resolve(root, folder)}/{name}"):
                 os.unlink(place)
             with open(place, "xb") as file:
                 file.write(content)

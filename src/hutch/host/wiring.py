@@ -71,7 +71,8 @@ class Host:
         receipts = Receipts(ledger, tasks, window)
         tokens = self.tokens = Tokens(ledger, clock, receipts)
 
-        backends = self._backends = Backends(store, ledger)
+        free_space = FreeSpace(home, tasks, store.inodes)
+        backends = self._backends = Backends(store, ledger, free_space.stop_at_floor)
         services = Services(ledger, store, tasks, clock, status, backends)
         computers = self.computers = Computers(services)
         losses = LostGuests(ledger, tasks, status)
@@ -84,7 +85,6 @@ class Host:
         workspaces = Workspaces(ledger)
         attachments = Attachments(ledger, tasks, backends, computers, workspaces)
 
-        free_space = FreeSpace(home, tasks, store.inodes)
         sources = Sources(ledger, store, backends)
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)

@@ -1,4 +1,7 @@
-"""An imported image's folder, which never changes: `oci`, its layout; `rootfs`, that unpacked; and `image.json`."""
+"""An imported image's folder, which never changes: `oci`, its layout; `rootfs`, that unpacked; and `image.json`.
+
+Only the VM backend adds to it: `vm-<size>.qcow2`, the image as a disk.
+"""
 
 from pathlib import Path
 

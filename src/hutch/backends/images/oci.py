@@ -134,6 +134,11 @@ def _blob(folder: Path, digest: str) -> Path:
     return folder / "oci/blobs" / digest.replace(":", "/")
 
 
+def layer_files(folder: Path) -> list[Path]:
+    """The lowest first."""
+    return [_blob(folder, layer.digest) for layer in _manifest(folder)[1].layers]
+
+
 def link_stored_layers(store: Store, folder: Path) -> None:
     """Link the layers of every stored image into a layout before it is written, so that none is fetched twice."""
     (folder / "oci/blobs/sha256").mkdir(parents=True)

@@ -9,10 +9,11 @@ import socket
 from pathlib import Path
 
 from hutch.backends import processes, threads
-from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State, StopAtFloor
+from hutch.backends.images import image_folder
 from hutch.backends.isolation.host_image import ENV
 from hutch.backends.store import Store, sync_folder
-from hutch.backends.vm import accelerator, images, layers, qemu, templates
+from hutch.backends.vm import accelerator, images, imported, layers, qemu, templates
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.usage import EnforcedLimit, EnforcedLimits
 
@@ -47,8 +48,8 @@ class VmBackend(Backend):
     disk_format = "qcow2"
     freezes_own_disk = True
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name = store, name
+    def __init__(self, store: Store, name: str, stop_at_floor: StopAtFloor) -> None:
+        self._store, self._name, self._stop_at_floor = store, name, stop_at_floor
         self._booting = asyncio.Lock()
 
     def state(self, name: str) -> State:
@@ -77,49 +78,58 @@ class VmBackend(Backend):
         layers.check(origin.folder, origin.manifest.disk_bytes)
         if origin.folder == spec.snapshot:
             await asyncio.to_thread(images.verify, origin)
+        elif self._imported(spec):
+            imported.require_tools()
+
+    def _holds_files(self, spec: Spec) -> bool:
+        """A plan's image and snapshot are for its first backend."""
+        return spec.plan.backends[0] == f"vm-{self._name}"
+
+    def _imported(self, spec: Spec) -> Path | None:
+        """The folder of the imported image that is this VM's root."""
+        return spec.image if self._holds_files(spec) else None
 
     def _origin(self, spec: Spec) -> images.Image:
-        """What a new disk starts from. A plan's image and snapshot are for its first backend."""
-        holds_files = spec.plan.backends[0] == f"vm-{self._name}"
-        if holds_files and spec.snapshot:
+        """What a new disk starts from. Under an imported image, it lends only its kernel and its size."""
+        if self._holds_files(spec) and spec.snapshot:
             if not (spec.snapshot / images.MANIFEST).is_file():
                 raise BackendUnavailableError(
                     "That snapshot is not of a VM. Start it on the `container` backend.", badPlan=True
                 )
             return images.read(spec.snapshot)
-        if holds_files and spec.image:
-            raise BackendUnavailableError(
-                "A VM boots its own image, so `image` cannot be honoured. Leave it out and give `hutch vm build` the "
-                "packages, or put `container` first in `backends`.",
-                badPlan=True,
-            )
         if not (folder := images.folder_of(self._store, self._name)).exists():
             raise BackendUnavailableError(
                 f"There is no VM image named {self._name!r}. Build it: hutch vm build {self._name}", badPlan=True
             )
         return images.read(folder)
 
-    def _disk(self, spec: Spec) -> images.Image:
-        """The Computer's disk, made if it is missing. From then on it needs neither its image nor its snapshot."""
-        if not spec.folder.exists():
-            origin = self._origin(spec)
-            layers.check(origin.folder, origin.manifest.disk_bytes)
-            with self._store.scratch_folder() as scratch:
-                images.share(origin.folder, layers.numbers(origin.folder), scratch)
-                layers.add(scratch, origin.manifest.disk_bytes)
-                self._store.make_folder(spec.folder.parent)
-                scratch.rename(spec.folder)
-            sync_folder(spec.folder.parent)
-            sync_folder(spec.folder.parent.parent)
-        self._store.runtime()
-        return images.read(spec.folder)
+    def _make_disk(self, folder: Path, origin: images.Image, root: Path | None) -> None:
+        """`root` takes the place of the origin's layers. From then on the disk needs neither."""
+        with self._store.scratch_folder() as scratch:
+            if root:
+                images.link_or_copy(root, layers.path_of(scratch, 0))
+            else:
+                layers.check(origin.folder, origin.manifest.disk_bytes)
+            images.share(origin.folder, [] if root else layers.numbers(origin.folder), scratch)
+            layers.add(scratch, origin.manifest.disk_bytes)
+            self._store.make_folder(folder.parent)
+            scratch.rename(folder)
+        sync_folder(folder.parent)
+        sync_folder(folder.parent.parent)
 
     async def _claim(self, spec: Spec) -> images.Image:
-        """The disk, with no QEMU on it. A host that died while it started one has left it unrecorded."""
+        """The disk, made if it is missing, with no QEMU on it. A host that died as it started one left no record."""
         with contextlib.suppress(FileNotFoundError, ValueError, IndexError):
             await processes.end((spec.folder / _LAST_QEMU).read_text())
         self._store.inodes.draw()
-        return await threads.run(self._disk, spec)
+        await threads.run(self._store.runtime)
+        while not spec.folder.exists():
+            origin, root = self._origin(spec), None
+            if (image := self._imported(spec)) and not spec.snapshot:
+                root = await imported.first_layer(self._store, image, origin.manifest.disk_bytes, self._stop_at_floor)
+            if self._origin(spec) == origin:  # Otherwise the VM image was rebuilt meanwhile, maybe with another size.
+                await threads.run(self._make_disk, spec.folder, origin, root)
+        return images.read(spec.folder)
 
     async def _booted(self, spec: Spec, image: images.Image) -> qemu.Machine:
         """A machine for which there is a template."""
@@ -175,6 +185,9 @@ class VmBackend(Backend):
         cgroup = {"memory.max": f"{memory}M", "pids.max": str(count)}
         cgroup |= {"cpu.max": f"{round(cpus * _CPU_PERIOD)} {_CPU_PERIOD}"} if cpus % 1 else {}
         settings = {"env": ENV, "cgroup": cgroup, "tmpMiB": memory // 2, "memoryEvents": "/proc/vmstat"}
+        if folder := self._imported(spec):
+            described = image_folder.describe(folder)
+            settings |= {"env": ENV | described.env, "cwd": described.working_dir}
         return Started(stream, identity, image.digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:

@@ -81,14 +81,18 @@ def verify(image: Image) -> None:
 def share(source: Path, numbers: Iterable[int], target: Path) -> None:
     """Give `target` the image of `source` and these layers of it, durably."""
     for name in (MANIFEST, KERNEL, MODULES, *(layers.path_of(source, number).name for number in numbers)):
-        try:
-            os.link(source / name, target / name, follow_symlinks=False)
-        except OSError as error:
-            if error.errno not in (errno.EMLINK, errno.EXDEV, errno.EPERM):
-                raise
-            with (source / name).open("rb") as original, (target / name).open("xb") as copy:
-                shutil.copyfileobj(original, copy)
-                copy.flush()
-                os.fchmod(copy.fileno(), 0o644)
-                os.fsync(copy.fileno())
+        link_or_copy(source / name, target / name)
     sync_folder(target)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in (errno.EMLINK, errno.EXDEV, errno.EPERM):
+            raise
+        with source.open("rb") as original, target.open("xb") as copy:
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            os.fchmod(copy.fileno(), 0o644)
+            os.fsync(copy.fileno())

@@ -47,7 +47,7 @@ _MACHINE = (
     # The guest says which pages are free: a template leaves them out, and this machine gets them back.
     "-object", "iothread,id=hints",
     "-device", "virtio-balloon-device,free-page-hint=on,iothread=hints,free-page-reporting=on",
-    "-mon", "monitor,mode=control", "-serial", "stdio",
+    "-qmp", "chardev:monitor", "-serial", "stdio",
     "-kernel", "/kernel",  # Also where it is not booted: it brings a ROM, without which a saved boot would not fit.
 )  # fmt: skip
 _PROCESSORS = {

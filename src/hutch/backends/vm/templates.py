@@ -10,7 +10,6 @@ import hashlib
 import mmap
 import os
 import shlex
-import shutil
 import signal
 import socket
 import threading
@@ -108,14 +107,22 @@ async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds
 
 async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
     ours, theirs = socket.socketpair()
-    with ours, theirs, ours.makefile("rb") as stream:
-        copying = asyncio.create_task(asyncio.to_thread(shutil.copyfileobj, stream, file))
-        copying.add_done_callback(lambda _: ours.fileno() < 0 or ours.shutdown(socket.SHUT_RD))  # As on a full disk.
+    with ours, theirs:
+        receiving = asyncio.create_task(asyncio.to_thread(_receive, ours, file))
         try:
             await _migrate(store, identity, theirs)
         finally:
             ours.shutdown(socket.SHUT_RD)  # What has been sent can still be read.
-            await copying
+            await receiving
+
+
+def _receive(stream: socket.socket, file: BinaryIO) -> None:
+    try:
+        while piece := stream.recv(1 << 20):
+            file.write(piece)
+    except OSError as error:
+        stream.shutdown(socket.SHUT_RD)  # So that QEMU gives up too.
+        raise BackendUnavailableError(f"The booted VM could not be saved: {error.strerror}.") from None
 
 
 async def _migrate(store: Store, identity: Identity, stream: socket.socket) -> None:

@@ -10,9 +10,11 @@ import _thread
 import fcntl
 import os
 import resource
+import stat
 import termios
 import time
 
+from hutch.guest import scan
 from hutch.guest.agent import Agent
 from hutch.guest.handlers import HANDLERS, find_handler
 from hutch.guest.libc import libc
@@ -50,6 +52,9 @@ _SYSCTLS = {
     "vm/dirty_expire_centisecs": "100",
     "vm/dirty_writeback_centisecs": "100",
     "vm/overcommit_memory": "1",  # Runtimes reserve far more than a small VM has. The cgroup judges what they use.
+    # As under Docker, which images expect: any user may listen on a low port, and ping.
+    "net/ipv4/ip_unprivileged_port_start": "0",
+    "net/ipv4/ping_group_range": "0 2147483647",
 }
 
 
@@ -81,6 +86,7 @@ def _set_up() -> None:
         os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
     os.symlink("/proc/self/fd", "/dev/fd")
     os.mkdir("/run/lock")
+    os.chmod("/run/lock", 0o1777)
     for name in sorted(os.listdir("/modules")):
         with open(f"/modules/{name}", "rb") as module:
             code = module.read()
@@ -114,6 +120,20 @@ def _enter_cgroup() -> dict[str, int]:
     return limits
 
 
+def _copy_run_folders() -> None:
+    """Daemons count on the folders that their image has in /run, such as /run/sshd, and a fresh /run covers those."""
+    for entry in scan.walk("/disk/run"):
+        try:
+            if stat.S_ISDIR((status := entry.status()).st_mode):
+                if not os.path.exists(path := f"/run{entry.path}"):
+                    os.mkdir(path)
+                    os.chown(path, status.st_uid, status.st_gid)
+                    os.chmod(path, status.st_mode)
+                entry.enter(entry.names())
+        except OSError:  # The Computer must still boot.
+            pass
+
+
 def refresh(seconds: float, seed: bytes) -> None:
     """Every copy of a saved boot wakes with the same random state, and with the time at which it was saved."""
     time.clock_settime(time.CLOCK_REALTIME, seconds)
@@ -138,9 +158,10 @@ class Init(Agent):
         try:
             for name, value in settings["cgroup"].items():
                 os.write(self._limits[name], value.encode())
-            _mount("", "/tmp", flags=_REMOUNT | _NOSUID, options=f"size={settings['tmpMiB']}m")
+            _mount("", "/tmp", flags=_REMOUNT, options=f"size={settings['tmpMiB']}m")
             _mount("/dev/vda", "/disk", "ext4", _NOATIME, _DISK_OPTIONS)
             self._disk = os.open("/disk", os.O_RDONLY)
+            _copy_run_folders()
             for path in ("/dev", "/proc", "/sys", "/tmp", "/run", "/.hutch"):
                 _mount(path, f"/disk{path}", flags=_MOVE)
             os.chdir("/disk")
@@ -154,6 +175,8 @@ class Init(Agent):
         for path in ("/workspace", "/root"):
             if not os.path.lexists(path):
                 os.mkdir(path)
+        if (settings.get("cwd") or "").startswith(("/tmp/", "/run/")):
+            os.makedirs(settings["cwd"], exist_ok=True)
 
     def freeze(self) -> None:
         """Put everything on the disk, and hold back all writers."""

@@ -1,7 +1,7 @@
 """The backends that this host has used, and which of them a Computer has."""
 
 from hutch.backends import kinds
-from hutch.backends.backend import Backend
+from hutch.backends.backend import Backend, StopAtFloor
 from hutch.backends.store import Store
 from hutch.contract.computers import Plan
 from hutch.host.ledger import Ledger
@@ -10,15 +10,15 @@ from hutch.host.ledger import Ledger
 class Backends:
     """`backends[id]` is made on first use."""
 
-    def __init__(self, store: Store, ledger: Ledger) -> None:
-        self._store, self._ledger = store, ledger
+    def __init__(self, store: Store, ledger: Ledger, stop_at_floor: StopAtFloor) -> None:
+        self._store, self._ledger, self._stop_at_floor = store, ledger, stop_at_floor
         self._made: dict[str, Backend] = {}
 
     def __getitem__(self, backend_id: str) -> Backend:
         if backend_id not in self._made:
             known = "SELECT 1 FROM local_backends WHERE id = ?"
             self._made[backend_id] = kinds.make(
-                self._store, backend_id, lambda: bool(self._ledger.one(known, backend_id))
+                self._store, backend_id, lambda: bool(self._ledger.one(known, backend_id)), self._stop_at_floor
             )
         return self._made[backend_id]
 
