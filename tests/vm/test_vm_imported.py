@@ -118,6 +118,8 @@ def test_the_root_is_the_image_as_its_layers_have_it(host, tiny):
             *("planted", "1000", "denied")
         ]
     assert not list((host.folder / "outside").iterdir())
+    subprocess.run(["qemu-img", "convert", "-fqcow2", *disks(host, tiny), host.folder / "raw"], check=True)
+    subprocess.run(["/sbin/e2fsck", "-fn", host.folder / "raw"], check=True)
 
 
 def test_snapshots_forks_an_attached_container_and_the_allow_list_work(host, tiny, own_host):

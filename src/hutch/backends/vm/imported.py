@@ -13,7 +13,7 @@ from hutch.backends.store import Store, sync_folder
 from hutch.backends.vm import layers
 from hutch.contract.errors import BackendUnavailableError
 
-_TOOLS = {"mke2fs": "e2fsprogs", "debugfs": "e2fsprogs", "qemu-img": "qemu-utils"}
+_TOOLS = {"mke2fs": "e2fsprogs", "debugfs": "e2fsprogs", "e2fsck": "e2fsprogs", "qemu-img": "qemu-utils"}
 _converting: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
 

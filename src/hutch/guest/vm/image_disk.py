@@ -33,12 +33,13 @@ def _start(argv: list[str], stream: int) -> tuple[int, int]:
     return pid, reader
 
 
-def _run(*argv: str) -> None:
+def _run(*argv: str, highest_success: int = 0) -> None:
     pid, reader = _start([*argv], 2)
     with open(reader, errors="replace") as stderr:
         # debugfs says its version, and exits with 0 whatever else it says.
         said = [line.strip() for line in stderr if not line.startswith("debugfs 1.")]
-    if os.waitpid(pid, 0)[1] or (said and argv[0] == "debugfs"):
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if not 0 <= code <= highest_success or (said and argv[0] == "debugfs"):
         raise SystemExit(f"{argv[0]} failed: {' '.join(said[:2])}")
 
 
@@ -103,6 +104,8 @@ def _correct(files: list[tuple[str, int, Inode]]) -> None:
             else:  # It would not be read as one line.
                 _run("debugfs", "-w", "-R", command, "disk.raw")
     _run("debugfs", "-w", "-f", "commands", "disk.raw")
+    if any(stat.S_IFMT(mode) != stat.S_IFMT(inode.mode) for _, mode, inode in files):
+        _run("e2fsck", "-fy", "disk.raw", highest_success=1)  # A device's folder still lists it as a FIFO.
 
 
 def main() -> None:
