@@ -5,7 +5,7 @@ import shutil
 import weakref
 from pathlib import Path
 
-from hutch.backends import runtime
+from hutch.backends import runtime, threads
 from hutch.backends.backend import StopAtFloor
 from hutch.backends.images import image_folder, oci
 from hutch.backends.isolation import tool_sandbox
@@ -31,7 +31,7 @@ async def first_layer(store: Store, image: Path, size: int, stop_at_floor: StopA
             with store.scratch_folder() as scratch:
                 await stop_at_floor(_convert(store, image, size, scratch))
                 layers.path_of(scratch, 0).rename(path)
-            await asyncio.to_thread(sync_folder, image)
+            await threads.run(sync_folder, image)
     return path
 
 
@@ -52,4 +52,4 @@ async def _convert(store: Store, image: Path, size: int, into: Path) -> None:
             f"({oci.last_message(str(error))})"
         ) from None
     layers.check(into, size)
-    await asyncio.to_thread(layers.sync, into, 0)
+    await threads.run(layers.sync, into, 0)

@@ -108,7 +108,7 @@ async def make(store: Store, image: images.Image, machine: qemu.Machine, seconds
 async def _save(store: Store, identity: Identity, file: BinaryIO) -> None:
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        receiving = asyncio.create_task(asyncio.to_thread(_receive, ours, file))
+        receiving = asyncio.create_task(threads.run(_receive, ours, file))
         try:
             await _migrate(store, identity, theirs)
         finally:

@@ -11,12 +11,11 @@ import stat
 import sys
 import tarfile
 
-from hutch.guest import prepare_image
 from hutch.guest.vm.image_tree import Inode, Tree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
 _EXT4 = (
     "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "0", "-J", "size=64",
@@ -43,37 +42,18 @@ def _run(*argv: str, highest_success: int = 0) -> None:
         raise SystemExit(f"{argv[0]} failed: {' '.join(said[:2])}")
 
 
-def _in_tree(work: Callable[..., object], *arguments: object) -> None:
-    """With `tree` as the root, so that its links mean what they will mean to a Computer."""
-    root, here = os.open("/", os.O_PATH), os.open(".", os.O_PATH)
-    os.chroot("tree")
-    os.chdir("/")
-    work(*arguments)
-    os.fchdir(root)
-    os.chroot(".")
-    os.fchdir(here)
-    os.close(root)
-    os.close(here)
-
-
 def _unpack(layers: list[str], working_dir: str) -> list[tuple[str, int, Inode]]:
-    tree = Tree()
-    os.mkdir("tree")
+    tree = Tree(os.path.abspath("tree"))
     for layer in layers:
         pid, reader = _start(["gzip", "-dcf", layer], 1)
         with open(reader, "rb") as stream:
             if stream.peek(1):
-                _in_tree(tree.add_layer, stream)
+                tree.add_layer(stream)
             while stream.read(1 << 20):
                 pass
         if os.waitpid(pid, 0)[1]:
             raise SystemExit("a layer is damaged")
-    for path in prepare_image.FILES:
-        _in_tree(tree.remove, path)
-    _in_tree(prepare_image.prepare, working_dir)
-    files: list[tuple[str, int, Inode]] = []
-    _in_tree(files.extend, tree.finish())
-    return files
+    return [*tree.finish(working_dir)]
 
 
 def _quoted(text: str) -> str:
@@ -110,8 +90,6 @@ def _correct(files: list[tuple[str, int, Inode]]) -> None:
 
 def main() -> None:
     folder, disk, size, working_dir, *layers = sys.argv[1:]
-    sys.path.clear()  # Inside the image, a late import would run the image's code.
-    sys.modules["encodings"].__path__ = []
     os.umask(0o022)
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,4 +1,4 @@
-"""An image's layers, laid over each other in this process's root folder.
+"""An image's layers, laid over each other in a folder.
 
 The process may have a single user id, so the files cannot take their owners. What they cannot hold is kept beside them.
 """
@@ -9,7 +9,7 @@ import os
 import stat
 import tarfile
 
-from hutch.guest import scan
+from hutch.guest import prepare_image, scan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,29 +43,36 @@ class Inode:
 
 
 class Tree:
-    def __init__(self) -> None:
+    def __init__(self, root: str) -> None:
+        os.mkdir(root)
+        self._root = root
         self._inodes: dict[int, Inode] = {}
         self._from_this_layer: set[str] = set()
         """Real paths, with the folders above them. A whiteout hides only what earlier layers brought."""
 
     def add_layer(self, stream: IO[bytes]) -> None:
-        self._from_this_layer = {"/"}
+        self._from_this_layer = {self._root}
         with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as layer:
             while member := layer.next():
                 layer.members.clear()  # type: ignore[attr-defined]
-                folder, name = os.path.split(os.path.normpath(f"/{member.name.lstrip('/')}"))
+                folder, name = os.path.split(path := self._locate(member.name))
                 if not name:  # As in Docker, the root keeps its own mode and owner.
                     continue
-                path = os.path.join(folder := os.path.realpath(folder), name)
                 if name == _OPAQUE:
                     self._note(folder)
                     self._hide(folder)
                 elif name.startswith(_WHITEOUT):
-                    self._hide(os.path.join(folder, name.removeprefix(_WHITEOUT)))
+                    if (hidden := name.removeprefix(_WHITEOUT)) not in ("", ".", ".."):
+                        self._hide(f"{folder}/{hidden}")
                 else:
                     os.makedirs(folder, exist_ok=True)
                     self._note(path)
                     self._add(layer, member, path)
+
+    def _locate(self, path: str) -> str:
+        """Where a path of the image is. Links are followed within the tree, but for one in its last name."""
+        folder, name = os.path.split(os.path.normpath(f"/{path.lstrip('/')}"))
+        return f"{prepare_image.resolve(self._root, folder)}/{name}"
 
     def _note(self, path: str) -> None:
         while path not in self._from_this_layer:
@@ -74,12 +81,12 @@ class Tree:
 
     def _hide(self, path: str) -> None:
         if path not in self._from_this_layer:
-            self.remove(path)
+            self._remove(path)
         elif _is_folder(path):
             for name in os.listdir(path):
                 self._hide(os.path.join(path, name))
 
-    def remove(self, top: str) -> None:
+    def _remove(self, top: str) -> None:
         for path in reversed([*_walk(top)]) if os.path.lexists(top) else ():
             status = os.lstat(path)
             is_folder = stat.S_ISDIR(status.st_mode)
@@ -89,9 +96,9 @@ class Tree:
 
     def _add(self, layer: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
         if not (member.isdir() and _is_folder(path)):
-            self.remove(path)
+            self._remove(path)
         if member.islnk():
-            os.link(f"/{member.linkname}", path, follow_symlinks=False)
+            os.link(self._locate(member.linkname), path, follow_symlinks=False)
             return
         if member.isdir():
             kind = stat.S_IFDIR
@@ -107,16 +114,19 @@ class Tree:
             _write(layer.extractfile(member), path)
         self._inodes[os.lstat(path).st_ino] = Inode(member, kind)
 
-    def finish(self) -> Iterator[tuple[str, int, Inode]]:
+    def finish(self, working_dir: str) -> Iterator[tuple[str, int, Inode]]:
         """Give the files their times and what is harmless of their modes. Yields a path, its mode now, and the rest."""
-        for path in _walk("/"):
+        for path in prepare_image.FILES:  # Their replacements must not take on what was said of them.
+            self._remove(self._locate(path))
+        prepare_image.prepare(working_dir, self._root)
+        for path in _walk(self._root):
             status = os.lstat(path)
             if inode := self._inodes.pop(status.st_ino, None):
                 os.utime(path, (inode.mtime, inode.mtime), follow_symlinks=False)
                 bits = inode.mode & 0o777 | (0o700 if stat.S_ISDIR(inode.mode) else 0o400)
                 if not stat.S_ISLNK(inode.mode):
                     os.chmod(path, bits)
-                yield path, stat.S_IFMT(status.st_mode) | bits, inode
+                yield path.removeprefix(self._root), stat.S_IFMT(status.st_mode) | bits, inode
 
 
 def _is_folder(path: str) -> bool:
@@ -125,7 +135,7 @@ def _is_folder(path: str) -> bool:
 
 def _walk(top: str) -> Iterator[str]:
     for entry in scan.walk(top):
-        yield top.rstrip("/") + entry.path or "/"
+        yield top + entry.path
         if stat.S_ISDIR(entry.status().st_mode):
             entry.enter(entry.names())
 
