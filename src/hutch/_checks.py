@@ -1,74 +1,49 @@
-"""What works on this machine, found by trying it in a scratch home."""
+"""What works on this machine, as the home's host finds it. With no host running, one is started on a scratch home."""
 
-import shutil
-import subprocess
+import contextlib
+import os
 import tempfile
-from collections.abc import Iterator
-
-import msgspec
 
 import hutch
-from hutch.backends.ids import has_subordinates
-
-_NO_CGROUP = (
-    "Memory is limited for each process only, and CPU not at all. For limits on a whole Computer, start the host with: "
-    "systemd-run --user --scope -p Delegate=yes hutch serve"
-)
-_VM_PACKAGES = {
-    "qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "mmdebstrap": "mmdebstrap",
-    "fakeroot": "fakeroot", "fakechroot": "fakechroot",
-}  # fmt: skip
-_NO_USERS = (
-    "An image has only root, so chown does nothing and su fails. For more: sudo apt-get install uidmap && "
-    "sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 $USER"
-)
-_NO_OVERLAYS = (
-    "Imported images, and forks that copy nothing, need bubblewrap 0.11 or later. Install it from your distribution's "
-    "backports, or with: conda install -c conda-forge bubblewrap"
-)
+from hutch import _systemd
+from hutch._home import find_home
+from hutch.contract import Check, HostUnavailableError, HutchError, NotFoundError
 
 
-class Finding(msgspec.Struct, frozen=True):
-    name: str
-    works: bool
-    needed: bool
-    """No Computer runs without it."""
-    detail: str
-
-
-def examine() -> Iterator[Finding]:
-    with tempfile.TemporaryDirectory(prefix="hutch-doctor-") as home:
-        yield from _try_sandbox(home)
-    yield _programs("search", "files.grep and files.glob", {"rg": "ripgrep"})
-    yield _programs("images", "hutch image", {"skopeo": "skopeo", "umoci": "umoci"})
-    yield _overlays()
-    users = has_subordinates()
-    yield Finding("users", users, False, "images can have users of their own" if users else _NO_USERS)
-
-
-def _try_sandbox(home: str) -> Iterator[Finding]:
+def examine() -> list[Check]:
     try:
-        with hutch.Host(home) as host, host.computer() as computer:
-            computer.exec("true")
-            yield Finding("sandbox", True, True, "a Computer starts and runs commands")
-            held = computer.limits.usage().limits
-            works = held.memory_mib.enforced_by == held.processes.enforced_by == "cgroup"
-            yield Finding("cgroups", works, False, "limits hold for a whole Computer" if works else _NO_CGROUP)
-            if (missing := _programs("vm", "microVMs", _VM_PACKAGES)).works:
-                yield Finding("vm", True, False, host.vms.list().acceleration)
-            else:
-                yield missing
-    except hutch.HutchError as error:
-        yield Finding("sandbox", False, True, error.message)
+        home = find_home()
+        expected = bool(os.environ.get("HUTCH_URL")) or os.path.exists(_systemd.unit_path(home))
+        with hutch.connect(start=expected, retry_seconds=0) as client:
+            try:
+                info = client.info()
+            except HostUnavailableError:
+                if expected:
+                    raise
+                return [*_try_beside(home), Check("host", True, False, "none is running, so a trial one was asked")]
+            try:
+                return [*_ask(client), Check("host", True, False, f"the running one was asked: pid {info.pid}")]
+            except NotFoundError:
+                older = "The running host is too old to be asked, so a trial one was. Replace it: hutch stop"
+                return [*_try_beside(home), Check("host", False, False, older)]
+    except (HutchError, OSError) as error:
+        return [Check("host", False, True, error.message if isinstance(error, HutchError) else str(error))]
 
 
-def _overlays() -> Finding:
-    bwrap = shutil.which("bwrap")
-    works = bool(bwrap and b"--overlay" in subprocess.run([bwrap, "--help"], capture_output=True).stdout)
-    return Finding("overlays", works, False, "bubblewrap has them, for images and forks" if works else _NO_OVERLAYS)
+def _ask(client: "hutch.Client") -> list[Check]:
+    sandbox, *others = client.check().checks
+    if sandbox.works:
+        try:
+            with client.computer() as computer:
+                computer.exec("true", timeout_ms=60_000)
+        except HutchError as error:
+            sandbox = Check(sandbox.name, False, True, error.message)
+    return [sandbox, *others]
 
 
-def _programs(name: str, purpose: str, packages: dict[str, str]) -> Finding:
-    if missing := sorted({package for program, package in packages.items() if not shutil.which(program)}):
-        return Finding(name, False, False, f"For {purpose}: sudo apt-get install {' '.join(missing)}")
-    return Finding(name, True, False, f"{', '.join(packages)} found, for {purpose}")
+def _try_beside(home: str) -> list[Check]:
+    """What can be mounted depends on the file system, so the scratch home is on that of the real one."""
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(home, 0o700)
+    with tempfile.TemporaryDirectory(prefix="doctor-", dir=home) as scratch, hutch.Host(scratch) as host:
+        return _ask(host)

@@ -23,6 +23,7 @@ wake                 repeatable
 pause                repeatable
 resume               repeatable
 host.get             reads
+host.check           reads owner
 host.stop            repeatable unlimited
 bash                 repeatable
 exec                 repeatable

@@ -56,7 +56,7 @@ def test_user_namespaces_are_switched_off():
     ["bwrap: setting up uid map: Permission denied", "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"],
 )
 def test_apparmor_is_told_from_a_filter_around_the_host(said):
-    assert "apparmor_parser" in explain(said, {"kernel.apparmor_restrict_unprivileged_userns": "1"}.get)
+    assert "doctor --fix" in explain(said, {"kernel.apparmor_restrict_unprivileged_userns": "1"}.get)
     assert "seccomp=unconfined" in explain(said, {}.get)
 
 

@@ -12,6 +12,7 @@ from hutch.client.face import Blocking, Face, Group, blocking, blocking_as
 from hutch.client.remote import Remote
 from hutch.client.transport import AsyncWaiting, Waiting, drive
 from hutch.contract import computers
+from hutch.contract.checks import CheckList
 from hutch.contract.computers import ComputerInfo, ComputerList, HostInfo, Limits, ListComputers, Network, Plan, Stopped
 from hutch.contract.errors import PlanConflictError
 from hutch.contract.shape import Empty, Name, convert, decode, encode
@@ -120,6 +121,10 @@ class AsyncClient(Face):
         """The host's version, process id and URL."""
         return await self._call("host.get", Empty(), HostInfo)
 
+    async def check(self) -> CheckList:
+        """What works on the host's machine, found by trying it. `hutch doctor` prints this."""
+        return await self._call("host.check", Empty(), CheckList)
+
     async def stop(self) -> Stopped:
         """Put every Computer to sleep and end the host."""
         return await self._call("host.stop", Empty(), Stopped)
@@ -147,6 +152,7 @@ class Client(Blocking[AsyncClient]):
     get = blocking_as(Computer, AsyncClient.get)
     computers = blocking(AsyncClient.computers)
     info = blocking(AsyncClient.info)
+    check = blocking(AsyncClient.check)
     stop = blocking(AsyncClient.stop)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from hutch._lazy import exporter
 if TYPE_CHECKING:
     from hutch.contract.backends import *
     from hutch.contract.catalog import *
+    from hutch.contract.checks import *
     from hutch.contract.commands import *
     from hutch.contract.computers import *
     from hutch.contract.errors import *
@@ -56,6 +57,7 @@ __all__ = [
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
+    "Check", "CheckList",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
     "PortExposed", "PortRemoved", "PortList", "PreviewPort", "Preview", "is_port_reserved",
@@ -74,7 +76,7 @@ __all__ = [
 
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
-    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "catalog",
+    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

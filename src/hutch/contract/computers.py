@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from hutch.contract.checks import CheckList
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.operation import Operation
 from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
@@ -106,6 +107,10 @@ OPERATIONS = (
     Operation("pause", Empty, ComputerInfo, "Freeze a Computer's processes, with their memory.", effect="repeatable"),
     Operation("resume", Empty, ComputerInfo, "Let a paused Computer go on, or wake one.", effect="repeatable"),
     Operation("host.get", Empty, HostInfo, "Describe the host.", subject="host", route="GET /v1/host"),
+    Operation(
+        "host.check", Empty, CheckList, "Try each thing that Computers can use on the host's machine.",
+        subject="host", access="owner",
+    ),
     Operation(
         "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",
         effect="repeatable", subject="host", destructive=True, access="unlimited",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.seam import Invocation, Liveness
+from hutch.host.checks import Checks
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Services
 from hutch.host.computers.losses import LostGuests
@@ -100,6 +101,7 @@ class Host:
             tokens,
             ComputerOperations(computers, backends, store, status, check_allow_list=Policy, pin_sources=sources.pin),
             UsageMeter(backends, free_space.above_floor),
+            Checks(store, backends),
             losses,
             reading,
             FileChanges(commits),

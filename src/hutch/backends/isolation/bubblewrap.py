@@ -85,7 +85,7 @@ def _start(
         info = stack.enter_context(open(reader, "rb"))
         try:
             argv = [
-                *store.launcher(), bwrap, *boundary.FLAGS, *arguments,
+                *store.launcher(), *ids.in_profile(), bwrap, *boundary.FLAGS, *arguments,
                 "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
                 # bubblewrap waits for a byte or EOF on stdin. Any other descriptor would stay open in the sandbox.
                 "--userns-block-fd", "0", *(_WATCH_HOST if ends_with_host else ()), *command,

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from hutch.backends import apparmor
+
 NOT_INSTALLED = (
     "bubblewrap is not installed, and Hutch runs nothing outside a sandbox. Install it: "
     "sudo apt-get install bubblewrap (or dnf install bubblewrap, or pacman -S bubblewrap)."
 )
 
-_APPARMOR = (
-    "AppArmor denies user namespaces to programs that have no profile. Give bubblewrap one:\n"
-    "  echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
-    "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
-)
+_APPARMOR = f"AppArmor denies user namespaces to programs that have no profile. {apparmor.advice()}"
 _MASKED_PROC = (
     "Parts of /proc are masked, as Docker does by default, so the kernel refuses a sandbox its own /proc. Start the "
     "outer container with --security-opt systempaths=unconfined (podman: --security-opt unmask=ALL)."

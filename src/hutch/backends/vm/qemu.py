@@ -23,7 +23,7 @@ import msgspec
 
 from hutch import _linux
 from hutch._home import socket_address
-from hutch.backends import processes, shortages, threads
+from hutch.backends import ids, processes, shortages, threads
 from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.isolation import diagnosis
 from hutch.backends.store import Store, is_root
@@ -102,7 +102,7 @@ def _confinement(store: Store, machine: Machine, kernel: Path) -> list[str]:
     own = [] if prefix.is_relative_to("/usr") else [str(prefix / name) for name in ("bin", "lib", "share/qemu")]
     for path in (*_LENT, *own):
         lent += ["--ro-bind-try", path, path]
-    return [*user, bwrap, *_FLAGS, *lent]
+    return [*user, *ids.in_profile(), bwrap, *_FLAGS, *lent]
 
 
 def _listeners(store: Store, boot: str, files: contextlib.ExitStack, fds: list[int]) -> Iterator[str]:
