@@ -92,3 +92,14 @@ def test_a_computer_with_no_process_is_not_looked_at(ordinary_host, small):
         return [line for line in before if "ctxt" in line] == [line for line in after if "ctxt" in line]
 
     eventually(rests)
+
+
+def test_the_first_releases_sdk_is_given_a_name_that_it_knows(ordinary_host, small):
+    status, usage = ordinary_host.http("POST", f"/v1/computers/{small.name}/limits.usage", {})  # With no User-Agent.
+    assert (status, usage["limits"]["memoryMiB"]) == (200, {"value": 128, "enforcedBy": "rlimit"})
+
+
+def test_endless_empty_files_are_stopped_and_can_be_removed(ordinary_host):
+    with ordinary_host.client.computer(limits={"memory_mib": 64}) as computer:
+        assert is_killed(computer, python("for n in range(200_000): os.mknod(f'/dev/shm/{n}')"))
+        run(computer, "cd /dev/shm && seq 1000 | xargs rm && sleep 0.2")
