@@ -1,99 +1,145 @@
-"""A seeded storm: concurrent work on Computers while hosts and guests are killed and connections are cut.
+"""A seeded storm: the work of `work.py` goes on side by side on several Computers, under the faults of `strikes.py`.
 
-Each worker keeps what it was told. When the storm is over, `history.py` compares that with what is in the Computers.
-Run it alone for a long storm: `python -m faults.harness --kills 1000`, from the tests folder.
+Each worker keeps what it was told. After each round of faults, `history.py` compares that with what is in the
+Computers. Run it alone for a long storm: `python -m faults.harness --faults 5000`, from the tests folder.
 """
 
 import argparse
 import collections
-import contextlib
+import itertools
 import os
 import random
-import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from faults import history, leaks, work
+from faults.record import Record
+from faults.strikes import STRIKES
 from hosts import Host
+from images import samples
 from relay import Relay
+from vm import cached
 
 import hutch
 
+_FAULTS_IN_A_ROUND = 250
+
+
+class Place(NamedTuple):
+    plan: dict
+    share: float = 1
+    """Of the work, and of the faults that hit a guest."""
+
+
+PLACES = {
+    "plain": Place({}),
+    "image": Place({"image": "busybox"}),
+    "vm": Place({"backends": [cached.BACKEND]}, share=0.1),
+}
+
 
 class Storm:
-    def __init__(self, seed, host):
-        self.random, self.host = random.Random(seed), host
-        self.names = ["one", "two"]
-        self.faults = collections.Counter()
-        self.calm = threading.Event()
+    """One round, on new Computers."""
 
-    def run(self, kills):
-        """Returns each Computer's record of what was acknowledged."""
-        records = {name: history.Record() for name in self.names}
-        for name in self.names:
-            work.prepare(self.host.client.computer(name))
-        with Relay(self.host.port) as relay, ThreadPoolExecutor(len(work.KINDS) * len(records)) as pool:
-            client = hutch.connect(relay.url, self.host.token, retry_seconds=120)
+    def __init__(self, chance, host, places, strikes):
+        self.random, self.host, self.strikes = chance, host, strikes
+        self.records = {name: Record() for name in places}
+        self.relay = Relay(host.port)
+        self._progress, self._steps, self._calm = threading.Condition(), 0, False
+
+    def victim(self):
+        return self.random.choices(list(self.records), [PLACES[name].share for name in self.records])[0]
+
+    def run(self, faults, steps_between):
+        """Returns the count of each fault."""
+        for name in self.records:
+            work.prepare(self.host.client.computer(name, **PLACES[name].plan))
+        struck, deck = collections.Counter(), []
+        with (
+            self.relay,
+            hutch.connect(self.relay.url, self.host.token, retry_seconds=120) as client,
+            ThreadPoolExecutor(len(work.KINDS) * len(self.records)) as pool,
+        ):
             workers = [
-                pool.submit(self._work, kind, client.get(name), record, random.Random(self.random.random()))
-                for name, record in records.items()
+                pool.submit(self._work, kind, client.get(name), random.Random(self.random.random()))
+                for name in self.records
                 for kind in work.KINDS
             ]
             try:
-                while self.faults["host"] + self.faults["guest"] < kills and not any(w.done() for w in workers):
-                    time.sleep(self.random.uniform(0.02, 0.6))
-                    self._strike(relay)
+                while struck.total() < faults and not any(worker.done() for worker in workers):
+                    self._let_work(self.random.randint(*steps_between), seconds=10)
+                    time.sleep(self.random.uniform(0, 0.02))
+                    if not deck:  # Dealt like cards, so that a short storm has every kind.
+                        deck = [strike for strike, share in self.strikes.items() for _ in range(share)]
+                        self.random.shuffle(deck)
+                    if (strike := deck.pop())(self) is not False:
+                        struck[strike.__name__] += 1
             finally:
-                self.calm.set()
+                with self._progress:
+                    self._calm = True
+                    self._progress.notify_all()
             for worker in workers:
                 worker.result()
-            client.close()
-        return records
+        return struck
 
-    def _work(self, kind, computer, record, chance):
-        step = 0
-        while not self.calm.is_set():
-            kind(computer, record, step := step + 1, chance)
-            self.calm.wait(chance.uniform(0, 0.05))
+    def _let_work(self, steps, seconds=None):
+        """All is paced by steps of work and not by time, so that a storm has the same mix on a slow machine."""
+        with self._progress:
+            goal = self._steps + steps
+            self._progress.wait_for(lambda: self._steps >= goal or self._calm, seconds)
 
-    def _strike(self, relay):
-        fault = self.random.choice(["host", "host", "guest", "guest", "both", "cut", "reply"])
-        name = self.random.choice(self.names)
-        if fault in ("host", "both"):
-            self.host.kill()
-            self.faults["host"] += 1
-        if fault in ("guest", "both"):
-            for process in leaks.live_guests(self.host, name):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process, signal.SIGKILL)
-                    self.faults["guest"] += 1
-        if fault in ("host", "both"):
-            self.host.start()
-        elif fault == "cut":
-            relay.cut()
-            self.faults["cut"] += 1
-        elif fault == "reply":
-            relay.drop_replies += 3
-            self.faults["reply"] += 3
+    def _work(self, kind, computer, chance):
+        share = PLACES[computer.name].share / max(PLACES[name].share for name in self.records)
+        every = work.KINDS[kind] / share
+        self._let_work(int(chance.uniform(0, min(every, 100 / share))))  # Early, so that a short storm has every kind.
+        for step in itertools.count(1):
+            if self._calm:
+                return
+            kind(computer, self.records[computer.name], step, chance)
+            with self._progress:
+                self._steps += 1
+                self._progress.notify_all()
+            self._let_work(int(chance.uniform(0, 2 * every)))
+
+    def check(self):
+        """Returns counts of the work that was checked. Nothing of the round is left."""
+        client, done = self.host.client, collections.Counter()
+        for name, record in self.records.items():
+            done += history.check(client.get(name), record)
+        for name in self.records:
+            client.get(name).delete()
+        for snapshot in client.snapshots.list():
+            client.snapshots.delete(snapshot)
+        assert not client.computers(), "a fork was left"
+        return done
 
 
-def weather(seed, kills, **options):
+def weather(seed, faults, places=("plain", "image"), strikes=STRIKES, steps_between=(1, 10), **options):
     """Run a storm and check its history. Returns the counts of faults and of work."""
-    mark = f"storm-{os.urandom(6).hex()}"
+    mark, chance = f"storm-{os.urandom(6).hex()}", random.Random(seed)
+    struck, done, began = collections.Counter(), collections.Counter(), time.monotonic()
     with Host(env={"STORM": mark, **options.pop("env", {})}, **options) as host:
-        storm = Storm(seed, host)
-        records = storm.run(kills)
-        done = collections.Counter()
-        for name, record in records.items():
-            done += history.check(host.client, host.client.get(name), record)
+        if "image" in places:
+            (host.folder / "image").write_bytes(samples.archive(samples.tar(*samples.busybox())))
+            host.client.images.import_(host.folder / "image", name="busybox")
+        if "vm" in places:
+            cached.install(host)
+        while left := faults - struck.total():
+            storm = Storm(chance, host, places, strikes)
+            struck += storm.run(min(left, _FAULTS_IN_A_ROUND), steps_between)
+            done += storm.check()
+            print(f"{struck.total()} faults in {time.monotonic() - began:.0f} s", file=sys.stderr)
         leaks.check(host, mark)
-    return storm.faults, done
+    return struck, done
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--places", nargs="+", choices=PLACES, default=list(PLACES))
     for counts in weather(**vars(parser.parse_args())):
         print(dict(sorted(counts.items())))

@@ -1,97 +1,117 @@
-"""What a storm's workers were told, and the check of that against what is in the Computer."""
+"""The check of what a storm's workers were told against what is in the Computer."""
 
 import collections
 
-from faults import work
+from faults.record import PATCHED, Span, command_text, process_text
 
 from hutch.contract import ComputerFileNotFoundError, ComputerProcessNotFoundError
 
 
-class Record:
-    def __init__(self):
-        self.commands = {}
-        """By request id: its step, and its result or None if it was refused."""
-        self.processes = {}
-        self.edits, self.patches = {}, {}
-        """By step: whether it was acknowledged."""
-        self.writes = {}
-        """By path: what the file may hold."""
-        self.snapshots = {}
-        """By id: the edits that were acknowledged before it was asked for."""
-
-
 def _lines(computer, path):
-    chunks = []
-    computer.bash(f"cat {path}", on_output=chunks.append, timeout_ms=100_000)
-    lines = collections.Counter(b"".join(chunk.data for chunk in chunks).decode().split())
+    lines = collections.Counter(computer.files.read_all(path).decode().split())
     twice = [line for line, count in lines.items() if count > 1]
     assert not twice, f"ran twice, in {path}: {twice}"
     return lines.keys() - {"END"}
 
 
-def check(client, computer, record):
+def check(computer, record):
     """Returns counts of what was checked."""
-    counts = collections.Counter()
+    counts = collections.Counter(forks=record.forks, sleeps=len(record.sleeps), restores=len(record.undone))
     _check_commands(computer, record, counts)
     _check_processes(computer, record, counts)
+    check_results(record)
     for name, told, found in (
         ("edits", record.edits, _lines(computer, "edited")),
         ("patches", record.patches, _whole_patches(computer)),
     ):
-        assert {str(step) for step, done in told.items() if done} <= found <= set(map(str, told)), f"{name} were lost"
+        assert record.lasting(told) <= found <= told.keys(), f"{name} were lost: {record.lasting(told) - found}"
+        assert not any(record.was_undone(told[line]) for line in found), f"{name} outlasted a restore"
         counts[name] += len(told)
-    for path, possible in record.writes.items():
-        try:
-            assert computer.files.read(path).content in possible, f"a write to {path} was lost or torn"
-        except ComputerFileNotFoundError:
-            assert None in possible, f"{path} was lost"
-    for snapshot, edits in record.snapshots.items():
-        with client.computer(snapshot=snapshot) as fork:
-            _whole_patches(fork)
-            assert set(map(str, edits)) <= _lines(fork, "edited"), "a snapshot lacks an acknowledged edit"
-        counts["snapshots"] += 1
-    left = computer.bash("find . -name '.hutch*'").output.stdout
+    for path, writes in record.writes.items():
+        _check_writes(computer, record, path, writes)
+        counts["writes"] += len(writes)
+    for asked in record.snapshots.values():
+        if asked.reply:
+            with computer.snapshots.fork(snapshot=asked.reply.id) as fork:
+                check_copy(fork, record, asked.began)
+            counts["snapshots"] += 1
+    left = computer.exec("find . -name '.hutch*'", timeout_ms=100_000).output.stdout
     assert not left, f"staged files were left: {left}"
     return counts
 
 
+def check_copy(fork, record, began):
+    """`fork` is of a snapshot that was asked for at `began`."""
+    assert record.lasting(record.patches, began) <= _whole_patches(fork), "a snapshot lacks an acknowledged patch"
+    assert record.lasting(record.edits, began) <= _lines(fork, "edited"), "a snapshot lacks an acknowledged edit"
+
+
 def _whole_patches(computer):
-    first, *others = [_lines(computer, path) for path in work.PATCHED]
+    first, *others = [_lines(computer, path) for path in PATCHED]
     assert all(other == first for other in others), "a patch is half applied"
     return first
 
 
+def _check_writes(computer, record, path, writes):
+    possible, lasting = {None}, record.lasting(writes)
+    for content in writes:
+        possible = {content} if content in lasting else possible | {content}
+    try:
+        assert computer.files.read(path).content in possible, f"a write to {path} was lost or torn"
+    except ComputerFileNotFoundError:
+        assert None in possible, f"{path} was lost"
+
+
+def check_results(record):
+    """Each result is the command's own, or has a cause."""
+    ended = [asked for asked in record.commands.values() if asked.reply and asked.reply.output]
+    proofs_of_life = [asked for asked in ended if asked.reply.output.status != "cancelled"]
+    broken_sleeps = [span for span in record.sleeps if span.meets(record.host_kills)]
+    for request_id, asked in record.commands.items():
+        if not (result := asked.reply):
+            continue
+        if result.status == "unknown":  # The host may learn of a guest's death only from the next command.
+            since = max((proof.began for proof in proofs_of_life if proof.ended < asked.began), default=0)
+            assert Span(since, asked.ended).meets(record.losses + broken_sleeps), f"unknown with no loss: {result}"
+        elif result.output.status == "cancelled":
+            assert request_id in record.cancelled or asked.meets(record.sleeps), f"nobody cancelled {result}"
+        else:
+            assert result.status == ("failed" if asked.step % 3 else "succeeded"), result
+            assert (result.output.stdout, result.output.exit_code) == (f"{request_id}\n", asked.step % 3), result
+    for asked in record.processes.values():
+        if asked.reply and asked.reply.exit_code not in (None, asked.step % 3):
+            assert asked.reply.exit_code > 128 and asked.meets(record.sleeps), f"nobody killed {asked.reply}"
+
+
 def _check_commands(computer, record, counts):
     ran = _lines(computer, "commands")
-    for request_id, (step, result) in record.commands.items():
-        counts[f"commands {result.status if result else 'refused'}"] += 1
-        if result is None:
+    for request_id, asked in record.commands.items():
+        if not (result := asked.reply):
+            counts["commands refused"] += 1
             assert request_id not in ran, "a command ran that was refused"
             continue
-        assert result.status in ("unknown", "failed" if step % 3 else "succeeded"), result
-        if result.output:
-            assert request_id in ran and (result.output.stdout, result.output.exit_code) == (
-                f"{request_id}\n",
-                step % 3,
-            )
-        again = computer.bash(work.command_text(request_id, step), request_id=request_id, timeout_ms=100_000)
-        assert again.status == result.status and again.output in (result.output, None), f"a result changed: {again}"
+        output = result.output
+        counts[f"commands {'cancelled' if output and output.status == 'cancelled' else result.status}"] += 1
+        assert request_id in ran or not (output and output.stdout) or record.may_be_undone(asked), f"no mark: {result}"
+        again = computer.exec(command_text(request_id, asked.step), request_id=request_id, timeout_ms=100_000)
+        assert again.status == result.status and again.output in (output, None), f"a result changed: {result} {again}"
     assert _lines(computer, "commands") == ran, "a replay ran"
 
 
 def _check_processes(computer, record, counts):
     ran = _lines(computer, "processes")
-    for step, process in record.processes.items():
+    for line, asked in record.processes.items():
         counts["processes"] += 1
-        if process is None:
-            assert str(step) not in ran, "a process ran that was refused"
+        if not (process := asked.reply):
+            assert line not in ran, "a process ran that was refused"
             continue
-        assert process.exit_code in (None, step % 3), process
-        assert process.exit_code is None or str(step) in ran
+        finished = process.exit_code == asked.step % 3
+        assert line in ran or not finished or record.may_be_undone(asked), f"no mark: {process}"
         try:
-            again = computer.processes.start(work.process_text(step), request_id=str(step))
+            again = computer.processes.start(process_text(asked.step), request_id=line)
         except ComputerProcessNotFoundError:
             continue
-        assert (again.id, again.state) == (process.id, "exited") and process.exit_code in (None, again.exit_code)
-        assert again.sync != "synced" or computer.processes.logs(again.id).text == f"{step}\n"
+        assert (again.id, again.state) == (process.id, "exited"), f"a result changed: {process} {again}"
+        assert process.exit_code in (None, again.exit_code), f"a result changed: {process} {again}"
+        assert again.sync != "synced" or not finished or computer.processes.logs(again.id).text == f"{line}\n"
     assert _lines(computer, "processes") == ran, "a replay ran"

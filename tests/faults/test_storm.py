@@ -1,10 +1,11 @@
 import pytest
 from faults.harness import weather
+from faults.strikes import STRIKES, swallow_replies
+
+pytestmark = pytest.mark.timeout(600)
 
 # A host that forgets each request as soon as it has been answered, or the host has restarted.
 WITHOUT_THE_DUPLICATE_CHECK = """
-import sys
-if sys.orig_argv[-1] == "serve":
     from hutch.host.jobs.commands import history
     history.History.find = lambda *_: None
     insert = history.insert
@@ -12,16 +13,26 @@ if sys.orig_argv[-1] == "serve":
         history.remove(db, computer, asked.request_id), insert(db, computer, asked, now)
     )
 """
+# A sleep that ends the guest under the commands that are in flight.
+WITH_A_HASTY_SLEEP = """
+    from hutch.host.computers.guest import Guest
+    Guest.stop = lambda guest, *_, **__: guest.end()
+"""
 
 
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize("ordinary_user", [False, True])
-def test_a_short_storm(ordinary_user):
-    faults, done = weather(seed=1 + ordinary_user, kills=8, ordinary_user=ordinary_user)
-    assert faults["host"] and faults["guest"] and done["commands succeeded"] and done["patches"] and done["processes"]
+@pytest.mark.parametrize(("ordinary_user", "places"), [(False, ["plain", "image", "vm"]), (True, ["plain", "image"])])
+def test_a_short_storm(ordinary_user, places):
+    faults, done = weather(1 + ordinary_user, sum(STRIKES.values()), places, ordinary_user=ordinary_user)
+    assert faults["kill_host"] and faults["stop_host"] and faults["cut_connections"]
+    assert done["commands succeeded"] and done["patches"] and done["processes"]
 
 
-def test_the_harness_catches_a_ledger_without_its_duplicate_check(folder):
-    (folder / "sitecustomize.py").write_text(WITHOUT_THE_DUPLICATE_CHECK)
-    with pytest.raises(AssertionError, match="ran twice, in commands"):
-        weather(seed=1, kills=1, env={"PYTHONPATH": str(folder)})
+@pytest.mark.parametrize(
+    ("bug", "faults", "sign"),
+    [(WITHOUT_THE_DUPLICATE_CHECK, 1, "ran twice, in commands"), (WITH_A_HASTY_SLEEP, 60, "unknown with no loss")],
+    ids=["no duplicate check", "hasty sleep"],
+)
+def test_the_storm_catches_a_bug_that_is_put_back(folder, bug, faults, sign):
+    (folder / "sitecustomize.py").write_text(f"import sys\nif sys.orig_argv[-1] == 'serve':{bug}")
+    with pytest.raises(AssertionError, match=sign):
+        weather(1, faults, ["plain"], {swallow_replies: 1}, env={"PYTHONPATH": str(folder)})

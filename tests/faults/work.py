@@ -1,78 +1,142 @@
-"""The kinds of work in a storm. Each takes one step, and notes what it was told."""
+"""The kinds of work in a storm. Each takes one step on a Computer, and notes in its record what it was told.
+
+To add an operation, write a function with `@kind`, and check what it noted in `history.py`.
+"""
 
 import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
 
-from hutch.contract import BackendUnavailableError, OutcomeUnknownError, mint_request_id
+from faults import history
+from faults.record import PATCHED, Record, command_text, process_text
 
-PATCHED = ("patched/a", "patched/deep/b", "patched/c", "elsewhere/d")
+from hutch.contract import (
+    BackendUnavailableError,
+    ComputerNotFoundError,
+    ComputerProcessNotFoundError,
+    ConflictError,
+    OutcomeUnknownError,
+    mint_request_id,
+)
+
 UNSURE = (OutcomeUnknownError, BackendUnavailableError)
+KINDS = {}
+"""Each function, with how many steps of other work it waits for between its own, on average."""
+
+
+def kind(every):
+    def register(function):
+        KINDS[function] = every
+        return function
+
+    return register
 
 
 def prepare(computer):
-    for path in PATCHED:
+    for path in (*PATCHED, "edited"):
         computer.files.write(path, "END\n")
-    for path in ("commands", "processes", "edited"):
-        computer.files.write(path, "END\n" if path == "edited" else "")
+    for path in ("commands", "processes"):
+        computer.files.write(path, "")
 
 
-def command_text(request_id, step):
-    return f"echo {request_id} >> commands; sleep 0.0{step % 10}; echo {request_id}; exit {step % 3}"
-
-
-def command(computer, record, step, chance):
-    request_id = mint_request_id()
+@kind(every=0.5)
+def command(computer, record, step, chance, request_id=None):
+    request_id = request_id or mint_request_id()
     streamed = {"on_output": lambda _: None} if chance.random() < 0.3 else {}
-    try:
-        result = computer.bash(command_text(request_id, step), request_id=request_id, timeout_ms=100_000, **streamed)
-    except BackendUnavailableError:
-        result = None
-    record.commands[request_id] = step, result
+    with record.asking(record.commands, request_id, step) as asked, contextlib.suppress(BackendUnavailableError):
+        text = command_text(request_id, step)
+        asked.reply = computer.exec(text, request_id=request_id, timeout_ms=100_000, **streamed)
+    return asked.reply
 
 
-def process_text(step):
-    return f"echo {step} >> processes; sleep 0.0{step % 10}; echo {step}; exit {step % 3}"
-
-
+@kind(every=15)
 def process(computer, record, step, chance):
-    record.processes[step] = None
-    with contextlib.suppress(BackendUnavailableError):
-        started = computer.processes.start(process_text(step), request_id=str(step))
-        record.processes[step] = started
-        record.processes[step] = computer.processes.wait(started.id, timeout_ms=100_000).process
+    with record.asking(record.processes, str(step), step) as asked, contextlib.suppress(BackendUnavailableError):
+        asked.reply = computer.processes.start(process_text(step), request_id=str(step))
+        asked.reply = computer.processes.wait(asked.reply.id, timeout_ms=100_000).process
 
 
+@kind(every=10)
 def edit(computer, record, step, chance):
     """Its old text is still there afterwards, so an edit that was applied twice would show twice."""
-    record.edits[step] = False
-    with contextlib.suppress(*UNSURE):
-        computer.files.edit("edited", "END\n", f"{step}\nEND\n")
-        record.edits[step] = True
+    with record.asking(record.edits, str(step), step) as asked, contextlib.suppress(*UNSURE):
+        asked.reply = computer.files.edit("edited", "END\n", f"{step}\nEND\n")
 
 
+@kind(every=20)
 def patch(computer, record, step, chance):
     hunks = "".join(f"*** Update File: {path}\n@@\n+{step}\n END\n" for path in PATCHED)
-    record.patches[step] = False
-    with contextlib.suppress(*UNSURE):
-        output = computer.files.patch(f"*** Begin Patch\n{hunks}*** End Patch\n")
-        assert output.status == "completed", output
-        record.patches[step] = True
-    with contextlib.suppress(*UNSURE):  # Only this worker patches, so the files are at rest now.
-        assert len({computer.files.read(path).content for path in PATCHED}) == 1 or not record.patches[step]
+    with record.asking(record.patches, str(step), step) as asked, contextlib.suppress(*UNSURE):
+        asked.reply = computer.files.patch(f"*** Begin Patch\n{hunks}*** End Patch\n")
+        assert asked.reply.status == "completed", asked.reply
+        contents = {computer.files.read(path).content for path in PATCHED}  # Only this worker patches.
+        assert len(contents) == 1 or record.may_be_undone(asked), "a patch is half applied"
 
 
+@kind(every=10)
 def write(computer, record, step, chance):
-    path, content = f"written/{step % 50}", f"{step}\n" * 500
-    record.writes.setdefault(path, {None}).add(content)
-    with contextlib.suppress(*UNSURE):
-        computer.files.write(path, content)
-        record.writes[path] = {content}
+    writes = record.writes.setdefault(path := f"written/{step % 10}", {})
+    with record.asking(writes, content := f"{step}\n" * 500, step) as asked, contextlib.suppress(*UNSURE):
+        asked.reply = computer.files.write(path, content)
 
 
+@kind(every=500)
 def snapshot(computer, record, step, chance):
-    if step % 20 == 1:
-        acknowledged = {edit for edit, done in list(record.edits.items()) if done}
+    with record.asking(record.snapshots, step, step) as asked, contextlib.suppress(*UNSURE, ConflictError):
+        asked.reply = computer.snapshots.create()
+
+
+@kind(every=30)
+def cancel(computer, record, step, chance):
+    """The cancel comes before its command, during it or after it."""
+    record.cancelled.add(request_id := mint_request_id())
+    lead = chance.uniform(-0.01, 0.05)
+
+    def run():
+        time.sleep(max(-lead, 0))
+        return command(computer, record, step, chance, request_id)
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        time.sleep(max(lead, 0))
+        told = computer.commands.cancel(request_id)
+    assert running.result() in (told, None) or not told.output, f"{told} became {running.result()}"
+
+
+@kind(every=150)
+def sleep(computer, record, step, chance):
+    with record.during(record.sleeps):
+        computer.sleep()
+
+
+@kind(every=400)
+def restore(computer, record, step, chance):
+    """Go back by a moment, so that most of the work is still there to be checked."""
+    with record.during(record.rewinds), contextlib.suppress(*UNSURE, ConflictError):
+        saved = computer.snapshots.create()
+        with record.during(lost_time := []):
+            time.sleep(chance.uniform(0, 0.3))
+        with record.during(record.sleeps):
+            computer.snapshots.restore(saved)
+        record.undone += lost_time
         with contextlib.suppress(*UNSURE):
-            record.snapshots[computer.snapshots.create().id] = acknowledged
+            computer.snapshots.delete(saved)
 
 
-KINDS = (command, process, edit, patch, write, snapshot)
+@kind(every=400)
+def fork_and_delete(computer, record, step, chance):
+    """A fork has what its parent had. It is then deleted under work of its own."""
+    began, own = time.monotonic(), Record()
+    with contextlib.suppress(*UNSURE, ConflictError), ThreadPoolExecutor(3) as pool:
+        with computer.snapshots.fork() as fork:
+            history.check_copy(fork, record, began)
+            racing = [pool.submit(work, fork, own, 1_000_000 + step, chance) for work in (command, process, write)]
+            time.sleep(chance.uniform(0, 0.03))
+            with own.during(own.sleeps):
+                fork.delete()
+        for work in racing:
+            with contextlib.suppress(ComputerNotFoundError, ComputerProcessNotFoundError):
+                work.result()
+        own.host_kills, own.losses = record.host_kills, record.losses
+        history.check_results(own)
+        record.forks += 1

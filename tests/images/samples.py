@@ -13,6 +13,7 @@ import shutil
 import socket
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 from hosts import eventually, free_port, plain_environment
@@ -74,6 +75,15 @@ def layout(path, *layers, architecture=ARCHITECTURE, **config):
     (path / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [listed]}))
     (path / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     return listed["digest"]
+
+
+def archive(*layers):
+    """The bytes of an OCI archive of these tar archives."""
+    data = io.BytesIO()
+    with tempfile.TemporaryDirectory() as path, tarfile.open(fileobj=data, mode="w") as packed:
+        layout(Path(path), *layers)
+        packed.add(path, ".")
+    return data.getvalue()
 
 
 def digest_of(data):

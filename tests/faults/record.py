@@ -1,0 +1,83 @@
+"""What a storm's workers asked of one Computer, what they were told, and when."""
+
+import contextlib
+import dataclasses
+import math
+import time
+
+PATCHED = ("patched/a", "patched/deep/b", "patched/c", "elsewhere/d")
+
+
+def _script(file, word, step):
+    """It syncs its mark, or a power cut or the loss of a VM could hide that it ran."""
+    return f"echo {word} >> {file}; sync {file}; sleep 0.0{step % 10}; echo {word}; exit {step % 3}"
+
+
+def command_text(request_id, step):
+    return _script("commands", request_id, step)
+
+
+def process_text(step):
+    return _script("processes", step, step)
+
+
+@dataclasses.dataclass
+class Span:
+    began: float = dataclasses.field(default_factory=time.monotonic)
+    ended: float = math.inf
+
+    def meets(self, spans):
+        return any(other.began <= self.ended and self.began <= other.ended for other in list(spans))
+
+
+@dataclasses.dataclass
+class Asked(Span):
+    step: int = 0
+    reply: object = None
+    """None if it was refused, or its outcome is unknown."""
+
+
+class Record:
+    def __init__(self):
+        self.commands, self.processes, self.edits, self.patches = {}, {}, {}, {}
+        """Each `Asked`, by the line that it adds to its file."""
+        self.writes = {}
+        """By path, and then by content."""
+        self.snapshots = {}
+        self.cancelled = set()
+        self.forks = 0
+        self.sleeps = []
+        """Spans in which it was put to sleep, restored or deleted, which ends its jobs."""
+        self.rewinds = []
+        """Spans from before a snapshot to after its restore. What was done in one may be gone."""
+        self.undone = []
+        """Spans from after a snapshot to before its restore. What was done wholly in one must be gone."""
+        self.losses, self.host_kills = [], []
+        """Spans in which its guest, or its host, was killed."""
+
+    @contextlib.contextmanager
+    def during(self, spans):
+        spans.append(span := Span())
+        try:
+            yield
+        finally:
+            span.ended = time.monotonic()
+
+    @contextlib.contextmanager
+    def asking(self, table, key, step):
+        asked = table[key] = Asked(step=step)
+        try:
+            yield asked
+        finally:
+            asked.ended = time.monotonic()
+
+    def may_be_undone(self, asked):
+        return asked.meets(self.rewinds)
+
+    def was_undone(self, asked):
+        return bool(asked.reply) and any(span.began < asked.began and asked.ended < span.ended for span in self.undone)
+
+    def lasting(self, table, before=math.inf):
+        """The keys of what was acknowledged by then, and cannot have been undone."""
+        told = list(table.items())
+        return {key for key, asked in told if asked.reply and asked.ended < before and not self.may_be_undone(asked)}
