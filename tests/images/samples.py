@@ -115,30 +115,38 @@ def registry(data):
             server.kill()
 
 
-def debian():
+def debian(packages=None, unused=_UNUSED):
     """An OCI layout with apt. Like an installed package, it is fetched once and kept, under the name of its recipe."""
     needs("mmdebstrap", "skopeo", "umoci")
     cache = Path(f"/var/tmp/hutch-test-cache-{os.geteuid()}")
     cache.mkdir(exist_ok=True)
+    command = _DEBIAN + (f"--include={packages}",) * bool(packages)
     whole, slim = (
         cache / f"debian-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.{kind}"
-        for kind, recipe in (("tar", (_DEBIAN, "bookworm")), ("oci", (_DEBIAN, "bookworm", _UNUSED)))
+        for kind, recipe in (("tar", (command, "bookworm")), ("oci", (command, "bookworm", unused)))
     )
     with open(cache / "debian.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not whole.exists():
             subprocess.run(
-                ["unshare", "--mount"] * (not os.geteuid()) + [*_DEBIAN, "bookworm", cache / "new.tar"], check=True
+                ["unshare", "--mount"] * (not os.geteuid()) + [*command, "bookworm", cache / "new.tar"], check=True
             )
             (cache / "new.tar").rename(whole)
         if not slim.exists():
             with tarfile.open(whole) as source:
-                kept = [member for member in source if not re.match(_UNUSED, member.name)]
+                kept = [member for member in source if not re.match(unused, member.name)]
                 root = tar(*[(member, source.extractfile(member).read() if member.isreg() else b"") for member in kept])
             shutil.rmtree(cache / "new", ignore_errors=True)
             layout(cache / "new", root)
             (cache / "new").rename(slim)
     return slim
+
+
+def debian_with_daemons():
+    """With programs that change their user. PostgreSQL's compiler, which is left out, would double its size."""
+    packages = "sudo,nginx-light,cron,postfix,postgresql,openssh-server,openssh-client,git,procps,curl"
+    unused = r"\./usr/(share/(doc|info|locale|man|i18n)/.|lib/[^/]+/(gconv/.|libLLVM|libz3)|lib/.*/bitcode/.)"
+    return debian(packages, unused)
 
 
 if __name__ == "__main__":

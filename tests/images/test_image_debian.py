@@ -24,11 +24,9 @@ def test_packages_are_installed_and_last(any_host, folder):
     with client.computer(image="debian") as computer:
         run(computer, _REPOSITORY)
         assert "Setting up tool" in run(computer, "apt-get update && apt-get install -y tool && useradd -m ada")
-        run(computer, "su ada -c 'umask 77; id -un > ~/own'" if any_host.has_users else "echo root > /home/ada/own")
+        run(computer, "su ada -c 'umask 77; id -un > ~/own'")
         computer.sleep()
-        expected = "works\n" + (
-            "ada\ntool:root\nroot:shadow\nada:ada\n" if any_host.has_users else "root\n" + "root:root\n" * 3
-        )
+        expected = "works\nada\ntool:root\nroot:shadow\nada:ada\n"
         assert run(computer, f"tool; cat /home/ada/own; {_OWNERS}") == expected
         computer.files.edit("/home/ada/own", "\n", " \n")
         computer.files.edit("/home/ada/own", " \n", "\n")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
-from hutch.contract.computers import Plan
+from hutch.contract.computers import Plan, Users
 from hutch.contract.shape import Offset, Reply
 from hutch.contract.usage import EnforcedLimits
 
@@ -77,6 +77,10 @@ class Backend(Protocol):
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         """The limits that hold for that guest or, with no identity, that would hold for a new one."""
         return EnforcedLimits()
+
+    def users(self, spec: Spec, identity: Identity | None) -> Users:
+        """Those of that guest or, with no identity, of a new one."""
+        return "real"
 
     def meter(self, identity: Identity) -> Reading | None:
         """A reading taken from outside the guest. With None, the guest is asked."""

@@ -23,6 +23,7 @@ _PLAN_OPTIONS = (
     click.option("--processes", metavar="N", type=int, help="A limit on processes."),
     click.option("--idle", metavar="SECONDS", type=int, help="Sleep after this long unused. Default: 600."),
     click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label to filter by."),
+    click.option("--real-users", is_flag=True, default=None, help="Refuse to run where users can only be faked."),
 )
 
 
@@ -43,6 +44,7 @@ def plan_of(given: dict[str, Any]) -> dict[str, Any]:
         "limits": {key: value for key, value in limits.items() if value is not None} or None,
         "idle_seconds": given["idle"],
         "labels": {key: value for key, _, value in (label.partition("=") for label in given["label"])} or None,
+        "real_users": given["real_users"] or None,
     }
     return {key: value for key, value in plan.items() if value is not None}
 

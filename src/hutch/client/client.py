@@ -35,6 +35,7 @@ class PlanKeys(TypedDict, total=False):
     network: Network | Mapping[str, Sequence[str]]
     idle_seconds: int
     labels: Mapping[str, str]
+    real_users: bool
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
 
 _Label = Annotated[str, Meta(max_length=256)]
 _Reference = Annotated[str, Meta(min_length=1, max_length=512)]
+Users = Literal["real", "faked"]
 
 
 class Limits(Input, frozen=True):
@@ -29,6 +30,7 @@ class Network(Input, frozen=True):
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
+    _added = ("real_users",)
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -37,6 +39,7 @@ class Plan(Input, frozen=True):
     network: Network = Network()
     idle_seconds: Annotated[int, Meta(ge=1, le=2**31)] = 600
     labels: Annotated[dict[_Label, _Label], Meta(max_length=64)] = {}
+    real_users: Annotated[bool, Meta(description="Refuse to run where users can only be faked.")] = False
 
     def __post_init__(self) -> None:
         check_env(self.env)
@@ -49,6 +52,7 @@ class ComputerInfo(Reply, frozen=True):
     state: Literal["awake", "paused", "asleep"]
     plan: Plan
     created_at: int
+    users: Annotated[Users, Meta(description="Faked users do not keep each other out.")] | None = None
 
 
 class Sleep(Input, frozen=True):

@@ -20,8 +20,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-_TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set", 15: b"Max realtime timeout"}
-"""By number, with their names in /proc. The last is enforced, but only on real-time processes."""
+_TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set"}
+"""By number, with their names in /proc."""
 _HIGHEST_TAG = 1 << 57
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
@@ -103,10 +103,11 @@ class Children:
     def spawn(
         self, program: str, argv: list[str], env: dict[str, str], cwd: str, fds: Iterable[int],
         on_exit: Callable[[int], object], tag: int | None = None,
+        through: Callable[[Callable[[], int]], int] | None = None,
     ) -> int:  # fmt: skip
         """Start a program with `fds` as its descriptors 0, 1, 2 and default signal handling. Any thread may call this.
 
-        `on_exit` gets the exit code (128+n for signal n) on the main thread.
+        `on_exit` gets the exit code (128+n for signal n) on the main thread. `through` is given the starting to do.
         """
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(fds)]
 
@@ -115,7 +116,7 @@ class Children:
                 program, argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS, setsigmask=()
             )
 
-        return self.start(create, cwd, on_exit, tag)
+        return self.start((lambda: through(create)) if through else create, cwd, on_exit, tag)
 
     def start(self, create: Callable[[], int], cwd: str, on_exit: Callable[[int], object], tag: int | None) -> int:
         """Like `spawn`, for a child that `create` makes in its own way."""

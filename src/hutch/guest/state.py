@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from hutch.guest.intercept import Rule
     from hutch.guest.memory_watch import MemoryWatch
 
 ORPHAN_SECONDS = 600
@@ -27,6 +28,8 @@ class Guest:
         """What the backend said when the guest was bound."""
         self.env: dict[str, str] = {}
         """Variables beneath those that the host sends with each command."""
+        self.intercepted: tuple[Rule, ...] = ()
+        """System calls that the guest answers for every job, one rule for each."""
         self.workspace = workspace
         """Where `/workspace` really is."""
         self.memory_watch: MemoryWatch | None = None

@@ -219,6 +219,11 @@ class HutchSandboxEnvironment(SandboxEnvironment):
 
     async def _home(self, user: str, switch: str) -> str:
         """A user's home folder, if commands can run as that user."""
+        if (await self.computer.info()).users == "faked":  # They are denied nothing, so a score could be wrong.
+            raise SandboxUserUnsupportedError(
+                f"Cannot run as {user}: this Computer's users are faked. Use an imported image, with subordinate ids "
+                "or on a VM."
+            )
         with _in_inspects_terms():
             probe = f"{switch} /bin/true && /usr/bin/getent passwd -- {shlex.quote(user)}"
             output = (await self.computer.exec(probe, timeout_ms=60_000)).output

@@ -9,9 +9,10 @@ import msgspec
 
 from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
-from hutch.backends.container import cgroups, copies, layers, resource_limits, root, sandbox
+from hutch.backends.container import cgroups, copies, layers, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
 from hutch.backends.store import Store
+from hutch.contract.computers import Users
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.usage import EnforcedLimits
 
@@ -34,14 +35,20 @@ class ContainerBackend(Backend):
             return msgspec.convert(identity["limits"], EnforcedLimits)
         return resource_limits.enforced(spec.plan.limits, self._cgroups)
 
+    def users(self, spec: Spec, identity: Identity | None) -> Users:
+        known: Users | None = identity.get("users") if identity else None
+        return known or users.kind(self._store, spec)
+
     def meter(self, identity: Identity) -> Reading | None:
         return cgroups.meter(identity["cgroup"])
 
     async def check(self, spec: Spec) -> None:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
+        if users.are_wanted(spec):
+            await threads.run(users.require, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
-        resource_limits.require(spec.plan.limits, self.limits(spec, None))
+        await self.check(spec)
         if spec.folder.exists():
             return await threads.run(self._launch, spec)
         if started := await self._spare.claim(spec):
@@ -63,6 +70,7 @@ class ContainerBackend(Backend):
         self._store.inodes.draw()
         tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
         settings = tree.settings | resource_limits.guest_settings(limits)
+        settings |= {"users": users.kind(self._store, spec), "rootOnly": not users.are_wanted(spec)}
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)
@@ -73,12 +81,12 @@ class ContainerBackend(Backend):
             if events := cgroups.memory_events(group):
                 fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
                 settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
-            stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=tree.users)
+            stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=users.are_wanted(spec))
             undo.callback(stream.close)  # An unbound guest then exits.
             with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # What it printed will say why it ended.
                 cgroups.join(group, processes.pid_of(identity["process"]))
             undo.pop_all()
-        identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits)}
+        identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits), "users": settings["users"]}
         return Started(stream, identity, tree.image_digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:

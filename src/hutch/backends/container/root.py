@@ -20,7 +20,7 @@ from hutch.backends.store import Store, sync_folder
 
 LASTING = ("workspace", "root")
 _MOUNT_POINTS = ("proc", "dev", "tmp", "run", runtime.MOUNT[1:])
-# apt would hand its downloads to a user that a sandbox with a single id cannot become.
+# Handing its downloads to a faked user would gain apt nothing.
 _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
 
@@ -28,8 +28,6 @@ class Root(NamedTuple):
     arguments: stage.Tree
     env: dict[str, str]
     image_digest: str
-    users: bool = False
-    """Root may own and become other users."""
     cwd: str | None = None
 
     @property
@@ -71,7 +69,7 @@ def _on_image(store: Store, spec: Spec, folder: Path, temporary: stage.Tree) -> 
     if not bubblewrap.has_real_users(store):
         arguments += ["--ro-bind", store.seen(_apt_settings(store)), "/run/hutch-apt.conf"]
         env["APT_CONFIG"] = "/run/hutch-apt.conf"
-    return Root(arguments, env, image.digest, users=True, cwd=image.working_dir)
+    return Root(arguments, env, image.digest, cwd=image.working_dir)
 
 
 def _image_root(store: Store, spec: Spec, image: Path) -> stage.Tree:

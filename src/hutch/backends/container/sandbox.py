@@ -34,7 +34,7 @@ def launch(
         command = [*runtime.guest_command("main"), str(listener.fileno())]
         with open(store.run / f"{boot}.log", "wb") as log:
             _launched[boot], name = bubblewrap.start(
-                store, arguments, command, stderr=log, fds=(listener.fileno(), *fds), users=users
+                store, arguments, command, stderr=log, fds=(listener.fileno(), *fds), users=users, fakes_chown=users
             )
         if name is None:
             raise BackendUnavailableError(_clear(store, boot))

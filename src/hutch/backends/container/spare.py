@@ -16,7 +16,7 @@ import msgspec
 
 from hutch.backends import processes, threads
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import root
+from hutch.backends.container import root, users
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import HutchError
 
@@ -36,7 +36,7 @@ class _Waiting(NamedTuple):
 def _boot_key(spec: Spec) -> object:
     """All that a boot depends on. An image may be removed and imported again under the same path."""
     sources = [(path, path.stat().st_ino, path.stat().st_ctime_ns) for path in (spec.image, spec.snapshot) if path]
-    return sources, spec.plan.limits
+    return sources, users.are_wanted(spec), spec.plan.limits
 
 
 def _identity_file(folder: Path) -> Path:

@@ -182,8 +182,12 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
     prepare = [*runtime.guest_command("prepare_image"), "/rootfs", description.working_dir or "/workspace"]
     reads, writes = {"/oci": folder / "oci"}, {"/rootfs": folder / "rootfs"}
     umoci = [*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image"]
-    if await threads.run(bubblewrap.keeps_capabilities, store):
+    if await threads.run(bubblewrap.has_real_users, store):
         commands = [[*umoci, "/rootfs"], prepare]
+    elif await threads.run(
+        bubblewrap.keeps_capabilities, store
+    ):  # Owners are kept where the guest looks for faked ones.
+        commands = [[*umoci, "--rootless", "/rootfs"], prepare]
     else:  # Root is then bound by the modes of its own files, and images count on its not being so.
         commands = [[*umoci, "--rootless", "/rootfs"], ["chmod", "-R", "u+rwX", "/rootfs"], prepare]
     with _as_bad_image():

@@ -6,6 +6,7 @@ What it can see of the machine's files is in `root.py`. bubblewrap itself sets n
 import errno
 import functools
 import itertools
+import resource
 import socket
 import termios
 
@@ -89,8 +90,10 @@ def seccomp_program(ignore_chown: bool = False) -> bytes:
         deny(errno.EPERM, name, seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for request in (termios.TIOCSTI, termios.TIOCLINUX):
         deny(errno.EPERM, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, _LOW_WORD, request))
-    # Setting another process's limits could starve the guest, by its pid or that of any of its threads.
-    deny(errno.EPERM, "prlimit64", seccomp.Arg(0, seccomp.NE, 0), seccomp.Arg(2, seccomp.NE, 0))
+    # Setting another process's limits could starve the guest, by its pid or that of any of its threads. The one
+    # that is left binds only real-time processes, and the guest keeps faked ids in it.
+    sets_anothers = seccomp.Arg(0, seccomp.NE, 0), seccomp.Arg(2, seccomp.NE, 0)
+    deny(errno.EPERM, "prlimit64", *sets_anothers, seccomp.Arg(1, seccomp.NE, resource.RLIMIT_RTTIME))
     # A network namespace does not confine every socket family: vsock reaches the hypervisor from anywhere.
     deny(errno.EAFNOSUPPORT, "socket", seccomp.Arg(0, seccomp.GT, max(_FAMILIES)))
     for family in set(range(max(_FAMILIES))) - set(_FAMILIES):

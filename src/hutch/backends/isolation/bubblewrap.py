@@ -42,7 +42,8 @@ def _try_capability(store: Store) -> bool:
     tree = [*host_image.mounts(store.seen(host_image.ensure_etc(store))), "--perms", "0", "--dir", "/closed"]
     command = ["/bin/sh", "-c", f"cd /closed || exit {_NOT_ENTERED}"]
     with open(_linux.memory_file("stderr"), "w+b", buffering=0) as stderr:
-        outer, _ = _start(store, [*boundary.USERS_FLAGS, *tree], command, stderr, subordinates=False)
+        seccomp = boundary.seccomp_program(ignore_chown=True)
+        outer, _ = _start(store, [*boundary.USERS_FLAGS, *tree], command, stderr, seccomp, subordinates=False)
         if outer.wait() not in (0, _NOT_ENTERED):
             stderr.seek(0)
             raise BackendUnavailableError(diagnosis.explain(stderr.read(2000).decode(errors="replace").strip()))
@@ -57,25 +58,29 @@ def has_real_users(store: Store) -> bool:
 def start(
     store: Store, tree: stage.Tree, command: Sequence[str],
     *, stderr: IO[bytes], stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), users: bool = False,
-    ends_with_host: bool = False,
+    ends_with_host: bool = False, fakes_chown: bool = False,
 ) -> Started:  # fmt: skip
-    """With `users`, root may own and become other users. `ends_with_host` needs `sh` in the sandbox."""
+    """With `users`, root may own and become other users. `ends_with_host` needs `sh` in the sandbox.
+
+    With `fakes_chown`, the program answers for changes of owner that a single id cannot make.
+    """
     tree = [*(boundary.USERS_FLAGS if users else ()), *tree]
     subordinates = users and has_real_users(store)
+    seccomp = boundary.seccomp_program(ignore_chown=not (subordinates or fakes_chown))
     with contextlib.suppress(stage.Denied):  # The stage remembers, and leaves the next try's mounts to bubblewrap.
-        return _start(store, tree, command, stderr, subordinates, stdout, fds, ends_with_host)
-    return _start(store, tree, command, stderr, subordinates, stdout, fds, ends_with_host)
+        return _start(store, tree, command, stderr, seccomp, subordinates, stdout, fds, ends_with_host)
+    return _start(store, tree, command, stderr, seccomp, subordinates, stdout, fds, ends_with_host)
 
 
 def _start(
-    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], subordinates: bool,
+    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], seccomp: bytes, subordinates: bool,
     stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
 ) -> Started:  # fmt: skip
     bwrap = program()
     arguments, mounts = stage.of(store).split(tree)
     with contextlib.ExitStack() as stack:
         rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
-        rules.write(boundary.seccomp_program(ignore_chown=not subordinates))
+        rules.write(seccomp)
         rules.seek(0)
         reader, only_writer = os.pipe()
         # Open for reading too, so that the pipe never breaks. Otherwise, if the host died now, SIGPIPE would kill

@@ -7,6 +7,7 @@ import os
 import stat
 
 from hutch.guest.state import STAGING_PATHS
+from hutch.guest.users import faked_owners
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Staged:
                     os.fchown(self._fd, before.st_uid, before.st_gid)
                 except OSError:
                     pass  # Only a guest that is truly root can give a file away.
+                if (owner := faked_owners.of(path)) != faked_owners.ROOT:
+                    faked_owners.assign(self._fd, owner)
             os.fchmod(self._fd, 0o644 if mode is None else mode)
             os.fsync(self._fd)
         except BaseException:

@@ -9,6 +9,7 @@ from hutch.guest.children import signal_each
 from hutch.guest.jobs.job import JOBS, Job, Stdin
 from hutch.guest.jobs.output import Capture
 from hutch.guest.stdlib import signal
+from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
         job.exited(128 + signal.SIGTERM)
         return
     shell = find_shell(guest, header["shell"])
+    launch = Launch(guest, header["command"])
     theirs: list[int] = []
     try:
         if header.get("stdin"):
@@ -90,7 +92,9 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
         cwd = working_folder(call)
         env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
         argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
-        job.pid = guest.children.spawn(shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag)
+        job.pid = guest.children.spawn(
+            shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag, launch.run
+        )
     finally:
         for fd in theirs:
             os.close(fd)

@@ -11,6 +11,7 @@ from hutch.guest.children import signal_each
 from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
 from hutch.guest.jobs.job import JOBS, Job, Stdin
 from hutch.guest.stdlib import signal
+from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
     if header["command"]:
         argv[1:], env["_HUTCH"] = ["-c", RUN_COMMAND], header["command"]
+    launch = Launch(guest, header["command"] or "")
     master, slave = os.openpty()
     owned = [master]
     try:
@@ -92,7 +94,9 @@ def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
         termios.tcsetwinsize(slave, terminal.size)
         for _ in range(2):  # The loop watches a descriptor for one purpose.
             owned.append(os.dup(master))
-        terminal.pid = guest.children.start(lambda: _fork(shell, argv, env, slave), cwd, terminal.exited, terminal.tag)
+        terminal.pid = guest.children.start(
+            lambda: launch.run(lambda: _fork(shell, argv, env, slave)), cwd, terminal.exited, terminal.tag
+        )
     except BaseException:
         for fd in owned:
             os.close(fd)

@@ -83,7 +83,10 @@ class Computer:
 
     def info(self) -> ComputerInfo:
         state: Any = "paused" if self.paused else "awake" if self.guests else "asleep"
-        return ComputerInfo(self.name, state, self.plan, self.created_at)
+        first = self.plan.backends[0]
+        identity = self.guests[first].identity if first in self.guests else None
+        users = self._services.backends[first].users(self.spec(first), identity)
+        return ComputerInfo(self.name, state, self.plan, self.created_at, users)
 
     @property
     def paused(self) -> bool:
