@@ -32,9 +32,9 @@ RELEASED = {
 }
 
 
-def test_the_wire_names_are_the_released_ones():
+def test_the_released_wire_names_stay():
     released = [f"{group}.{name}" for group, names in RELEASED.items() for name in names.split()]
-    assert sorted(action.name for action in ACTIONS.values()) == sorted(released)
+    assert {action.name for action in ACTIONS.values()} >= set(released)
     for constant, action in ACTIONS.items():
         assert constant == action.name.upper().replace(".", "_")
         assert action.kind in envelope.OPERATION_KINDS

@@ -33,6 +33,10 @@ commands.input       repeatable carriage
 commands.status      reads watches
 commands.cancel      repeatable
 commands.list        reads watches
+code.run             repeatable
+code.stream          repeatable
+code.interrupt       once
+code.reset           once
 files.read           reads
 files.readBytes      reads
 files.write          repeatable adds

@@ -19,6 +19,7 @@ import msgspec
 
 MOUNT = "/.hutch"
 _PACKAGE = Path(__file__).parent.parent
+_KERNELS = sorted((_PACKAGE / "kernels").glob("*_kernel.*"))
 _INTERPRETER = os.path.realpath(sys.executable)
 
 _LIST_MODULES = """
@@ -54,6 +55,7 @@ def ensure(runtimes: Path) -> Path:
     programs = {"agent": _INTERPRETER} | ({"rg": rg} if (rg := shutil.which("rg")) else {})
     stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs.values()]
     recipe = [msgspec.json.encode([sys.version, stamps]), *(path.read_bytes() for path in [Path(__file__), *sources])]
+    recipe += [path.read_bytes() for path in _KERNELS]
     runtime = runtimes / hashlib.sha256(b"\0".join(recipe)).hexdigest()
     if not runtime.exists():
         runtimes.mkdir(parents=True, exist_ok=True)
@@ -69,7 +71,7 @@ def ensure(runtimes: Path) -> Path:
 
 
 def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None:
-    for folder in ("bin", "lib", "modules/hutch"):
+    for folder in ("bin", "lib", "kernels", "modules/hutch"):
         (runtime / folder).mkdir(parents=True)
     _compile(_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc", "hutch")  # An empty package.
     ours = [".".join(("hutch", *path.relative_to(_PACKAGE).with_suffix("").parts)) for path in sources]
@@ -85,6 +87,8 @@ def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None
             binaries.append(str(source))
     for name, program in programs.items():
         shutil.copyfile(program, runtime / "bin" / name)
+    for kernel in _KERNELS:
+        shutil.copyfile(kernel, runtime / "kernels" / kernel.name)
     (runtime / "bin/agent._pth").write_text("../modules\n")  # All of sys.path: nothing is loaded from the image.
     libraries = _output(["ldd", *binaries])
     for name, library in set(re.findall(r"^\t(\S+) => (/.*) \(0x", libraries, re.MULTILINE)):

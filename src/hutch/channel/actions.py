@@ -41,6 +41,9 @@ JOBS_RESUME: Action[headers.Empty] = Action("jobs.resume", "quiesce")
 JOBS_TERMINATE: Action[headers.Terminate] = Action("jobs.terminate", "terminal-signal")
 JOBS_SHUTDOWN: Action[headers.Empty] = Action("jobs.shutdown", "shutdown")
 
+SESSIONS_RUN: Action[headers.StartJob] = Action("sessions.run", "spawn-process")
+SESSIONS_CLOSE: Action[headers.SessionName] = Action("sessions.close", "terminal-signal")
+
 TERMINALS_START: Action[headers.StartTerminal] = Action("terminals.start", "open-pty")
 TERMINALS_SURVEY: Action[headers.Empty] = Action("terminals.survey", "quiesce")
 TERMINALS_WRITE: Action[headers.JobKey] = Action("terminals.write", "terminal-input")

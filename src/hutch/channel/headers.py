@@ -40,6 +40,13 @@ class StartJob(WaitForJob):
     forget: NotRequired[list[str]]
     restart: NotRequired[bool]
     """Start it again whenever it fails."""
+    session: NotRequired[str]
+    """`shell:NAME`, or `LANGUAGE:CONTEXT`. The session keeps `env`, and has `ownEnv` for this job alone."""
+    ownEnv: NotRequired[dict[str, str]]
+
+
+class SessionName(TypedDict):
+    session: str
 
 
 class FollowJob(JobKey):

@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run:run",
     "shell": "shell:shell",
     "cp": "cp:cp",
+    "code": "code:code",
     "create": "computers:create",
     "ls": "computers:ls",
     "sleep": "computers:sleep",

@@ -31,11 +31,12 @@ def _raise(number: int, _: object) -> None:
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
+@click.option("--shell", metavar="NAME", help="A named shell, which keeps its folder and variables. Use it with -c.")
 @plan_options
 @click.argument("command", nargs=-1, required=True)
 def run(
     name: str | None, folder: str | None, timeout: float | None, cwd: str | None, env: tuple[str, ...],
-    backend: str | None, command: tuple[str, ...], **plan: Any,
+    backend: str | None, shell: str | None, command: tuple[str, ...], **plan: Any,
 ) -> None:  # fmt: skip
     """Run a command in a throwaway Computer, or a named one.
 
@@ -43,6 +44,7 @@ def run(
     could not run it.
     """
     options: dict[str, Any] = {"cwd": cwd, "backend": backend, "env": variables(env), "stdin": _piped_stdin()}
+    options["shell"] = shell or "auto"
     options["timeout_ms"] = round(timeout * 1000) if timeout and timeout > 0 else None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -84,9 +86,7 @@ def _stream(computer: "hutch.Computer", command: str, options: dict[str, Any]) -
     request_id, results = mint_request_id(), []
     printed, lost = {"stdout": 0, "stderr": 0}, 0
     try:
-        for event in computer.commands.stream(
-            command, shell="auto", whole_budget=True, request_id=request_id, **options
-        ):
+        for event in computer.commands.stream(command, whole_budget=True, request_id=request_id, **options):
             if chunk := event.chunk:
                 if missed := chunk.offset - printed[chunk.stream]:
                     click.echo(f"\n[hutch: {missed} bytes of {chunk.stream} were lost with the connection]", err=True)

@@ -4,13 +4,14 @@ import contextlib
 import io
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping
-from typing import BinaryIO, Literal, TypedDict, Unpack
+from typing import Any, BinaryIO, Literal, TypedDict, Unpack
 
 import msgspec
 
 from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
 from hutch.contract import commands
 from hutch.contract.commands import (
+    FRESH_SHELLS,
     CommandEvent,
     CommandInput,
     CommandList,
@@ -31,7 +32,7 @@ from hutch.contract.seam import Carriage
 _INPUT_PIECE_BYTES = 512 * 1024
 
 
-class CommandOptions(TypedDict, total=False):
+class _AnyShellOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str] | None
     backend: str | None
     timeout_ms: int | None
@@ -41,6 +42,11 @@ class CommandOptions(TypedDict, total=False):
     """For this command alone, and never stored: the place for secrets."""
     stdin: bytes | str | BinaryIO | None
     """A file is streamed as the command reads it."""
+
+
+class CommandOptions(_AnyShellOptions, total=False):
+    shell: str | None
+    """The name of a shell that keeps its folder, variables, functions and jobs from one command to the next."""
 
 
 def carriage_of(env: Mapping[str, str] | None, stdin: bytes | str | None, open_stdin: bool = False) -> Carriage | None:
@@ -60,7 +66,7 @@ def _prepare(command: str, options: CommandOptions) -> tuple[CommandRequest, Car
     cwd, stdin = options.get("cwd"), options.get("stdin")
     request = CommandRequest(
         command, None if cwd is None else resolve(cwd), options.get("backend"), options.get("timeout_ms"),
-        options.get("request_id") or mint_request_id(),
+        options.get("request_id") or mint_request_id(), options.get("shell"),
     )  # fmt: skip
     if isinstance(stdin, bytearray | memoryview):
         stdin = bytes(stdin)
@@ -83,7 +89,10 @@ class AsyncCommands(Face):
         request, carriage, stdin = _prepare(command, options)
         if not (on_output or stdin):
             return await self._call("bash" if shell == "bash" else "exec", request, CommandResult, carriage=carriage)
-        async with contextlib.aclosing(self.stream(command, shell=shell, **options)) as events:
+        if request.shell in FRESH_SHELLS:
+            raise InvalidRequestError(f"A named shell cannot be called {request.shell!r}. Choose another name.")
+        streamed: Any = {**options, "shell": request.shell or shell}
+        async with contextlib.aclosing(self.stream(command, **streamed)) as events:
             results = []
             async for event in events:
                 if event.chunk and on_output:
@@ -92,15 +101,15 @@ class AsyncCommands(Face):
         return results[0]
 
     async def stream(
-        self, command: str, *, shell: Literal["bash", "sh", "auto"] = "bash", whole_budget: bool = False,
-        **options: Unpack[CommandOptions],
-    ) -> AsyncGenerator[CommandEvent, None]:  # fmt: skip
+        self, command: str, *, shell: str = "bash", whole_budget: bool = False, **options: Unpack[_AnyShellOptions]
+    ) -> AsyncGenerator[CommandEvent, None]:
         """Run a command, and yield all of its output as it is printed and then its result.
 
-        A slow reader slows the command. One that stops reading does not cancel it.
+        A slow reader slows the command. One that stops reading does not cancel it. `shell` is `bash`, `sh` or
+        `auto` for a fresh one, or else a named shell's name.
         """
-        request, carriage, stdin = _prepare(command, options)
-        asked = StreamRequest(**msgspec.structs.asdict(request), shell=shell, whole_budget=whole_budget)
+        request, carriage, stdin = _prepare(command, {**options, "shell": shell})
+        asked = StreamRequest(**msgspec.structs.asdict(request), whole_budget=whole_budget)
         failures: list[Exception] = []
         events = self._events("commands.stream", asked, carriage)
         async with contextlib.AsyncExitStack() as stack:

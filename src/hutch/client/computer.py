@@ -18,6 +18,7 @@ from hutch.contract.shape import Empty, RequestId, convert, decode, encode
 
 if TYPE_CHECKING:
     from hutch.client.backends import AsyncBackends, Backends
+    from hutch.client.code import AsyncCode, Code
     from hutch.client.files import AsyncFiles, Files
     from hutch.client.limits import AsyncLimits, Limits
     from hutch.client.network import AsyncNetwork, Network
@@ -33,6 +34,7 @@ class AsyncComputer(Face):
     _operations = computers.OPERATIONS
 
     commands: Group[AsyncCommands] = Group()
+    code: "Group[AsyncCode]" = Group()
     files: "Group[AsyncFiles]" = Group()
     processes: "Group[AsyncProcesses]" = Group()
     ports: "Group[AsyncPorts]" = Group()
@@ -133,6 +135,7 @@ class Computer(Blocking[AsyncComputer]):
     """Get one from `client.computer`. As a context manager, it is deleted at the end if it was made without a name."""
 
     commands: Group[Commands] = Group()
+    code: "Group[Code]" = Group()
     files: "Group[Files]" = Group()
     processes: "Group[Processes]" = Group()
     ports: "Group[Ports]" = Group()

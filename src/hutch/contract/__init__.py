@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from hutch.contract.backends import *
     from hutch.contract.catalog import *
     from hutch.contract.checks import *
+    from hutch.contract.code import *
     from hutch.contract.commands import *
     from hutch.contract.computers import *
     from hutch.contract.errors import *
@@ -71,12 +72,14 @@ __all__ = [
     "CreateToken", "TokenInfo", "CreatedToken", "TokenList", "RevokeToken", "TokenRevoked",
     "EnforcedLimit", "EnforcedLimits", "GetUsage", "Usage",
     "VmImage", "BuildVm", "VmBuildEvent", "VmName", "VmList",
+    "MAX_CODE_LENGTH", "MAX_RESULTS_BYTES", "DEFAULT_CELL_TIMEOUT_MS", "Language", "CodeContext", "RunCode",
+    "StreamCode", "CodeError", "CodeResult", "CodeEvent",
     "Capability", "capabilities",
 ]  # fmt: skip
 
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
-    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "catalog",
+    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

@@ -8,11 +8,15 @@ from msgspec import Meta
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_ENTRIES, OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Budget
-from hutch.contract.shape import BackendId, CommandText, Input, Offset, Path, Reply, RequestId
+from hutch.contract.shape import BackendId, CommandText, Input, Offset, Path, Reply, RequestId, SessionName
 
 CommandStatus = Literal["accepted", "running", "succeeded", "failed", "unknown", "expired"]
 EndReason = Literal["exit", "timeout", "cancelled", "out_of_memory", "lost"]
 StreamName = Literal["stdout", "stderr"]
+
+FRESH_SHELLS = ("bash", "sh", "auto")
+_FRESH = "`bash`, `sh`, or `auto` (bash if the image has it) is a fresh shell."
+_NAMED = "A named shell keeps its folder, variables, functions and jobs."
 
 
 class CommandRequest(Input, frozen=True):
@@ -21,10 +25,12 @@ class CommandRequest(Input, frozen=True):
     backend: BackendId | None = None
     timeout_ms: Annotated[int, Meta(ge=1, le=OWNER_BUDGET_MS, description="Default: 10000.")] | None = None
     request_id: RequestId | None = None
+    shell: Annotated[SessionName, Meta(description=_NAMED)] | None = None
+    _added = ("shell",)
 
 
 class StreamRequest(CommandRequest, frozen=True):
-    shell: Annotated[Literal["bash", "sh", "auto"], Meta(description="`auto` is bash if the image has it.")] = "bash"
+    shell: Annotated[SessionName, Meta(description=f"{_FRESH} Any other is the name of one. {_NAMED}")] = "bash"
     whole_budget: Annotated[bool, Meta(description="With no `timeoutMs`, allow the caller's whole budget.")] = False
     stdout_offset: Annotated[Offset, Meta(description="Where to resume after a dropped connection.")] = 0
     stderr_offset: Offset = 0
@@ -97,7 +103,7 @@ class ListCommands(Input, frozen=True):
     before: Annotated[Offset, Meta(description="The `nextBefore` of the page before.")] | None = None
 
 
-class CommandRecord(Reply, frozen=True):
+class CommandRecord(Reply, frozen=True, omit_defaults=True):
     request_id: str
     command: str
     cwd: str | None
@@ -107,6 +113,7 @@ class CommandRecord(Reply, frozen=True):
     reason: EndReason | None
     started_at: int
     ended_at: int | None
+    session: Annotated[str | None, Meta(description="`shell:NAME`, or for a cell `LANGUAGE:CONTEXT`.")] = None
 
 
 class CommandList(Reply, frozen=True):

@@ -25,14 +25,16 @@ _RULES = {
     whole(_UUID7): "a UUIDv7",
     whole(r"/[^\x00]*"): "an absolute path with no NUL",
     whole(r"[^\x00]*"): "text with no NUL",
+    whole(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"): "a name of 1 to 64 letters, digits, dots, dashes and underscores",
 }
-_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT = _RULES
+_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT, _IS_SESSION = _RULES
 
 Name = Annotated[str, Meta(pattern=_IS_NAME)]
 BackendId = Annotated[str, Meta(pattern=_IS_BACKEND)]
 RequestId = Annotated[str, Meta(pattern=_IS_UUID7)]
 Path = Annotated[str, Meta(pattern=_IS_PATH, max_length=MAX_PATH_LENGTH)]
 CommandText = Annotated[str, Meta(pattern=_IS_TEXT, min_length=1, max_length=MAX_COMMAND_LENGTH)]
+SessionName = Annotated[str, Meta(pattern=_IS_SESSION)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
 

@@ -2,6 +2,7 @@
 
 from hutch.contract import (
     backends,
+    code,
     commands,
     computers,
     files,
@@ -22,7 +23,7 @@ from hutch.contract.operation import Operation
 OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
-        computers, commands, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
+        computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
         tokens, keys, losses,
     )
     for operation in module.OPERATIONS

@@ -59,7 +59,7 @@ class Agent(Guest):
             before.close()
         if self._orphaned:
             self._orphaned.cancel()
-        connection.greet({"jobs": list(JOBS), "paused": self.paused})
+        connection.greet({"jobs": list(JOBS), "paused": self.paused, "release": 2})
 
     def _bind(self, settings: dict[str, Any]) -> None:
         self.settings = settings

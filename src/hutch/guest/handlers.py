@@ -24,6 +24,8 @@ HANDLERS = {
     actions.JOBS_RESUME.name: ("jobs.pause", "resume"),
     actions.JOBS_TERMINATE.name: ("jobs.terminate", "terminate"),
     actions.JOBS_SHUTDOWN.name: ("jobs.handlers", "shutdown"),
+    actions.SESSIONS_RUN.name: ("sessions.handlers", "run"),
+    actions.SESSIONS_CLOSE.name: ("sessions.handlers", "close"),
     actions.TERMINALS_START.name: ("jobs.terminals", "start"),
     actions.TERMINALS_SURVEY.name: ("jobs.terminals", "survey"),
     actions.TERMINALS_WRITE.name: ("jobs.terminals", "write"),

@@ -28,6 +28,7 @@ from hutch.host.files.changing import FileChanges
 from hutch.host.files.commits import Commits
 from hutch.host.files.patching import Patches
 from hutch.host.files.transfers import Transfers
+from hutch.host.jobs.commands.cells import Cells
 from hutch.host.jobs.commands.history import History
 from hutch.host.jobs.commands.keys import RequestKeys
 from hutch.host.jobs.commands.operations import Commands
@@ -116,6 +117,7 @@ class Host:
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),
             VmImages(store, free_space),
             commands,
+            Cells(commands, history),
             RequestKeys(ledger, window),
             processes,
             terminals,

@@ -13,9 +13,14 @@ from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
     from hutch.guest.state import Guest
+
+    J = TypeVar("J", bound=Job)
 
 # The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
 # The shell also makes itself the OOM killer's first choice. The guest does that too, but it may have forked by then.
@@ -45,35 +50,41 @@ def working_folder(call: Call[headers.StartJob | headers.StartTerminal]) -> str:
 
 
 def start(call: Call[headers.StartJob]) -> None:
-    """Start a job, unless it exists. One that cannot start ends as a shell would end it: with 126 or 127 and a line."""
-    header = call.header
-    _forget(call)
-    if (job := JOBS.get(header["key"])) is None:
-        if header.get("restart"):
-            from hutch.guest.jobs.restarting import RestartingJob
+    start_once(call, lambda: _new_job(call), _spawn)
 
-            job = RestartingJob(call.guest, header["key"], lambda job: _spawn(job, call))
-        else:
-            job = Job(call.guest, header["key"], header["kind"])
+
+def _new_job(call: Call[headers.StartJob]) -> Job:
+    if call.header.get("restart"):
+        from hutch.guest.jobs.restarting import RestartingJob
+
+        return RestartingJob(call.guest, call.header["key"], lambda job: _spawn(job, call))
+    return Job(call.guest, call.header["key"], call.header["kind"])
+
+
+def start_once(
+    call: Call[headers.StartJob], make: Callable[[], J], begin: Callable[[J, Call[headers.StartJob]], None]
+) -> None:
+    """Start a job, unless one with its key exists. Either way, answer as `wait` does."""
+    header, guest = call.header, call.guest
+    _forget(call)
+    if header["key"] not in JOBS:
+        job = make()
         JOBS[job.key] = job
         try:
-            _spawn(job, call)
+            if guest.terminating:
+                raise Refused("conflict", "the Computer is going to sleep")
+            begin(job, call)
         except (OSError, ValueError, Refused) as error:
-            cause = f"{error.filename or 'its shell'}: {error.strerror}" if isinstance(error, OSError) else error
-            if isinstance(error, BlockingIOError):
-                cause = "the Computer is at its process limit. Kill a process, or put it to sleep to end them all"
-            job.remark(f"cannot start the command: {cause}")
-            job.reason = "refused"
-            job.exited(127 if isinstance(error, Refused) else 126)
+            job.refuse(error)
+        if header.get("hold") and not job.ended:
+            job.hold([0] * len(job.logs))
+        if header.get("timeoutMs") and not job.ended:
+            job.time_out_at(guest.running_seconds() + header["timeoutMs"] / 1000)
     wait(call)
 
 
 def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
-    if guest.terminating:
-        job.mark_ending("cancelled")
-        job.exited(128 + signal.SIGTERM)
-        return
     shell = find_shell(guest, header["shell"])
     launch = Launch(guest, header["command"])
     theirs: list[int] = []
@@ -101,10 +112,6 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     if guest.stopped is not None:  # It was on its way when the others were stopped.
         guest.stopped.append(-job.pid)
         signal_each([-job.pid], signal.SIGSTOP)
-    if header.get("hold"):
-        job.hold([0] * len(job.logs))
-    if header.get("timeoutMs"):
-        job.time_out_at(guest.running_seconds() + header["timeoutMs"] / 1000)
 
 
 def wait(call: Call[headers.WaitForJob]) -> None:

@@ -48,6 +48,7 @@ class Job:
         """The followers that must miss nothing. The job's output is not read further ahead than they have come."""
         self._hold: Timer | None = None
         self._held_at: list[int] = []
+        self._listening = True
         self._endings = 0
         """How many calls of `end` are still waiting for its processes to go."""
         self._kills_before = self._memory_kills()
@@ -68,6 +69,10 @@ class Job:
             "totals": [log.total for log in self.logs],
         }
 
+    def processes(self) -> set[int]:
+        """All that it has started and that live."""
+        return self.guest.children.tree(self.tag, self.pid)
+
     def read_from(self, fd: int, log: Log) -> None:
         """Take ownership of a descriptor that the job prints to."""
         os.set_blocking(fd, False)
@@ -86,7 +91,9 @@ class Job:
             del self._pipes[fd]
             self.guest.loop.forget(fd)
             os.close(fd)
-        elif not self.drained:  # Children of a finished command may go on printing, which is dropped.
+        elif (
+            self._listening and not self.drained
+        ):  # Children of a finished command may go on printing, which is dropped.
             log.append(data, self._keep_from(log))
         return len(data)
 
@@ -95,6 +102,14 @@ class Job:
             room = _PIPE_BYTES  # No pipe holds more, so a child that keeps printing cannot delay the result.
             while room > 0 and (size := self._read(fd)):
                 room -= size
+
+    def stop_listening(self, close: bool = False) -> None:
+        """Take what it has printed so far, and drop all that comes later."""
+        self._read_what_is_there()
+        self._listening = False
+        while close and self._pipes:
+            self.guest.loop.forget(fd := self._pipes.popitem()[0])
+            os.close(fd)
 
     def _keep_from(self, log: Log) -> int:
         """The offset from which bytes may not be dropped yet. The fastest pacing follower sets it."""
@@ -127,7 +142,7 @@ class Job:
 
     def follow(self, call: Call, offsets: list[int], paces: bool) -> None:
         """Stream the logs to `call`, then answer it. A job waits for a follower that paces; others may miss bytes."""
-        self._followers[call] = offsets
+        self._followers[call] = offsets = offsets + [2**62] * (len(self.logs) - len(offsets))  # It skips the rest.
         if paces:
             self._pacers.add(call)
             if self._hold:
@@ -195,10 +210,20 @@ class Job:
             self.reason = reason
 
     def remark(self, line: str) -> None:
-        """Add a line of Hutch's own to its last log, after what it has printed."""
+        """Add a line of Hutch's own to its stderr, after what it has printed."""
         self._read_what_is_there()
-        self.logs[-1].append(f"[hutch: {line}]\n".encode(errors="replace"), self._keep_from(self.logs[-1]))
+        log = self.logs[:2][-1]
+        log.append(f"[hutch: {line}]\n".encode(errors="replace"), self._keep_from(log))
         self._changed()
+
+    def refuse(self, error: Exception) -> None:
+        """It cannot start, so it ends as a shell would end it: with 126 or 127 and a line."""
+        cause = f"{error.filename or 'its shell'}: {error.strerror}" if isinstance(error, OSError) else error
+        if isinstance(error, BlockingIOError):
+            cause = "the Computer is at its process limit. Kill a process, or put it to sleep to end them all"
+        self.remark(f"cannot start the command: {cause}")
+        self.reason = "cancelled" if self.guest.terminating else "refused"
+        self.exited(127 if isinstance(error, Refused) else 126)
 
     def end(self, reason: str, grace: float, call: Call | None = None) -> None:
         """End every process of the job: TERM if there is a `grace` in seconds, then KILL. Then answer `call`."""
@@ -206,11 +231,8 @@ class Job:
         self._endings += 1
         grace_ends = time.monotonic() + grace  # By the clock: on a busy Computer each look takes long.
 
-        def tree() -> set[int]:
-            return self.guest.children.tree(self.tag, self.pid)
-
         def look(waited: float, pause: float) -> None:
-            left = tree() if time.monotonic() < grace_ends else kill_tree(tree)
+            left = self.processes() if time.monotonic() < grace_ends else kill_tree(self.processes)
             if left and waited < grace + 5:  # Past that it is stuck in the kernel, and will never run again.
                 self.guest.loop.later(pause, lambda: look(waited + pause, min(pause * 2, 0.05)))
                 return
@@ -220,7 +242,7 @@ class Job:
                 self.answer(call, lambda: self.ended, self.report)
 
         if grace:
-            signal_each(tree(), signal.SIGTERM)
+            signal_each(self.processes(), signal.SIGTERM)
         look(0, 0.002)
 
     def forget(self) -> None:

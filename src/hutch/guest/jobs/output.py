@@ -9,6 +9,7 @@ HEAD_BYTES = 65_536
 SPILL_HEAD_BYTES = 7 * 1024 * 1024
 """A spill file holds this much of the start, and then the tail."""
 SPILL_FOLDER = "/tmp/hutch-output"
+_RESULTS_BYTES = 9 * 1024 * 1024
 _SPILLS_BYTES = 64 * 1024 * 1024
 
 _spills: dict[str, int] = {}
@@ -35,6 +36,13 @@ class Log:
         """Up to `limit` bytes from `offset`, or from the nearest byte that is kept, with the offset that they have."""
         at = min(max(offset - self.start, 0), len(self.tail))
         return self.start + at, bytes(self.tail[at : at + limit])
+
+
+class Results(Log):
+    """What a cell shows. Its start is kept, since half of a picture is of no use."""
+
+    def append(self, data: bytes, keep_from: int) -> None:
+        super().append(data[: _RESULTS_BYTES - self.total], 0)
 
 
 class Capture(Log):

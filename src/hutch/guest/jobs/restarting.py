@@ -38,7 +38,7 @@ class RestartingJob(Job):
             super().exited(code)
             return
         self.pid = None
-        kill_tree(lambda: self.guest.children.tree(self.tag, None))  # What it left may hold its port.
+        kill_tree(self.processes)  # What it left may hold its port.
         if time.monotonic() - self._started_at > _HEALTHY_SECONDS:
             self._pause = _FIRST_PAUSE_SECONDS
         self.remark(f"it exited with {code}, and starts again in {self._pause:g} s")

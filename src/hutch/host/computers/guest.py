@@ -82,6 +82,14 @@ class Guest:
     def linked(self) -> bool:
         return self._link is not None and not self._link.closed
 
+    def require_release(self, release: int, feature: str) -> None:
+        """An adopted guest may be older, and would pass over a header that it does not know."""
+        if self._link and self._link.greeting and self._link.greeting.release < release:
+            raise BackendUnavailableError(
+                f"This guest was started by an older Hutch and lacks {feature}, so nothing was run. Put the Computer "
+                "to sleep first, or upgrade `hutch attach`."
+            )
+
     async def bind(self, started: Started) -> None:
         """Record a guest that has just been started, and only then make it ours with the first handshake."""
         row = self.computer_id, self.backend_id, msgspec.json.encode(self.binding), msgspec.json.encode(self.identity)

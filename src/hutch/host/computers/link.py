@@ -49,6 +49,8 @@ class Done(Reply, frozen=True):
 
 class Greeting(Reply, frozen=True):
     paused: bool = False
+    release: int = 1
+    """Counts the releases in which the guest gained something."""
 
 
 def _greeting(payload: bytes) -> Greeting:

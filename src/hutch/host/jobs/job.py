@@ -57,6 +57,9 @@ class Job(abc.ABC):
     async def wait(self, guest: Guest) -> Event:
         """Wait for the guest's next word on it."""
 
+    def check(self, guest: Guest) -> None:  # noqa: B027 - most kinds have nothing to check
+        """Refuse a guest that cannot run it, before anything is recorded."""
+
     def record(self, db: sqlite3.Connection, write: Write) -> None:
         """Make a move's write. It runs on the ledger's thread, and may be run again after a rollback."""
         raise NotImplementedError
@@ -66,6 +69,7 @@ class Job(abc.ABC):
         with self._until_over():
             try:
                 guest = self.guest = self.guest or await self.computer.guest(backend_id)
+                self.check(guest)
                 await request.accept()
                 if self.hook_kind:
                     invocation = Invocation(self.key, self.hook_kind)

@@ -36,10 +36,12 @@ class Report(Reply, frozen=True):
     """Nothing more will be added to its output."""
     exit_code: Annotated[int, Meta(ge=0, le=255)] | None
     reason: Literal["exit", "timeout", "cancelled", "out_of_memory", "refused"]
-    totals: Annotated[list[Offset], Meta(min_length=1, max_length=2)]
+    totals: Annotated[list[Offset], Meta(min_length=1, max_length=3)]
     kept: Annotated[list[Offset], Meta(max_length=2)] = []
     files: Annotated[list[_SpillPath | None], Meta(max_length=2)] = []
     restarts: Offset = 0
+    fresh: bool = False
+    """Its session's program was started for it."""
 
 
 class _Written(Reply, frozen=True):
@@ -71,7 +73,10 @@ class Runner:
         patience: float | None,
     ) -> tuple[Report, bytes]:  # fmt: skip
         """The request is sent until it is answered: the guest starts each key only once."""
-        header["env"], header["forget"] = self.environment(computer, guest, carriage), guest.take_released()
+        action, header["forget"] = actions.JOBS_START, guest.take_released()
+        if "session" in header:
+            action, header["ownEnv"] = actions.SESSIONS_RUN, carriage.env if carriage else {}
+        header["env"] = self.environment(computer, guest, None if "session" in header else carriage)
         stdin = (carriage and carriage.stdin) or b""
         if carriage and (carriage.stdin is not None or carriage.open_stdin):
             room = min(_STDIN_PIECE_BYTES // 2, _CARRIED_BYTES - len(msgspec.json.encode(header["env"])))
@@ -79,7 +84,7 @@ class Runner:
             if header["stdin"] == "open" and stdin:
                 self.tasks.spawn(feed(guest, header["key"], carriage))
                 stdin = b""
-        return await guest.call_until_answered(actions.JOBS_START, header, Report, stdin, patience=patience)
+        return await guest.call_until_answered(action, header, Report, stdin, patience=patience)
 
     async def bring_back(self, computer: Computer, guest: Guest) -> tuple[bool, list[str]]:
         """After a job's exit: whether its file changes are in the Computer, and what to tell the caller about them."""

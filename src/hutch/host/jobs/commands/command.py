@@ -1,6 +1,7 @@
 """A command as a job: it is sent and awaited in one request, and its result is bounded and kept in the history."""
 
 import asyncio
+import contextlib
 import sqlite3
 from collections.abc import Awaitable
 
@@ -14,7 +15,7 @@ from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import PATIENCE
 from hutch.host.jobs import runner
-from hutch.host.jobs.commands import history
+from hutch.host.jobs.commands import history, shown
 from hutch.host.jobs.job import Job
 from hutch.host.jobs.lifecycle import Event, State, Write
 from hutch.host.jobs.runner import Report, Runner
@@ -47,7 +48,12 @@ class Command(Job):
         self._commands, self._streamed = commands, streamed
         self._began = runner.clock.now_ms()
         self._output = history.CANCELLED_UNSTARTED
+        self._shown = b""
         self._lingering: asyncio.Task[None] | None = None
+
+    def check(self, guest: Guest) -> None:
+        if self.asked.session:
+            guest.require_release(2, "named shells and code contexts")
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         asked = self.asked
@@ -55,6 +61,8 @@ class Command(Job):
             key=self.key, kind="command", shell=asked.shell, command=asked.command, cwd=asked.cwd,
             timeoutMs=asked.timeout_ms, hold=self._streamed, until="ended",
         )  # fmt: skip
+        if asked.session:
+            header["session"] = asked.session
         return await self._until_ended(guest, self.runner.start(self.computer, guest, header, carriage, None))
 
     async def wait(self, guest: Guest) -> Event:
@@ -86,15 +94,32 @@ class Command(Job):
         await guest.recover("a command that it did not end")
 
     async def _ended(self, guest: Guest, report: Report, heads: bytes) -> Event:
-        two_streams = len(report.totals) == len(report.kept) == len(report.files) == 2
+        two_streams = len(report.totals[:2]) == len(report.kept) == len(report.files) == 2
         if report.exit_code is None or not two_streams or sum(report.kept) != len(heads):
             await guest.end()
             return Event.GUEST_LOST
         _, remarks = await self.runner.bring_back(self.computer, guest)
+        if self.asked.session:
+            remarks = [*remarks, *await self._hear_of_session(guest, report, self.asked.session)]
         if report.exit_code:
             remarks = [*remarks, *self.runner.egress.remarks(self.computer, self._began)]
         self.report, self._output = report, _output(report, heads, self.asked.timeout_ms, remarks)
         return Event.GUEST_FINISHED
+
+    async def _hear_of_session(self, guest: Guest, report: Report, session: str) -> list[str]:
+        """Fetch what a cell has shown. Returns the line that says so if the session had to start afresh."""
+        reader, (language, _, name) = shown.Reader(), session.partition(":")
+        if any(report.totals[2:]):
+            async with contextlib.aclosing(runner.follow(guest, self.key, [*report.totals[:2], 0], False)) as pieces:
+                async for _, offset, data in pieces:
+                    reader.feed(data)
+                    if offset + len(data) >= min(report.totals[2], shown.MAX_BYTES):
+                        break
+        restarted = report.fresh and history.used_before(self.runner.ledger, self.computer.id, self.asked)
+        if language != "shell":
+            self._shown = msgspec.json.encode(shown.Shown(reader.results, reader.error, restarted))
+        what = f"the shell {name!r}" if language == "shell" else f"the {language} context {name!r}"
+        return [f"{what} was started afresh for this, so its earlier folder and variables are gone"] * restarted
 
     def record(self, db: sqlite3.Connection, write: Write) -> None:
         computer_id, now = self.computer.id, self.runner.clock.now_ms()
@@ -109,6 +134,8 @@ class Command(Job):
         else:
             reason = self.report.reason if self.report else "cancelled"
             history.end(db, computer_id, self._result(self._output), "exit" if reason == "refused" else reason, now)
+            if self._shown:
+                history.keep_shown(db, computer_id, self.key, self._shown)
 
     def _result(self, output: CommandOutput | None = None) -> CommandResult:
         if output is None:
@@ -119,7 +146,8 @@ class Command(Job):
         super().moved()
         if self.state in (State.FINISHED, State.CANCELLED):
             commands, computer_id = self._commands, self.computer.id
-            commands.bytes_since_trim += len(self.asked.command) + len(msgspec.json.encode(self._output)) + 4096
+            size = len(self.asked.command) + len(msgspec.json.encode(self._output)) + len(self._shown)
+            commands.bytes_since_trim += size + 4096
             if commands.bytes_since_trim > _TRIM_EVERY_BYTES:
                 commands.bytes_since_trim = 0
                 self.runner.tasks.spawn(self.runner.ledger.transact(lambda db: history.trim(db, computer_id)))

@@ -9,6 +9,7 @@ import msgspec
 from hutch.contract.commands import CommandList, CommandOutput, CommandRecord, CommandResult, EndReason, ListCommands
 from hutch.contract.errors import RequestConflictError
 from hutch.host.core.admission import AdmissionWindow
+from hutch.host.jobs.commands.shown import Shown
 from hutch.host.ledger import Ledger
 
 KEPT_COMMANDS = 10_000
@@ -29,6 +30,7 @@ class Asked(NamedTuple):
     cwd: str | None
     backend_id: str
     timeout_ms: int
+    session: str | None = None
     shell: str = ""
     """Not recorded, since only the host that accepts a command sends it."""
 
@@ -48,11 +50,11 @@ def check_same(request_id: str, recorded: bytes, digest: bytes | None) -> None:
 
 def insert(db: sqlite3.Connection, computer_id: int, asked: Asked, now: int) -> None:
     db.execute(
-        "INSERT INTO commands (computer, request, number, digest, command, cwd, backend, timeout_ms, status, "
-        "started_at) VALUES (?1, ?2, (SELECT coalesce(max(number), 0) + 1 FROM commands WHERE computer = ?1), "
-        "?, ?, ?, ?, ?, 'running', ?)",
+        "INSERT INTO commands (computer, request, number, digest, command, cwd, backend, timeout_ms, session, "
+        "status, started_at) VALUES (?1, ?2, "
+        "(SELECT coalesce(max(number), 0) + 1 FROM commands WHERE computer = ?1), ?, ?, ?, ?, ?, ?, 'running', ?)",
         (computer_id, packed(asked.request_id), asked.digest, asked.command, asked.cwd, asked.backend_id,
-         asked.timeout_ms, now),
+         asked.timeout_ms, asked.session, now),
     )  # fmt: skip
 
 
@@ -62,6 +64,19 @@ def end(db: sqlite3.Connection, computer_id: int, result: CommandResult, reason:
         f"UPDATE commands SET status = ?, exit_code = ?, reason = ?, ended_at = ?, output = ? WHERE {_ONE}",
         (result.status, code, reason, now, output, computer_id, packed(result.request_id)),
     )
+
+
+def keep_shown(db: sqlite3.Connection, computer_id: int, request_id: str, shown: bytes) -> None:
+    db.execute(f"UPDATE commands SET shown = ? WHERE {_ONE}", (shown, computer_id, packed(request_id)))
+
+
+def used_before(ledger: Ledger, computer_id: int, asked: Asked) -> bool:
+    """Whether an earlier command ran in its session, on its backend."""
+    return bool(ledger.one(
+        f"SELECT 1 FROM commands WHERE computer = ? AND session = ? AND backend = ? "
+        f"AND number < (SELECT number FROM commands WHERE {_ONE}) LIMIT 1",
+        computer_id, asked.session, asked.backend_id, computer_id, packed(asked.request_id),
+    ))  # fmt: skip
 
 
 def remove(db: sqlite3.Connection, computer_id: int, request_id: str) -> None:
@@ -80,7 +95,7 @@ def trim(db: sqlite3.Connection, computer_id: int) -> None:
     """Reduce all but the newest commands to what keeps them from running again."""
     cut = db.execute(
         "SELECT number FROM (SELECT number, row_number() OVER newest AS place, "
-        "  sum(length(command) + coalesce(length(output), 0)) OVER newest AS bytes "
+        "  sum(length(command) + coalesce(length(output), 0) + coalesce(length(shown), 0)) OVER newest AS bytes "
         "  FROM commands WHERE computer = ? WINDOW newest AS (ORDER BY number DESC)) "
         "WHERE place > ? OR bytes > ? LIMIT 1",
         (computer_id, KEPT_COMMANDS, KEPT_OUTPUT_BYTES),
@@ -115,9 +130,13 @@ class History:
         output = msgspec.json.decode(row["output"], type=CommandOutput) if row["output"] else None
         return CommandResult(request_id, "unknown" if row["status"] == "running" else row["status"], output)
 
+    def shown(self, computer_id: int, request_id: str) -> Shown:
+        row = self._ledger.one(f"SELECT shown FROM commands WHERE {_ONE}", computer_id, packed(request_id))
+        return msgspec.json.decode(row[0], type=Shown) if row and row[0] else Shown()
+
     def page(self, computer_id: int, asked: ListCommands) -> CommandList:
         rows = self._ledger.read(
-            "SELECT number, request, command, cwd, backend, status, exit_code, reason, started_at, ended_at "
+            "SELECT number, request, command, cwd, backend, status, exit_code, reason, started_at, ended_at, session "
             "FROM commands WHERE computer = ? AND number < ? ORDER BY number DESC LIMIT ?",
             computer_id, 2**53 if asked.before is None else asked.before, asked.limit + 1,
         )  # fmt: skip
@@ -127,7 +146,8 @@ class History:
     def unfinished(self) -> list[tuple[int, Asked]]:
         """Those with no end, each with its Computer's id."""
         rows = self._ledger.read(
-            "SELECT computer, request, digest, command, cwd, backend, timeout_ms FROM commands WHERE status = 'running'"
+            "SELECT computer, request, digest, command, cwd, backend, timeout_ms, session FROM commands "
+            "WHERE status = 'running'"
         )
         return [(row[0], Asked(unpacked(row[1]), *row[2:])) for row in rows]
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 import msgspec
 
 from hutch.contract.commands import (
+    FRESH_SHELLS,
     CommandEvent,
     CommandInput,
     CommandList,
@@ -45,15 +46,13 @@ class Commands:
     def _in_flight(self, computer: Computer, request_id: str) -> Command | None:
         return self._open[computer].in_flight.get(request_id.lower())
 
-    def _admit(
-        self, request: Request, computer: Computer, asked: CommandRequest, shell: str, request_id: str
-    ) -> Command | CommandResult:
+    def in_session(self, computer: Computer, backend_id: str, session: str) -> list[Command]:
+        in_flight = self._open[computer].in_flight.values()
+        return [one for one in in_flight if (one.asked.backend_id, one.asked.session) == (backend_id, session)]
+
+    def _admit(self, request: Request, computer: Computer, asked: Asked, streamed: bool) -> Command | CommandResult:
         """There is no `await` between looking for the id and claiming it, so of twenty at once just one runs."""
-        budget, commands = request.principal.budget, self._open[computer]
-        whole = isinstance(asked, StreamRequest) and asked.whole_budget and asked.timeout_ms is None
-        timeout_ms = budget.maximum_time_ms if whole else budget.timeout(asked.timeout_ms)
-        backend_id = computer.route(asked.backend)
-        digest = digest_of(shell, asked.command, asked.cwd, backend_id, whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS)
+        commands, request_id, digest = self._open[computer], asked.request_id, asked.digest
         if command := commands.in_flight.get(request_id):
             check_same(request_id, command.asked.digest, digest)
             if request.carriage and command.guest and command.state is State.ADOPTED:
@@ -64,40 +63,48 @@ class Commands:
             return recorded
         if len(commands.in_flight) >= MAX_RUNNING_COMMANDS:
             raise ComputerProcessLimitError(f"{MAX_RUNNING_COMMANDS} commands are running here. Wait for one to end.")
-        wanted = Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, shell)
-        command = Command(self._runner, computer, commands, wanted, streamed=isinstance(asked, StreamRequest))
-        self._runner.tasks.spawn(command.run(request, backend_id))
+        command = Command(self._runner, computer, commands, asked, streamed)
+        self._runner.tasks.spawn(command.run(request, asked.backend_id))
         return command
 
-    async def _run(self, request: Request, computer: Computer, asked: CommandRequest, shell: str) -> CommandResult:
-        request_id = (asked.request_id or mint_request_id()).lower()
-        while isinstance(found := self._admit(request, computer, asked, shell, request_id), Command):
+    async def run(self, request: Request, computer: Computer, asked: Asked) -> CommandResult:
+        while isinstance(found := self._admit(request, computer, asked, streamed=False), Command):
             await _renew_if_running(found)
             if result := await found.result():
                 return result
         return found
 
-    @handles("bash", accepts_itself=True)
-    async def run_bash(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
-        return await self._run(request, computer, asked, "bash")
-
-    @handles("exec", accepts_itself=True)
-    async def run_sh(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
-        return await self._run(request, computer, asked, "sh")
-
-    @handles("commands.stream", accepts_itself=True)
-    async def stream(self, request: Request, computer: Computer, asked: StreamRequest) -> AsyncIterator[CommandEvent]:
-        request_id = (asked.request_id or mint_request_id()).lower()
-        offsets, result = [asked.stdout_offset, asked.stderr_offset], None
+    async def run_live(
+        self, request: Request, computer: Computer, asked: Asked, offsets: list[int]
+    ) -> AsyncGenerator[CommandEvent | bytes, None]:
+        """Like `run`, with its output from `offsets` before the result. A cell's third stream comes as bytes."""
+        result = None
         while result is None:
-            found = self._admit(request, computer, asked, asked.shell, request_id)
-            if command := found if isinstance(found, Command) else self._open[computer].lingering.get(request_id):
+            found = self._admit(request, computer, asked, streamed=True)
+            if command := found if isinstance(found, Command) else self._open[computer].lingering.get(asked.request_id):
                 async with contextlib.aclosing(_live(command, offsets, paces=True)) as events:
                     async for event in events:
                         yield event
             result = await found.result() if isinstance(found, Command) else found
-        for event in _last_events(result, offsets):
-            yield event
+        yield CommandEvent(result=result)
+
+    @handles("bash", accepts_itself=True)
+    async def run_bash(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
+        return await self.run(request, computer, _asked(request, computer, asked, _named(asked) or "bash"))
+
+    @handles("exec", accepts_itself=True)
+    async def run_sh(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
+        return await self.run(request, computer, _asked(request, computer, asked, _named(asked) or "sh"))
+
+    @handles("commands.stream", accepts_itself=True)
+    async def stream(self, request: Request, computer: Computer, asked: StreamRequest) -> AsyncIterator[CommandEvent]:
+        offsets = [asked.stdout_offset, asked.stderr_offset]
+        events = self.run_live(request, computer, _asked(request, computer, asked, asked.shell), offsets)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if isinstance(event, CommandEvent):
+                    for one in _last_events(event.result, offsets) if event.result else [event]:
+                        yield one
 
     @handles("commands.follow")
     async def follow(self, request: Request, computer: Computer, asked: FollowCommand) -> AsyncIterator[CommandEvent]:
@@ -105,7 +112,8 @@ class Commands:
         if command := self._in_flight(computer, asked.request_id):
             async with contextlib.aclosing(_live(command, offsets, paces=False)) as events:
                 async for event in events:
-                    yield event
+                    if isinstance(event, CommandEvent):
+                        yield event
             await command.until_settled()
         for event in _last_events(self._status(computer, asked.request_id), offsets):
             yield event
@@ -182,6 +190,23 @@ class Commands:
             command.linger()
 
 
+def _named(asked: CommandRequest) -> str | None:
+    if asked.shell in FRESH_SHELLS:
+        raise InvalidRequestError(f"A named shell cannot be called {asked.shell!r}. Choose another name.")
+    return asked.shell
+
+
+def _asked(request: Request, computer: Computer, asked: CommandRequest, shell: str) -> Asked:
+    """`shell` is one of the fresh ones, or a name."""
+    budget, backend_id = request.principal.budget, computer.route(asked.backend)
+    whole = isinstance(asked, StreamRequest) and asked.whole_budget and asked.timeout_ms is None
+    timeout_ms = budget.maximum_time_ms if whole else budget.timeout(asked.timeout_ms)
+    digest = digest_of(shell, asked.command, asked.cwd, backend_id, whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS)
+    session, program = (None, shell) if shell in FRESH_SHELLS else (f"shell:{shell}", "auto")
+    request_id = (asked.request_id or mint_request_id()).lower()
+    return Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, session, program)
+
+
 async def _renew_if_running(command: Command) -> None:
     if (hooks := command.hooks) and command.holder:
         report = await runner.look(command.holder, command.key)
@@ -189,14 +214,14 @@ async def _renew_if_running(command: Command) -> None:
             await hooks.renew()
 
 
-async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGenerator[CommandEvent, None]:
+async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGenerator[CommandEvent | bytes, None]:
     command.hold()
     try:
         if guest := await command.until_sent():
             yield CommandEvent()
             async with contextlib.aclosing(runner.follow(guest, command.key, offsets, paces)) as output:
                 async for index, offset, data in output:
-                    yield CommandEvent(OutputChunk(STREAMS[index], offset, data))
+                    yield CommandEvent(OutputChunk(STREAMS[index], offset, data)) if index < len(STREAMS) else data
     except (GuestLost, NotFoundError):
         pass
     except (GeneratorExit, asyncio.CancelledError):
@@ -208,16 +233,16 @@ async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGener
 
 
 def _last_events(result: CommandResult, offsets: list[int]) -> list[CommandEvent]:
-    return [*(CommandEvent(chunk) for chunk in _recorded_chunks(result, offsets)), CommandEvent(result=result)]
+    return [*(CommandEvent(chunk) for chunk in recorded_chunks(result, offsets)), CommandEvent(result=result)]
 
 
-def _recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:
+def recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:
     """What the record holds beyond `offsets`: all of it for a replay, and the host's own last lines otherwise."""
     if (output := result.output) is None:
         return []
     cuts = {cut.stream: cut for cut in output.truncated} if isinstance(output.truncated, list) else {}
     chunks = []
-    for name, text, offset in zip(STREAMS, (output.stdout, output.stderr), offsets, strict=True):
+    for name, text, offset in zip(STREAMS, (output.stdout, output.stderr), offsets[:2], strict=True):
         data = text.encode()[: cuts[name].kept_bytes if name in cuts else None]
         # Offsets count the command's own bytes, so they cannot be used past one that was replaced.
         if data[offset:] and "\ufffd".encode() not in data[: offset + 2 if offset else 0]:

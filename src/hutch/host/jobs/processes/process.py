@@ -40,6 +40,10 @@ class ProcessJob(Job):
         """It does not run, and the ledger says so."""
         return self.state is State.EXITED or lifecycle.is_final(self.state)
 
+    def check(self, guest: Guest) -> None:
+        if self.restart == "always":
+            guest.require_release(2, '`restart="always"`')
+
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         row = self.row
         header = headers.StartJob(key=self.key, kind="process", shell="auto", command=row["command"], cwd=row["cwd"])

@@ -6,3 +6,6 @@ ALTER TABLE processes ADD COLUMN context BLOB;  -- for the hooks, then
 ALTER TABLE processes ADD COLUMN boot TEXT;     -- the generation of the guest that it was last given to
 ALTER TABLE processes ADD COLUMN restarts INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX restarted_processes ON processes (computer) WHERE restart IS NOT NULL;
+
+ALTER TABLE commands ADD COLUMN session TEXT;  -- shell:NAME for a named shell, or LANGUAGE:CONTEXT for a cell
+ALTER TABLE commands ADD COLUMN shown BLOB;    -- a cell's results and error
