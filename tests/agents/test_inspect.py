@@ -95,6 +95,7 @@ async def test_cleanup_deletes_only_what_inspect_made(own_host, monkeypatch, cap
         await HutchSandboxEnvironment.task_cleanup("test", "host", cleanup)
         assert len(own_host.client.computers()) == left
     assert "hutch shell tmp-" in capsys.readouterr().out
+    assert own_host.query("SELECT * FROM owned") == [], "what is kept outlasts the eval's process"
     await HutchSandboxEnvironment.cli_cleanup(None)
     assert [info.name for info in own_host.client.computers()] == ["mine"]
 

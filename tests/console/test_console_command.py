@@ -67,12 +67,19 @@ def test_a_token_that_cannot_make_another_is_not_put_in_a_link(host):
     assert f"Open {host.url}/ and paste it" in done.stderr
 
 
-def test_it_does_not_start_a_stopped_host_and_says_what_it_could_not_revoke(own_host):
+def test_it_does_not_start_a_stopped_host_and_its_token_opens_no_later_one(own_host):
     with ui(own_host, "--no-open") as process:
         token = token_printed_by(process)
         own_host.kill(signal.SIGTERM)
         process.send_signal(signal.SIGINT)
-        advice = process.communicate(timeout=60)[1].split("`")[-2].split()
+        process.communicate(timeout=60)
     own_host.start()
-    assert own_host.cli(*advice[1:]).returncode == 0
-    assert own_host.http("GET", "/v1/computers", token=token)[0] == 401
+    eventually(lambda: own_host.http("GET", "/v1/computers", token=token)[0] == 401)
+
+
+def test_its_token_goes_when_it_is_killed(host):
+    with ui(host, "--no-open") as process:
+        token = token_printed_by(process)
+        assert host.http("GET", "/v1/computers", token=token)[0] == 200
+        process.kill()
+    eventually(lambda: host.http("GET", "/v1/computers", token=token)[0] == 401)

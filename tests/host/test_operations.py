@@ -24,6 +24,7 @@ pause                repeatable
 resume               repeatable
 host.get             reads
 host.check           reads owner
+host.backup          reads owner
 host.stop            repeatable unlimited
 bash                 repeatable
 exec                 repeatable
@@ -98,6 +99,9 @@ tokens.list          reads owner
 tokens.revoke        repeatable owner
 requests.identify    repeatable
 losses.count         reads watches
+leases.renew         repeatable
+leases.end           repeatable
+leases.detach        repeatable watches
 """
 POLICY = {name: set(words) for name, *words in map(str.split, POLICY.strip().splitlines())}
 

@@ -16,7 +16,7 @@ ProcessName = str
 
 
 @functools.cache
-def _boot_id() -> str:
+def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
@@ -27,7 +27,7 @@ def name_of(pid: int) -> ProcessName | None:
             fields = file.readall().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
-    return None if fields[0] in b"ZX" and int(fields[17]) <= 1 else f"{_boot_id()}/{pid}/{int(fields[19])}"
+    return None if fields[0] in b"ZX" and int(fields[17]) <= 1 else f"{boot_id()}/{pid}/{int(fields[19])}"
 
 
 def pid_of(name: ProcessName) -> int:

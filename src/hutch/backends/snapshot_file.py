@@ -31,11 +31,11 @@ from hutch.contract.shape import BackendId, Offset
 from hutch.contract.snapshots import Snapshot
 
 _VERSION = 1
-_KEPT = (
+KEPT = (
     "--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability",
     "--xattrs-include=system.posix_acl_*", "--anchored", f"--exclude=snapshot/disk/{layers.STAMPS}",
 )  # fmt: skip
-_CREATE = (
+CREATE = (
     "-c", "--sort=name", "--sparse", "--sparse-version=1.0", "--format=posix",
     "--pax-option=exthdr.name=%d/PaxHeaders/%f,delete=atime,delete=ctime",
 )  # fmt: skip
@@ -43,7 +43,7 @@ _CREATE = (
 _UNPACK_AGAIN = 'find /into -mindepth 1 -delete && < /source/upload {decode} | "$@"'
 _PIPELINE = ("bash", "-o", "pipefail", "-c")
 """Runs a pipeline that fails if any of its programs does."""
-_GZIP = "gzip -1 -n"
+GZIP = "gzip -1 -n"
 _STAND_INS = shlex.join(runtime.guest_command("snapshots.stand_ins"))
 _NO_MARKER = f"--exclude=snapshot/disk/{copies.STAND_INS}"
 
@@ -80,8 +80,8 @@ def _through(pipeline: str) -> str:
 
 def pack(store: Store, folder: Path, image: Path | None) -> AsyncGenerator[bytes, None]:
     members = {"snapshot": folder} | ({"image": image / "oci"} if image else {})
-    packer = _through(f"{_STAND_INS} out | {_GZIP}") if copies.has_stand_ins(folder / "disk") else f"-I{_GZIP}"
-    command = [*tool_sandbox.TAR, *_KEPT, _NO_MARKER, *_CREATE, packer, "-C", "/from", *members]
+    packer = _through(f"{_STAND_INS} out | {GZIP}") if copies.has_stand_ins(folder / "disk") else f"-I{GZIP}"
+    command = [*tool_sandbox.TAR, *KEPT, _NO_MARKER, *CREATE, packer, "-C", "/from", *members]
     return tool_sandbox.stream(store, command, reads={f"/from/{name}": path for name, path in members.items()})
 
 
@@ -92,8 +92,8 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
     """
     stand_ins = await threads.run(probes.overlay_fault, store) is not None
     try:
-        await _extract(store, source, into, stand_ins)
-        found = _inspect(into / "snapshot", disk_format)
+        await extract(store, source, into, stand_ins)
+        found = inspect(into / "snapshot", disk_format)
         if stand_ins and found.image and disk_format(found.backend) == "folders":
             (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
         return found
@@ -104,13 +104,13 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
         ) from None
 
 
-async def _extract(store: Store, source: Path, into: Path, stand_ins: bool = False) -> None:
+async def extract(store: Store, source: Path, into: Path, stand_ins: bool = False) -> None:
     async def run(*command: str) -> None:
         bounded = [*tool_sandbox.BOUNDED, *command]
         await tool_sandbox.run(store, bounded, reads={"/source": source}, writes={"/into": into})
 
     decode = f"gzip -d | {_STAND_INS} in" if stand_ins else "gzip -d"
-    options = "--numeric-owner", "--warning=no-timestamp", *_KEPT, _NO_MARKER, _through(decode) if stand_ins else "-z"
+    options = "--numeric-owner", "--warning=no-timestamp", *KEPT, _NO_MARKER, _through(decode) if stand_ins else "-z"
     try:
         await run("tar", *options, "-xpf", "/source/upload", "-C", "/into")
     except tool_sandbox.Failed as error:
@@ -127,9 +127,9 @@ async def _extract(store: Store, source: Path, into: Path, stand_ins: bool = Fal
         )
 
 
-def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
-    _require(stat.S_ISDIR, folder, folder / "disk")
-    _require(stat.S_ISREG, folder / "snapshot.json")
+def inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
+    require(stat.S_ISDIR, folder, folder / "disk")
+    require(stat.S_ISREG, folder / "snapshot.json")
     for status in (folder.stat(), (folder / "disk").stat()):
         if (status.st_mode, status.st_uid) != (folder.parent.stat().st_mode, folder.parent.stat().st_uid):
             raise ValueError("its folders have another mode or owner than Hutch gives them")
@@ -141,14 +141,17 @@ def _inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
         )
     found = msgspec.json.decode(text, type=Label)
     if disk_format(found.backend) == "folders":
-        files = folder / "disk/files"
-        _require(stat.S_ISDIR, files, *[files / name for name in root.LASTING if not found.image])
+        require_mountable(folder / "disk", on_image=bool(found.image))
     else:
-        _require(stat.S_ISREG, *(folder / "disk").iterdir())
+        require(stat.S_ISREG, *(folder / "disk").iterdir())
     return found
 
 
-def _require(is_kind: Callable[[int], bool], *paths: Path) -> None:
+def require_mountable(disk: Path, *, on_image: bool) -> None:
+    require(stat.S_ISDIR, disk / "files", *[disk / "files" / name for name in root.LASTING if not on_image])
+
+
+def require(is_kind: Callable[[int], bool], *paths: Path) -> None:
     for path in paths:
         if not is_kind(path.lstat().st_mode):
             raise ValueError(f"its {path.name} is a link, or of the wrong kind")

@@ -37,6 +37,7 @@ _COMMANDS = {
     "serve": "serve:serve",
     "stop": "serve:stop",
     "service": "service:service",
+    "backup": "backup:backup",
     "doctor": "doctor:doctor",
 }
 

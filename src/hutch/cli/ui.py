@@ -35,7 +35,7 @@ def ui(no_open: bool, computers: tuple[str, ...], ttl: int) -> None:
         url = _address(client.info().url)
         try:
             made = client.tokens.create(
-                f"console-{os.urandom(4).hex()}", computers=computers or None, ttl_ms=ttl * 1000
+                f"console-{os.urandom(4).hex()}", computers=computers or None, ttl_ms=ttl * 1000, temporary=True
             )
         except ForbiddenError:
             raise click.ClickException(f"This token cannot make others. Open {url}/ and paste it there.") from None
@@ -93,4 +93,5 @@ def _revoke(client: "hutch.Client", name: str) -> None:
     try:
         client.tokens.revoke(name)
     except HostUnavailableError:
-        click.echo(f"The host is gone. Once it is back, run `hutch token revoke {name}`.", err=True)
+        if os.environ.get("HUTCH_URL"):  # Otherwise the next host sees at once that this process has ended.
+            click.echo(f"The host is gone. Once it is back, run `hutch token revoke {name}`.", err=True)

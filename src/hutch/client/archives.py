@@ -32,13 +32,19 @@ async def save(
     transport: Transport, pieces: AsyncGenerator[bytes, None], path: LocalPath, on_progress: OnProgress | None
 ) -> str:
     """Write a download to a file, which appears whole or not at all. Returns the file's digest."""
-    digest = hashlib.sha256()
     with contextlib.closing(FileSink(os.fspath(path), 0o600)) as sink:
-        async with contextlib.aclosing(pieces):
-            async for piece in pieces:
-                digest.update(piece)
-                await transport.waiting.offload(sink.feed, piece)
-                if on_progress:
-                    on_progress(sink.done, None)
-        await transport.waiting.offload(sink.finish)
+        return await pour(transport, pieces, sink, on_progress)
+
+
+async def pour(
+    transport: Transport, pieces: AsyncGenerator[bytes, None], sink: FileSink, on_progress: OnProgress | None
+) -> str:
+    digest = hashlib.sha256()
+    async with contextlib.aclosing(pieces):
+        async for piece in pieces:
+            digest.update(piece)
+            await transport.waiting.offload(sink.feed, piece)
+            if on_progress:
+                on_progress(sink.done, None)
+    await transport.waiting.offload(sink.finish)
     return f"sha256:{digest.hexdigest()}"

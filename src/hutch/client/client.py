@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import msgspec
 
 from hutch.client.computer import AsyncComputer, Computer
 from hutch.client.face import Blocking, Face, Group, blocking, blocking_as
+from hutch.client.leases import HeldLease
 from hutch.client.remote import Remote
 from hutch.client.transport import AsyncWaiting, Waiting, drive
 from hutch.contract import computers
@@ -91,15 +92,21 @@ class AsyncClient(Face):
     def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
         """Open or create a Computer. Without plan keys, one that exists is opened whatever its plan.
 
-        Without a name it is a new one, which the end of its `with` block deletes.
+        Without a name it is a new one, which goes at the end of its `with` block, or else of this process.
         """
         return Opening(self._open(name, plan))
 
     async def _open(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
-        chosen = f"tmp-{os.urandom(8).hex()}" if name is None else convert(name, Name)
-        computer = AsyncComputer(self._transport, chosen, unnamed=name is None)
-        with contextlib.suppress(*() if keys else (PlanConflictError,)):
-            await computer._call("computers.create", _plan_of(keys), ComputerInfo)
+        plan = _plan_of(keys)
+        if name is None:
+            held = HeldLease(self._transport)
+            computer = AsyncComputer(self._transport, f"tmp-{os.urandom(8).hex()}", held)
+            async with held.ended_on_failure():
+                await computer._call("computers.create", plan, ComputerInfo, lease=held.lease)
+        else:
+            computer = AsyncComputer(self._transport, convert(name, Name))
+            with contextlib.suppress(*() if keys else (PlanConflictError,)):
+                await computer._call("computers.create", plan, ComputerInfo)
         return computer
 
     async def get(self, name: str) -> AsyncComputer:
@@ -130,6 +137,14 @@ class AsyncClient(Face):
         """Put every Computer to sleep and end the host."""
         return await self._call("host.stop", Empty(), Stopped)
 
+    async def backup(
+        self, path: str | os.PathLike[str], *, on_progress: Callable[[int, int | None], object] | None = None
+    ) -> None:
+        """Write the host's home as one private file, whole or not at all, for `hutch backup --restore`."""
+        from hutch.client.backups import save
+
+        await save(self._transport, self._operation("host.backup"), path, on_progress)
+
     async def close(self) -> None:
         """Close its connections. The host and its Computers go on."""
         await self._transport.close()
@@ -155,6 +170,7 @@ class Client(Blocking[AsyncClient]):
     info = blocking(AsyncClient.info)
     check = blocking(AsyncClient.check)
     stop = blocking(AsyncClient.stop)
+    backup = blocking(AsyncClient.backup)
 
     def close(self) -> None:
         """Close its connections. The host and its Computers go on."""

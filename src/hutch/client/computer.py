@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from hutch.client.commands import AsyncCommands, CommandOptions, Commands
 from hutch.client.face import Blocking, Face, Group, blocking
+from hutch.client.leases import DETACH, HeldLease
 from hutch.client.transport import Transport
 from hutch.contract import computers
 from hutch.contract.commands import CommandResult, OutputChunk
@@ -44,9 +45,13 @@ class AsyncComputer(Face):
     network: "Group[AsyncNetwork]" = Group()
     backends: "Group[AsyncBackends]" = Group()
 
-    def __init__(self, transport: Transport, name: str, unnamed: bool = False) -> None:
+    def __init__(self, transport: Transport, name: str, held: HeldLease | None = None) -> None:
         super().__init__(transport, name)
-        self._unnamed = unnamed
+        self._held = held
+        """The lease of one that was made without a name."""
+
+    def _deleted_on_failure(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._held.ended_on_failure() if self._held else contextlib.nullcontext()
 
     @property
     def name(self) -> str:
@@ -120,14 +125,28 @@ class AsyncComputer(Face):
 
     async def delete(self) -> None:
         """Delete it, with its files and history. That it has gone already is no error."""
-        with contextlib.suppress(ComputerNotFoundError):
-            await self._call("computers.delete", Empty(), Deleted)
+        async with self._deleted_on_failure():
+            with contextlib.suppress(ComputerNotFoundError):
+                await self._call("computers.delete", Empty(), Deleted)
+        if self._held:
+            self._held.release()
+
+    async def keep(self) -> None:
+        """Make an unnamed Computer last as a named one does: past its `with` block, and past its program."""
+        try:
+            await self._transport.call(DETACH, self._name, Empty())
+        except NotFoundError as error:  # A host that has no such operation has no leases either.
+            if isinstance(error, ComputerNotFoundError):
+                raise
+        held, self._held = self._held, None
+        if held:
+            held.release()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._unnamed:
+        if self._held:
             await self.delete()
 
 
@@ -155,6 +174,7 @@ class Computer(Blocking[AsyncComputer]):
     pause = blocking(AsyncComputer.pause)
     resume = blocking(AsyncComputer.resume)
     delete = blocking(AsyncComputer.delete)
+    keep = blocking(AsyncComputer.keep)
     __exit__ = blocking(AsyncComputer.__aexit__)
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 from hutch.client.transport import Body, Transport, drive
+from hutch.contract.leases import Lease
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Carriage
 
@@ -34,9 +35,11 @@ class Face:
         return next(operation for operation in self._operations if operation.name == name)
 
     async def _call(
-        self, operation: str, asked: Any, reply: type[R], *, carriage: Carriage | None = None, body: Body | None = None
-    ) -> R:
-        got: R = await self._transport.call(self._operation(operation), self._name, asked, carriage=carriage, body=body)
+        self, operation: str, asked: Any, reply: type[R],
+        *, carriage: Carriage | None = None, body: Body | None = None, lease: Lease | None = None,
+    ) -> R:  # fmt: skip
+        row = self._operation(operation)
+        got: R = await self._transport.call(row, self._name, asked, carriage=carriage, body=body, lease=lease)
         return got
 
 

@@ -17,6 +17,7 @@ from hutch.client.transport import Body, Waiting
 from hutch.client.wire import Address, AsyncWire, BlockingWire
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
 from hutch.contract.ids import mint_request_id
+from hutch.contract.leases import LEASE_HEADER, Lease
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage, Carried
 from hutch.contract.shape import Name, checked, convert, encode, without_added
@@ -53,9 +54,12 @@ class Remote:
     async def call(
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, body: Body | None = None, key: str | None = None,
+        lease: Lease | None = None,
     ) -> Any:  # fmt: skip
         key = key or (mint_request_id() if operation.effect == "once" else None)
         head, json = self._request(operation, name, asked, carriage, key)
+        if lease:
+            head += f"{LEASE_HEADER}: {lease.id}{' locked' * lease.locked}\r\n"
         retries = _Retries(self, operation)
         while True:
             connection = await self._connect(retries)
@@ -177,6 +181,19 @@ class Remote:
             self._idle.append(connection)
         else:
             connection.wire.close()
+
+    def local_home(self) -> str | None:
+        if not self._home or os.path.exists(f"{self._home}/host.lock"):
+            return self._home
+        if not self._start or os.path.exists(f"{self._home}/{SOCKET}"):  # A socket alone is forwarded from elsewhere.
+            return None
+        os.makedirs(self._home, 0o700, exist_ok=True)
+        return self._home
+
+    def for_thread(self) -> "Remote":
+        aside = object.__new__(Remote)
+        vars(aside).update(vars(self), waiting=Waiting(), _patience=1, _start=False, _idle=[])
+        return aside
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []

@@ -10,6 +10,7 @@ from hutch.client.archives import LocalPath, OnProgress
 from hutch.client.client import AsyncClient, Opening, PlanKeys
 from hutch.client.computer import AsyncComputer, Computer
 from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
+from hutch.client.leases import HeldLease
 from hutch.contract import snapshots
 from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.snapshots import (
@@ -56,7 +57,7 @@ class AsyncSnapshots(Face):
     def fork(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
         """A new Computer with this one's plan, but for the keys given, and its files as they are now or in `snapshot`.
 
-        Without a name, the end of its `with` block deletes it.
+        Without a name, it goes at the end of its `with` block, or else of this process.
         """
         return Opening(self._fork(name, plan))
 
@@ -67,12 +68,22 @@ class AsyncSnapshots(Face):
         plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # It may differ from the plan's.
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)
-        temporary = await self.create()
-        try:
-            return await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": temporary.id})
-        finally:
-            with contextlib.suppress(HutchError):
-                await self.delete(temporary)
+        held = HeldLease(self._transport)
+        async with held.ended_on_failure():
+            temporary = await self._call("snapshots.create", CreateSnapshot(), Snapshot, lease=held.lease)
+            try:
+                fork = await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": temporary.id})
+            except Exception:
+                await self._drop(temporary)
+                raise
+            async with fork._deleted_on_failure():
+                await self._drop(temporary)
+        held.release()
+        return fork
+
+    async def _drop(self, temporary: Snapshot) -> None:
+        with contextlib.suppress(HutchError):  # It then goes with its lease.
+            await self.delete(temporary)
 
     def _compare(self, operation: str, snapshot: _Which, path: LocalPath) -> AsyncGenerator[Any, None]:
         asked = CompareSnapshot(_reference(snapshot), resolve(path))

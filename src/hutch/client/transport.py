@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
+from hutch.contract.leases import Lease
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage
 
@@ -72,8 +73,9 @@ class Transport(Protocol):
     async def call(
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, body: Body | None = None, key: str | None = None,
+        lease: Lease | None = None,
     ) -> Any:  # fmt: skip
-        """`key` is the Idempotency-Key. One is minted if the operation needs it."""
+        """`key` is the Idempotency-Key. One is minted if the operation needs it. `lease` owns what it creates."""
 
     def stream(
         self, operation: Operation, name: str, asked: Any,
@@ -83,5 +85,11 @@ class Transport(Protocol):
 
     async def socket(self, operation: Operation, name: str, asked: Any) -> Socket:
         """One thread or task may send on it while another receives. If it is cut, both raise `host_unavailable`."""
+
+    def local_home(self) -> str | None:
+        """The host's home, if this process can reach that very folder."""
+
+    def for_thread(self) -> "Transport":
+        """A blocking transport to the same host, which starts none and soon gives up."""
 
     async def close(self) -> None: ...

@@ -116,6 +116,10 @@ OPERATIONS = (
         subject="host", access="owner",
     ),
     Operation(
+        "host.backup", Empty, bytes, "Download the whole home as one file.",
+        mode="download", subject="host", access="owner",
+    ),
+    Operation(
         "host.stop", Empty, Stopped, "Put every Computer to sleep and end the host.",
         effect="repeatable", subject="host", destructive=True, access="unlimited",
     ),

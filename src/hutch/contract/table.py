@@ -8,6 +8,7 @@ from hutch.contract import (
     files,
     images,
     keys,
+    leases,
     losses,
     network,
     ports,
@@ -24,7 +25,7 @@ OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
-        tokens, keys, losses,
+        tokens, keys, losses, leases,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from hutch.client.transport import Body, Waiting, drive
 from hutch.contract.errors import HostUnavailableError
+from hutch.contract.leases import Lease
 from hutch.contract.operation import Operation, Socket
 from hutch.contract.seam import Carriage
 from hutch.contract.shape import checked, decode, encode
@@ -60,8 +61,10 @@ class Direct:
     async def call(
         self, operation: Operation, name: str, asked: Any,
         *, carriage: Carriage | None = None, body: Body | None = None, key: str | None = None,
+        lease: Lease | None = None,
     ) -> Any:  # fmt: skip
         request = self._request(name, carriage, key)
+        request.lease = lease
         request.body = None if body is None else self._pieces(body)
         return await self.there(self.open_host().dispatcher.call(operation, request, _as_sent(operation, asked)))
 
@@ -106,6 +109,12 @@ class Direct:
 
     async def socket(self, operation: Operation, name: str, asked: Any) -> Socket:
         return _FarSocket(self, await self.call(operation, name, asked))
+
+    def local_home(self) -> str:
+        return str(self.open_host().home.path)
+
+    def for_thread(self) -> "Direct":
+        return dataclasses.replace(self, waiting=Waiting(), accept=None)
 
     async def close(self) -> None:
         """It has no connections."""

@@ -15,10 +15,12 @@ from hutch.host.computers.registry import Computers
 from hutch.host.computers.usage import UsageMeter
 from hutch.host.core.admission import AdmissionWindow
 from hutch.host.core.clock import Clock
+from hutch.host.core.copies import disown_foreign_guests
 from hutch.host.core.dispatch import Dispatcher
 from hutch.host.core.errors import no_such_computer
 from hutch.host.core.handlers import handlers_in
 from hutch.host.core.home import Home
+from hutch.host.core.leases import Leases
 from hutch.host.core.receipts import Receipts
 from hutch.host.core.status import Status
 from hutch.host.core.tasks import Tasks, survive
@@ -40,6 +42,7 @@ from hutch.host.jobs.terminals.operations import Terminals
 from hutch.host.network.egress import Egress
 from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports
+from hutch.host.storage.backups import Backups
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.images import Images
 from hutch.host.storage.snapshot_changes import SnapshotChanges
@@ -98,8 +101,14 @@ class Host:
         terminals = Terminals(runner)
         processes = self._processes = Processes(runner, process_records, ports, computers)
 
+        leases = self._leases = Leases(
+            home, ledger, tasks, clock,
+            {"token": tokens.delete, "computer": computers.delete_by_id, "snapshot": snapshots.delete_by_id},
+        )  # fmt: skip
+
         handlers = handlers_in(
             tokens,
+            leases,
             ComputerOperations(computers, backends, store, status, check_allow_list=Policy, pin_sources=sources.pin),
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
@@ -115,6 +124,7 @@ class Host:
             snapshots,
             SnapshotChanges(store, tasks, backends, sources, snapshots),
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),
+            Backups(self.home, computers, commits, sources, snapshots, free_space),
             VmImages(store, free_space),
             commands,
             Cells(commands, history),
@@ -122,9 +132,11 @@ class Host:
             processes,
             terminals,
         )
+        leases.guard_creations(handlers)
         self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
 
         self._on_start: _Steps = (
+            lambda: disown_foreign_guests(ledger, store),
             backends.make_default,
             computers.load,
             free_space.reserve_for_ledger,
@@ -134,6 +146,7 @@ class Host:
             computers.discard_marked_disks,
             computers.sweep_store,
             computers.adopt_guests,
+            leases.start,
         )
         services.on_link = (free_space.watch, egress.reopen, commits.recover, processes.restart_all)
         services.on_sleep = (
@@ -176,6 +189,7 @@ class Host:
             await survive(step)
         await self._tasks.cancel_all(before_each_round=self.computers.detach_guests)
         await self._backends.close()
+        self._leases.close()
         self.home.close()
 
     async def liveness(self, name: str, invocation: Invocation) -> Liveness:

@@ -144,6 +144,9 @@ class HutchSandboxEnvironment(SandboxEnvironment):
             if cleanup:
                 await cls.cli_cleanup(name)
             else:
+                async with hutch.connect_async() as client:
+                    with contextlib.suppress(contract.ComputerNotFoundError):
+                        await (await client.get(name)).keep()
                 print(f"Kept {name}. Enter it with `hutch shell {name}`; `inspect sandbox cleanup hutch` deletes it.")
 
     @classmethod

@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from hutch.contract.catalog import capabilities
 from hutch.contract.errors import HutchError, InvalidRequestError, NotFoundError
+from hutch.contract.leases import LEASE_HEADER, Lease
 from hutch.contract.limits import MAX_REQUEST_BYTES
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Carried
@@ -69,7 +70,7 @@ async def _answer(host: Host, authenticator: Authenticator | None, http: web.Bas
         allowed = ", ".join(_ROUTES[path]) or "GET"
         return replies.failure(InvalidRequestError(f"This route takes {allowed}."), 405, {"Allow": allowed})
     operation, shape = _ROUTES[path][http.method]
-    request = Request(principal, name, _idempotency_key(http))
+    request = Request(principal, name, _idempotency_key(http), lease=_lease(http))
     if operation.mode == "upload":
         request.body = _body(http)
     asked = _from_url(http, shape) if operation.input_in_url else decode(await _json(http, operation) or b"{}", shape)
@@ -95,6 +96,15 @@ def _idempotency_key(http: web.BaseRequest) -> str | None:
     except InvalidRequestError:
         raise InvalidRequestError("`Idempotency-Key` must be a UUIDv7. Mint one for each invocation.") from None
     return key.lower()
+
+
+def _lease(http: web.BaseRequest) -> Lease | None:
+    if (text := http.headers.get(LEASE_HEADER)) is None:
+        return None
+    try:
+        return convert({"id": text.removesuffix(" locked"), "locked": text.endswith(" locked")}, Lease, from_text=True)
+    except InvalidRequestError:
+        raise InvalidRequestError(f"`{LEASE_HEADER}` must be a random whole number below 2^53.") from None
 
 
 def _from_url(http: web.BaseRequest, shape: type[Any]) -> Any:

@@ -55,7 +55,7 @@ class ComputerOperations:
             spec = make_spec(self._store, request.name, plan, backend_id, self._store.disks / disk, image, base)
             await self._backends[backend_id].check(spec)
         await request.accept()
-        return await self._computers.add(request.name, plan, disk, image, base)
+        return await self._computers.add(request.name, plan, disk, image, base, request.lease)
 
     @handles("computers.list")
     async def list_computers(self, request: Request, asked: ListComputers) -> ComputerList:
@@ -100,6 +100,11 @@ class ComputerOperations:
         _check_may_create_or_delete(request, computer.plan)
         await self._computers.delete(computer)
         return Deleted(computer.name, True)
+
+    @handles("leases.detach")
+    async def keep(self, request: Request, computer: Computer, _: Empty) -> Empty:
+        await self._computers.detach_from_lease(computer)
+        return Empty()
 
     @handles("host.get")
     async def describe_host(self, request: Request, _: Empty) -> HostInfo:

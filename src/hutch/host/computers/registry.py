@@ -8,12 +8,14 @@ import msgspec
 
 from hutch.backends import snapshot_file
 from hutch.contract.computers import Plan
+from hutch.contract.leases import Lease
 from hutch.host.computers import restarts
 from hutch.host.computers.computer import DISCARD_GRACE_SECONDS, Computer, Services
 from hutch.host.computers.guest import Boot, Guest
+from hutch.host.core.leases import own
 from hutch.host.core.locks import Locks
 from hutch.host.core.tasks import survive
-from hutch.host.ledger import Statement
+from hutch.host.ledger import Statement, execute
 
 
 def mark_for_discard(disk: str) -> Statement:
@@ -59,17 +61,21 @@ class Computers:
         if adoptions:  # So that the first listing is true. A guest that is slow to answer is adopted later.
             await asyncio.wait(adoptions, timeout=1)
 
-    async def add(self, name: str, plan: Plan, disk: str, image: str | None, base: str | None) -> Computer:
+    async def add(
+        self, name: str, plan: Plan, disk: str, image: str | None, base: str | None, lease: Lease | None = None
+    ) -> Computer:
         """For a holder of the name's lock."""
         now = self._services.clock.now_ms()
         inherited = snapshot_file.processes_of(self._services.store.snapshots / base) if base else []
         row = {"name": name, "plan": msgspec.json.encode(plan), "created_at": now}
         row |= {"disk": disk, "image": image, "base": base}
 
-        def insert(db: sqlite3.Connection) -> int | None:
+        def insert(db: sqlite3.Connection) -> int:
             columns, marks = ", ".join(row), ", ".join(f":{key}" for key in row)
             computer_id = db.execute(f"INSERT INTO computers ({columns}) VALUES ({marks})", row).lastrowid
-            if computer_id and inherited:
+            assert computer_id
+            execute(db, own(lease, "computer", computer_id))
+            if inherited:
                 restarts.inherit(db, computer_id, plan.backends[0], inherited, now)
             return computer_id
 
@@ -88,6 +94,13 @@ class Computers:
                 await self.discard_marked_disks()
                 for step in self._services.on_delete:
                     await survive(functools.partial(step, computer))
+
+    async def delete_by_id(self, computer_id: int) -> None:
+        if computer := self.by_id().get(computer_id):
+            await self.delete(computer)
+
+    async def detach_from_lease(self, computer: Computer) -> None:
+        await self._services.ledger.write(("DELETE FROM owned WHERE computer = ?", (computer.id,)))
 
     async def discard_marked_disks(self) -> None:
         ledger, store = self._services.ledger, self._services.store

@@ -9,14 +9,22 @@ from hutch.backends.store import Store
 from hutch.contract.errors import HostUnavailableError, LedgerDamagedError
 from hutch.host.ledger import Ledger
 
+LEDGER = "ledger.db"
+RESTORING = "restoring"
+"""This file is in a home from the start of a restore to its end."""
+_MOST_PATH_BYTES = 512 - len(f"/{LEDGER}-journal")
+"""SQLite opens no longer path, and follows links before it counts."""
+
 
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = _take_lock(path)
+        self._lock = take_lock(path)
         try:
+            if (path / RESTORING).exists():
+                raise HostUnavailableError(f"A restore into {path} was cut short. Remove it, and restore again.")
             self.store = Store(path)
-            database = path / "ledger.db"
+            database = path / LEDGER
             if not (database.exists() and database.stat().st_size) and any(self.store.disks.iterdir()):
                 raise LedgerDamagedError(
                     f"{database} is missing or empty, but {self.store.disks} holds Computers' files. Restore the "
@@ -33,8 +41,13 @@ class Home:
         os.close(self._lock)
 
 
-def _take_lock(home: Path) -> int:
+def take_lock(home: Path) -> int:
     """Take the home's lock, which the kernel frees however the host ends."""
+    if (length := len(os.fsencode(home))) > _MOST_PATH_BYTES:
+        raise HostUnavailableError(
+            f"A home's path may have {_MOST_PATH_BYTES} bytes, and this one has {length}: {home}. "
+            "Set HUTCH_HOME to a shorter one."
+        )
     try:
         home.mkdir(parents=True, exist_ok=True)
         home.chmod(0o700)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hutch.contract.leases import Lease
 from hutch.contract.seam import ORDINARY_BUDGET, OWNER_BUDGET, Budget, Carriage
 
 
@@ -37,6 +38,8 @@ class Request:
     on_accept: Callable[[], Any] | None = None
     body: AsyncIterator[bytes] | None = None
     """An upload's bytes. It raises if they are cut off."""
+    lease: Lease | None = None
+    """It owns what the request creates."""
 
     async def accept(self) -> None:
         """Call this just before the first lasting effect. Only the first call reaches the embedding code."""

@@ -14,6 +14,7 @@ from hutch.contract.shape import Empty
 from hutch.contract.tokens import CreatedToken, CreateToken, RevokeToken, TokenInfo, TokenList, TokenRevoked
 from hutch.host.core.clock import Clock
 from hutch.host.core.handlers import handles
+from hutch.host.core.leases import own
 from hutch.host.core.locks import Locks
 from hutch.host.core.receipts import Receipts
 from hutch.host.core.request import Principal, Request
@@ -62,9 +63,9 @@ class Tokens:
     @handles("tokens.create", accepts_itself=True)
     async def create(self, request: Request, asked: CreateToken) -> CreatedToken:
         """A receipt may not hold the secret. So a retry gets a new one, and the one that was lost stops working."""
-        if asked.budget.maximum_time_ms > (own := request.principal.budget.maximum_time_ms):
+        if asked.budget.maximum_time_ms > (makers := request.principal.budget.maximum_time_ms):
             raise ForbiddenError(
-                f"A token's budget may not exceed its maker's, {own} ms. Make it on the home's socket."
+                f"A token's budget may not exceed its maker's, {makers} ms. Make it on the home's socket."
             )
         receipt = self._receipts.of(request, "tokens.create", asked)
         async with self._names[asked.name]:
@@ -79,7 +80,8 @@ class Tokens:
             token = f"hutch_{secrets.token_urlsafe(32)}"
             await request.accept()
             row = asked.name, hash_of(token), msgspec.json.encode(info)
-            await self._ledger.write(("INSERT OR REPLACE INTO tokens VALUES (?, ?, ?)", row), *receipt.keep(info))
+            insert = "INSERT OR REPLACE INTO tokens VALUES (?, ?, ?)", row
+            await self._ledger.write(insert, *own(request.lease, "token", asked.name), *receipt.keep(info))
         return CreatedToken(**msgspec.structs.asdict(info), token=token)
 
     @handles("tokens.list")
@@ -88,13 +90,16 @@ class Tokens:
 
     @handles("tokens.revoke")
     async def revoke(self, request: Request, asked: RevokeToken) -> TokenRevoked:
+        return TokenRevoked(asked.name, await self.delete(asked.name))
+
+    async def delete(self, name: str) -> bool:
         deleted = await self._ledger.transact(
-            lambda db: db.execute("DELETE FROM tokens WHERE name = ?", [asked.name]).rowcount
+            lambda db: db.execute("DELETE FROM tokens WHERE name = ?", [name]).rowcount
         )
-        for task, name in self._serving.items():
-            if name == asked.name:
+        for task, served in self._serving.items():
+            if served == name:
                 task.cancel()
-        return TokenRevoked(asked.name, bool(deleted))
+        return bool(deleted)
 
     async def forget_expired(self) -> None:
         for info in self._all():

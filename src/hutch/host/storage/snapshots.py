@@ -29,6 +29,7 @@ from hutch.host.computers.registry import Computers, mark_for_discard
 from hutch.host.core.clock import Clock
 from hutch.host.core.errors import GuestLost
 from hutch.host.core.handlers import handles
+from hutch.host.core.leases import own
 from hutch.host.core.locks import Locks
 from hutch.host.core.receipts import Receipts
 from hutch.host.core.request import Request
@@ -116,26 +117,29 @@ class Snapshots:
                     folder = await unfinished.enter_async_context(self.making(snapshot, computer.id))
                     self._store.make_folder(folder)
                     snapshot_file.label(folder, snapshot, restarts.of(self._ledger, computer.id))
-                    await self._free_space.stop_at_floor(self._take(computer, self._store.snapshot_disk(snapshot.id)))
-                await self._ledger.write(listing(snapshot), *receipt.keep(snapshot))
+                    disk = self._store.snapshot_disk(snapshot.id)
+                    await self._free_space.stop_at_floor(self.take(computer, backend_id, disk))
+                owned = own(request.lease, "snapshot", snapshot.id)
+                await self._ledger.write(listing(snapshot), *owned, *receipt.keep(snapshot))
                 return snapshot
 
-    async def _take(self, computer: Computer, into: Path) -> None:
-        last = self._ledger.one(_LAST, computer.id)
+    async def take(self, computer: Computer, backend_id: str, into: Path) -> None:
+        """Copy its files on that backend. For a holder of `commits.settled`."""
+        last = self._ledger.one(_LAST, computer.id) if backend_id == computer.plan.backends[0] else None
+        previous = self._store.snapshot_disk(last["id"]) if last else None
         with self._sources.holding(last["id"] if last else None):
             for _ in range(_TRIES):
                 self._store.make_folder(into)
                 try:
-                    if await self._try_taking(computer, into, self._store.snapshot_disk(last["id"]) if last else None):
+                    if await self._try_taking(computer, backend_id, into, previous):
                         return
                 except GuestLost:
                     raise BackendUnavailableError("The guest was lost, so no snapshot was taken. Try again.") from None
                 self._store.discard(into)
         raise ConflictError(f"Commands kept starting in {computer.name}, so no snapshot was taken. Try again.")
 
-    async def _try_taking(self, computer: Computer, into: Path, previous: Path | None) -> bool:
+    async def _try_taking(self, computer: Computer, backend_id: str, into: Path, previous: Path | None) -> bool:
         """False if a command began during the copy. The Computer's lock keeps out those not yet on their way."""
-        backend_id = computer.plan.backends[0]
         backend, spec, guest = self._backends[backend_id], computer.spec(backend_id), computer.guests.get(backend_id)
         if guest is None or backend.freezes_own_disk:
             await backend.snapshot(spec, guest.identity if guest else None, into, previous)
@@ -207,6 +211,9 @@ class Snapshots:
     @handles("snapshots.delete")
     async def delete(self, request: Request, asked: SnapshotReference) -> Snapshot:
         snapshot = describe(self._sources.find_snapshot(request, asked.snapshot))
-        await self._ledger.write(("UPDATE snapshots SET listed = 0, name = NULL WHERE id = ?", (snapshot.id,)))
-        await self._sources.reclaim()
+        await self.delete_by_id(snapshot.id)
         return snapshot
+
+    async def delete_by_id(self, snapshot_id: str) -> None:
+        await self._ledger.write(("UPDATE snapshots SET listed = 0, name = NULL WHERE id = ?", (snapshot_id,)))
+        await self._sources.reclaim()

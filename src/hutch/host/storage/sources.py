@@ -14,8 +14,8 @@ from hutch.host.computers.computer import Computer
 from hutch.host.core.request import Request
 from hutch.host.ledger import Ledger
 
-_UNUSED_SNAPSHOTS = "SELECT id FROM snapshots WHERE NOT listed EXCEPT SELECT base FROM computers"
-_UNUSED_IMAGES = (
+UNUSED_SNAPSHOTS = "SELECT id FROM snapshots WHERE NOT listed EXCEPT SELECT base FROM computers"
+UNUSED_IMAGES = (
     "SELECT digest FROM images EXCEPT SELECT digest FROM image_names EXCEPT SELECT image FROM computers "
     "EXCEPT SELECT image FROM snapshots"
 )
@@ -104,11 +104,11 @@ class Sources:
     async def reclaim(self) -> None:
         """Free what nothing uses. Snapshots share files by hard links and need no other, so each can go by itself."""
         with contextlib.suppress(HutchError):  # On a full disk the rows stay until the next time.
-            if ids := [key for (key,) in self._ledger.read(_UNUSED_SNAPSHOTS) if key not in self._held]:
+            if ids := [key for (key,) in self._ledger.read(UNUSED_SNAPSHOTS) if key not in self._held]:
                 for key in ids:
                     self._store.discard(self._store.snapshots / key)
                 await self._ledger.write(*[("DELETE FROM snapshots WHERE id = ?", (key,)) for key in ids])
-            if digests := [key for (key,) in self._ledger.read(_UNUSED_IMAGES) if key not in self._held]:
+            if digests := [key for (key,) in self._ledger.read(UNUSED_IMAGES) if key not in self._held]:
                 for key in digests:
                     self._store.discard(self._store.image_folder(key))
                 await self._ledger.write(*[("DELETE FROM images WHERE digest = ?", (key,)) for key in digests])

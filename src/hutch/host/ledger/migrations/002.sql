@@ -9,3 +9,14 @@ CREATE INDEX restarted_processes ON processes (computer) WHERE restart IS NOT NU
 
 ALTER TABLE commands ADD COLUMN session TEXT;  -- shell:NAME for a named shell, or LANGUAGE:CONTEXT for a cell
 ALTER TABLE commands ADD COLUMN shown BLOB;    -- a cell's results and error
+
+-- What goes when its client does: one Computer, snapshot or token a row. See `core/leases.py`.
+CREATE TABLE owned (
+    lease INTEGER NOT NULL,
+    locked INTEGER NOT NULL,
+    renewed_at INTEGER,
+    computer INTEGER UNIQUE REFERENCES computers ON DELETE CASCADE,
+    snapshot TEXT UNIQUE REFERENCES snapshots ON DELETE CASCADE,
+    token TEXT UNIQUE REFERENCES tokens ON DELETE CASCADE
+);
+CREATE INDEX owned_by_lease ON owned (lease);
