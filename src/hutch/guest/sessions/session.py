@@ -10,7 +10,7 @@ import os
 import time
 
 from hutch.guest.calls import Refused
-from hutch.guest.children import kill_tree, living, read_proc, signal_each, with_descendants
+from hutch.guest.children import living, read_proc, signal_each, with_descendants
 from hutch.guest.jobs.job import Job, Stdin
 from hutch.guest.loop import READ
 from hutch.guest.stdlib import signal
@@ -57,6 +57,15 @@ class SessionJob(Job):
         program = self.session.pid if self.session else None
         tree = self.guest.children.tree(self.tag, program) - {program or 0} if self.begun else set()
         return tree - with_descendants([pid for pid in tree if _age(pid) <= self.since], living())
+
+    def kill_processes(self) -> None:
+        """Parents first. They are not stopped beforehand: Linux may then send HUP to their whole process group."""
+        killed: set[int] = set()
+        for _ in range(100):
+            if not (fresh := self.processes() - killed):
+                break
+            signal_each(sorted(fresh, key=_age), signal.SIGKILL)
+            killed |= fresh
 
     def report(self) -> Reply:
         return {**super().report(), "fresh": self.fresh}
@@ -175,7 +184,7 @@ class Session:
         job, self.job = self.job, None
         if job:
             if job.interrupted:
-                kill_tree(job.processes)
+                job.kill_processes()
             job.exited(code)
             self.release(job)
         self._next()
@@ -213,7 +222,7 @@ class Session:
                 signal_each([self.pid], signal.SIGKILL)
             elif job.begun:
                 self.ask_to_give_up(self.pid, job, seconds)
-                kill_tree(job.processes)
+                job.kill_processes()
             self.guest.loop.later(pause, lambda: look(min(pause * 2, 0.1)))
 
         look(0.005)

@@ -13,10 +13,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from hutch.backends import shortages
 from hutch.backends.backend import Spec
 from hutch.backends.store import Store
 from hutch.contract.computers import ComputerInfo, Plan
-from hutch.contract.errors import BackendUnavailableError, HutchError
+from hutch.contract.errors import BackendUnavailableError, HostUnavailableError, HutchError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.shape import without_added
@@ -183,7 +184,14 @@ class Computer:
         self.check_exists()
         self._services.status.check_open()
         if (guest := self.guests.get(backend_id)) is None:
-            started = await self._services.backends[backend_id].start(self.spec(backend_id))
+            try:
+                started = await self._services.backends[backend_id].start(self.spec(backend_id))
+            except (OSError, RuntimeError, MemoryError) as error:
+                if not (lacking := shortages.lacking(error)):
+                    raise
+                raise HostUnavailableError(
+                    f"The host ran out of {lacking} as it woke {self.name}. Nothing was done. Try again."
+                ) from None
             binding = self.new_binding(backend_id, started.image_digest)
             guest = self.add_guest(Boot(self.id, backend_id, binding, started.identity))
             await guest.bind(started)
