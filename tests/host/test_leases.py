@@ -190,3 +190,28 @@ async def test_a_remote_client_has_a_day_from_its_last_renewal(folder, monkeypat
             await move(HOUR)
             await until(lambda: list(inner.computers.by_name) == [live.name])
             await live.delete()
+
+
+async def test_a_remote_client_that_is_killed_loses_its_computer_soon_and_a_stopped_one_does_not(folder, monkeypatch):
+    clock = MovableClock(monkeypatch)
+    monkeypatch.setattr("hutch.host.core.leases._LOOK_SECONDS", 0.01)
+    monkeypatch.setattr("hutch.host.core.leases.HOLD_SECONDS", DAY)
+    async with hutch.AsyncHost(folder, listen="auto", token="secret") as host, asyncio.timeout(90):
+        env = plain_environment() | {"HUTCH_URL": (await host.info()).url, "HUTCH_TOKEN": "secret"}
+        holding = program("computer = hutch.connect().computer(); print(computer.name); input()", env)
+        process, name = await asyncio.to_thread(holding.__enter__)
+        try:
+            while host._direct.host.status.unused_seconds() or not await host.computers():
+                await asyncio.sleep(0.05)
+            process.send_signal(signal.SIGSTOP)
+            await clock.move(HOUR)
+            await asyncio.sleep(0.2)
+            assert [info.name for info in await host.computers()] == [name]
+        finally:
+            holding.__exit__(None, None, None)
+        for _ in range(100):
+            await clock.move(10)
+            await asyncio.sleep(0.1)
+            if not await host.computers():
+                break
+        assert await host.computers() == []

@@ -100,6 +100,7 @@ tokens.revoke        repeatable owner
 requests.identify    repeatable
 losses.count         reads watches
 leases.renew         repeatable
+leases.hold          reads
 leases.end           repeatable
 leases.detach        repeatable watches
 """

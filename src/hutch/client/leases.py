@@ -1,6 +1,7 @@
 """Holding leases, so that what this process owns goes when it does."""
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -10,9 +11,9 @@ from hutch import _lease_locks
 from hutch.client.transport import Transport, drive
 from hutch.contract import leases
 from hutch.contract.errors import HostUnavailableError, HutchError
-from hutch.contract.leases import EndLease, Lease, LeaseIds
+from hutch.contract.leases import Lease, LeaseIds, LeaseReference
 
-_RENEW, _END, DETACH = leases.OPERATIONS
+_RENEW, _END, _HOLD, DETACH = leases.OPERATIONS
 _END_SECONDS = 2
 """The longest that an interrupted caller waits for the host to clear up. The host goes on after that."""
 
@@ -28,10 +29,15 @@ class _Holdings:
         """Each lease's descriptor."""
         self._renewed: dict[int, Transport] = {}
         self._renewer: threading.Thread | None = None
+        self._held: set[str] = set()
+        """The hosts to which a thread keeps a connection open."""
+        self._shared_bits = int.from_bytes(os.urandom(7)) >> 3 >> leases.OWN_BITS << leases.OWN_BITS
+        self._numbers = itertools.count()
 
     def take(self, transport: Transport) -> Lease:
-        lease_id = int.from_bytes(os.urandom(7)) >> 3
         with self._guard:
+            ids = (self._shared_bits | number % (1 << leases.OWN_BITS) for number in self._numbers)
+            lease_id = next(one for one in ids if one not in self._locked and one not in self._renewed)
             with contextlib.suppress(OSError):
                 if home := transport.local_home():
                     self._lock(home, lease_id)
@@ -41,7 +47,28 @@ class _Holdings:
                 renewer = threading.Thread(target=self._renew, name="hutch-leases", daemon=True)
                 renewer.start()
                 self._renewer = renewer
+            if transport.place not in self._held:
+                holding = self._hold(transport.for_thread(), LeaseReference(lease_id))
+                threading.Thread(target=drive, args=(holding,), name="hutch-hold", daemon=True).start()
+                self._held.add(transport.place)
             return Lease(lease_id)
+
+    async def _hold(self, aside: Transport, asked: LeaseReference) -> None:
+        """Keep a connection open to one host, so that it learns of this process's end from the kernel."""
+        while True:
+            try:
+                async for _ in aside.stream(_HOLD, "", asked):
+                    pass
+            except HutchError as error:  # The host is away, or older than leases.
+                time.sleep(1 if isinstance(error, HostUnavailableError) else leases.HOLD_SECONDS)
+            with self._guard:
+                others = [transport for transport in self._renewed.values() if transport.place == aside.place]
+                if not others:
+                    self._held.discard(aside.place)
+                    break
+            await aside.close()
+            aside = others[0].for_thread()  # Its token may be another.
+        await aside.close()
 
     def _lock(self, home: str, lease_id: int) -> None:
         status = os.stat(home)
@@ -79,13 +106,13 @@ _holdings = _Holdings()
 os.register_at_fork(after_in_child=lambda: _Holdings.__init__(_holdings))
 
 
-def _tell(transport: Transport, asked: LeaseIds | EndLease) -> threading.Thread:
+def _tell(transport: Transport, asked: LeaseIds | LeaseReference) -> threading.Thread:
     """Send it from a thread, so that neither a silent host nor a cancelled task is in the way."""
 
     async def send() -> None:
         aside = transport.for_thread()
         with contextlib.suppress(HutchError):  # The host is away, or older than leases.
-            await aside.call(_END if isinstance(asked, EndLease) else _RENEW, "", asked)
+            await aside.call(_END if isinstance(asked, LeaseReference) else _RENEW, "", asked)
         await aside.close()
 
     thread = threading.Thread(target=lambda: drive(send()), name="hutch-lease", daemon=True)
@@ -112,7 +139,7 @@ class HeldLease:
             self.release()
             refused = isinstance(error, HutchError) and not isinstance(error, HostUnavailableError)
             if not (refused or isinstance(error, GeneratorExit)):
-                ending = _tell(self._transport, EndLease(self.lease.id))
+                ending = _tell(self._transport, LeaseReference(self.lease.id))
                 if not isinstance(error, Exception):
                     await self._transport.waiting.offload(ending.join, _END_SECONDS)
             raise

@@ -45,10 +45,10 @@ class Remote:
         self._owner: object = None
         self._answered = False
         if url := url or (None if home else os.environ.get("HUTCH_URL")):
-            self._home, self._place = None, url
+            self._home, self.place = None, url
             self._address, self._prefix, self._headers = _parse(url, token or os.environ.get("HUTCH_TOKEN", ""))
         else:
-            self._home = self._place = find_home(home)
+            self._home = self.place = find_home(home)
             self._address, self._prefix, self._headers = Address(f"{self._home}/{SOCKET}"), "", "Host: localhost\r\n"
 
     async def call(
@@ -71,7 +71,7 @@ class Remote:
             except BodyFailed as failed:
                 raise failed.__cause__ or failed from None
             except msgspec.DecodeError as error:
-                raise HostUnavailableError(f"{self._place} does not answer as a Hutch host does: {error}.") from None
+                raise HostUnavailableError(f"{self.place} does not answer as a Hutch host does: {error}.") from None
             finally:
                 self._release(connection)
 
@@ -153,7 +153,7 @@ class Remote:
                     await self.waiting.offload(start_host, self._home)
                 elif not self._answered:  # The host has never answered, so the address is more likely wrong than down.
                     advice = f"Check {'HUTCH_HOME' if self._home else 'the URL'}, and that `hutch serve` runs there."
-                    raise HostUnavailableError(f"Cannot reach a host at {self._place}: {error}. {advice}") from None
+                    raise HostUnavailableError(f"Cannot reach a host at {self.place}: {error}. {advice}") from None
                 await retries.wait(error)
 
     async def _open(self) -> Connection:
@@ -230,7 +230,7 @@ class _Retries:
         remote = self._remote
         if time.monotonic() - self._since >= remote._patience:
             raise HostUnavailableError(
-                f"The host at {remote._place} did not answer for {remote._patience:g} s ({error}). The request may "
+                f"The host at {remote.place} did not answer for {remote._patience:g} s ({error}). The request may "
                 "have taken effect; a command sent again with the same request id still runs only once."
             ) from None
 

@@ -68,6 +68,8 @@ class AsyncWaiting(Waiting):
 class Transport(Protocol):
     """`name` is a Computer's, or empty. Every method raises the contract's errors, and no other."""
 
+    place: str
+    """The URL or the home that it leads to."""
     waiting: Waiting
 
     async def call(

@@ -89,7 +89,7 @@ class Stopped(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "computers.create", Plan, ComputerInfo, "Create a Computer. Repeating it with the same plan is harmless.",
-        effect="repeatable", subject="name", route="PUT /v1/computers/{name}",
+        effect="repeatable", subject="name", route="PUT /v1/computers/{name}", leased=True,
     ),
     Operation(
         "computers.list", ListComputers, ComputerList, "List Computers by name.",

@@ -13,6 +13,12 @@ RENEW_SECONDS = 60
 UNRENEWED_SECONDS = 24 * 3600
 """A client on another machine cannot be told from one that is suspended, so it gets this long."""
 MOST_RENEWED = 10_000
+OWN_BITS = 20
+"""The low bits of an id. The others are the same for all leases of one process."""
+HOLD_SECONDS = 45
+"""Less than proxies let a connection lie idle."""
+HUNG_UP_SECONDS = 30
+"""After a client has hung up on `leases.hold`, it has this long to come back."""
 
 LeaseId = Annotated[int, Meta(ge=0, lt=2**53, description="Chosen at random by the client.")]
 
@@ -27,7 +33,7 @@ class LeaseIds(Input, frozen=True):
     ids: Annotated[list[LeaseId], Meta(max_length=MOST_RENEWED)]
 
 
-class EndLease(Input, frozen=True):
+class LeaseReference(Input, frozen=True):
     id: LeaseId
 
 
@@ -37,8 +43,12 @@ OPERATIONS = (
         effect="repeatable", subject="host",
     ),
     Operation(
-        "leases.end", EndLease, Empty, "Delete what a lease owns, and what is still being made for it.",
+        "leases.end", LeaseReference, Empty, "Delete what a lease owns, and what is still being made for it.",
         effect="repeatable", subject="host", destructive=True,
+    ),
+    Operation(
+        "leases.hold", LeaseReference, Empty, "Stay connected for 45 s. Hanging up sooner ends this process's leases.",
+        mode="events", subject="host",
     ),
     Operation(
         "leases.detach", Empty, Empty, "Take a Computer from its lease, so that it stays until it is deleted.",

@@ -40,6 +40,8 @@ class Operation(msgspec.Struct, frozen=True):
     """It starts its Computer's idle time afresh. False for those that neither change anything nor would wake it."""
     adds_to_disk: bool = False
     """It is refused when the home's disk is nearly full."""
+    leased: bool = False
+    """What it makes belongs to the lease that the request names, if any."""
     too_large: type[HutchError] = InvalidRequestError
     """The error for a JSON body past the limit."""
 

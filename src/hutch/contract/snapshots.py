@@ -62,7 +62,7 @@ class FileChange(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "snapshots.create", CreateSnapshot, Snapshot, "Save a Computer's files. Its processes pause, and then go on.",
-        effect="once", adds_to_disk=True,
+        effect="once", adds_to_disk=True, leased=True,
     ),
     Operation(
         "snapshots.restore", SnapshotReference, Snapshot,

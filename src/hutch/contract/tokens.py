@@ -46,7 +46,7 @@ class TokenRevoked(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "tokens.create", CreateToken, CreatedToken, "Create a token that is limited to named Computers.",
-        effect="once", subject="host", access="owner",
+        effect="once", subject="host", access="owner", leased=True,
     ),
     Operation("tokens.list", Empty, TokenList, "List tokens, without their secrets.", subject="host", access="owner"),
     Operation(

@@ -28,6 +28,7 @@ class Direct:
     loop: asyncio.AbstractEventLoop | None = None
     context: Any = None
     accept: Callable[[], Any] | None = None
+    place: str = "this process"
 
     async def there(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the host's loop."""

@@ -4,14 +4,24 @@ import asyncio
 import collections
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from hutch import _lease_locks
 from hutch.contract.errors import ConflictError, HutchError
-from hutch.contract.leases import RENEW_SECONDS, UNRENEWED_SECONDS, EndLease, Lease, LeaseIds
+from hutch.contract.leases import (
+    HOLD_SECONDS,
+    HUNG_UP_SECONDS,
+    OWN_BITS,
+    RENEW_SECONDS,
+    UNRENEWED_SECONDS,
+    Lease,
+    LeaseIds,
+    LeaseReference,
+)
 from hutch.contract.shape import Empty
+from hutch.contract.table import OPERATIONS
 from hutch.host.core.clock import Clock
 from hutch.host.core.handlers import Handler, handles
 from hutch.host.core.locks import Locks
@@ -20,7 +30,6 @@ from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger, Statement
 
 Kind = Literal["computer", "snapshot", "token"]
-_CREATIONS = ("computers.create", "snapshots.create", "tokens.create")
 _LOOK_SECONDS = 0.5
 _GRACE_SECONDS = 5 * RENEW_SECONDS
 """However late it is, this host must itself have gone without a renewal for this long. It may have been away."""
@@ -43,11 +52,14 @@ class Leases:
         self._locks = Locks()
         self._ended: collections.deque[int] = collections.deque(maxlen=_REMEMBERED_ENDS)
         self._overdue_since: dict[int, float] = {}
+        self._holds: dict[int, object] = {}
+        self._hung_up: dict[int, float] = {}
+        """When each process did, by the bits that its leases' ids share."""
         self._collecting: dict[int, asyncio.Task[None]] = {}
 
     def guard_creations(self, handlers: dict[str, Handler]) -> None:
         """Make `leases.end` wait for a creation that is under way, and refuse one that comes after it."""
-        for name in _CREATIONS:
+        for name in [name for name, operation in OPERATIONS.items() if operation.leased]:
             handlers[name] = handlers[name]._replace(function=self._guarded(handlers[name].function))
 
     def _guarded(self, create: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -66,13 +78,31 @@ class Leases:
         rows = [(self._clock.now_ms(), lease_id) for lease_id in asked.ids]
         for lease_id in asked.ids:
             self._overdue_since.pop(lease_id, None)
+            self._hung_up.pop(lease_id >> OWN_BITS, None)
         await self._ledger.transact(
             lambda db: db.executemany("UPDATE owned SET renewed_at = ? WHERE lease = ?", rows).rowcount
         )
         return Empty()
 
+    @handles("leases.hold")
+    async def hold(self, request: Request, asked: LeaseReference) -> AsyncIterator[Empty]:
+        """Nothing is sent meanwhile, so only the far kernel can close it: a suspended machine just stays silent."""
+        process = asked.id >> OWN_BITS
+        self._hung_up.pop(process, None)
+        self._holds[process] = mine = object()
+        try:
+            yield Empty()
+            await self._clock.sleep(HOLD_SECONDS)
+        except (asyncio.CancelledError, GeneratorExit):
+            if self._holds.get(process) is mine:  # Otherwise it has come back already.
+                self._hung_up[process] = self._clock.monotonic()
+            raise
+        finally:
+            if self._holds.get(process) is mine:
+                del self._holds[process]
+
     @handles("leases.end")
-    async def end(self, request: Request, asked: EndLease) -> Empty:
+    async def end(self, request: Request, asked: LeaseReference) -> Empty:
         self._ended.append(asked.id)
         await self._collect(asked.id)
         return Empty()
@@ -99,6 +129,10 @@ class Leases:
             self._overdue_since = {lease_id: self._overdue_since.get(lease_id, now) for lease_id in overdue}
             lapsed = {lease_id for lease_id, since in self._overdue_since.items() if now - since > _GRACE_SECONDS}
             lapsed |= {row[0] for row in rows if row["locked"] and not _lease_locks.is_locked(self._folder, row[0])}
+            processes = {row[0] >> OWN_BITS for row in rows}
+            self._hung_up = {process: at for process, at in self._hung_up.items() if process in processes}
+            dead = {process for process, at in self._hung_up.items() if now - at > HUNG_UP_SECONDS}
+            lapsed |= {row[0] for row in rows if not row["locked"] and row[0] >> OWN_BITS in dead}
             lapsed |= {row[0] for row in rows}.intersection(self._ended if rows else ())
             for lease_id in lapsed - self._collecting.keys():
                 self._collecting[lease_id] = self._tasks.spawn(self._collect(lease_id))
