@@ -135,7 +135,7 @@ FAULTS = {
     "empty": lambda backup, _: b"",
     "cut": lambda backup, _: backup[:-5],
     "no archive": lambda backup, _: gzip.compress(b"text"),
-    "link": lambda *given: rewritten(*given, link="files/workspace"),
+    "link": lambda *given: rewritten(*given, link="disk/files"),
     "disk outside": lambda *given: rewritten(*given, "UPDATE computers SET disk = '../../other'"),
     "base outside": lambda *given: rewritten(*given, "UPDATE computers SET base = '..'"),
     "trigger": lambda *given: rewritten(*given, "CREATE TRIGGER t AFTER DELETE ON guests BEGIN SELECT 1; END"),

@@ -25,7 +25,6 @@ def test_it_has_its_own_namespaces_and_no_privileges(each_host, computer):
         "unshare -U true",
         "mount -t tmpfs none /tmp",
         "touch /usr/x",
-        "touch /x",
         "prlimit -p 1 -n=1",
         "ls /proc/1/fd/0",
     ):
@@ -37,7 +36,7 @@ def test_it_sees_nothing_of_the_host_or_of_another_computer(each_host, computer)
         run(other, "touch secret /tmp/secret ~/secret; sleep 100 &")
         assert run(computer, "ls -A /workspace /tmp /root | grep -c secret; pgrep -c sleep; true") == "0\n0\n"
         assert computer.bash(f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}").status == "failed"
-    hidden = f"{each_host.home} {Path(__file__).parent} /etc/shadow /etc/ssh /etc/machine-id /home /sys/kernel"
+    hidden = f"{each_host.home} {Path(__file__).parent} /etc/shadow /etc/ssh/*key* /etc/machine-id /home/* /sys/kernel"
     assert computer.bash(f"ls -d {hidden}").output.stdout == ""
     assert run(computer, "ls /proc/self/fd") == "0\n1\n2\n3\n"
 

@@ -71,11 +71,12 @@ def moved(snapshot, source, target, path):
 
 def test_forks_of_the_host_image_are_copies(copying_host):
     with copying_host.client.computer() as computer:
-        sh(computer, "echo kept > kept; touch gone; ln kept again")
+        sh(computer, "echo kept > kept; touch gone; ln kept again; mkdir /app; rm /etc/hosts")
         with computer.snapshots.fork() as fork:
             sh(fork, "rm gone; echo more >> again")
             fork.sleep()
             with fork.snapshots.fork() as last:
+                assert sh(last, "ls -d /app /etc/hosts /etc/passwd 2>&-; :") == "/app\n/etc/passwd\n"
                 assert sh(last, "ls; cat kept") == "again\nkept\nkept\nmore\n"
         assert sh(computer, "cat kept gone") == "kept\n"
 

@@ -127,7 +127,7 @@ def test_a_bad_file_is_refused_and_leaves_nothing(own_host, folder):
         (good[:-6], "damaged"),
         (good[:-8] + bytes(8), "damaged"),
         (_file(*lasting, version=2), "Upgrade Hutch"),
-        (_file(lasting[0], samples.link(f"{files}/workspace", outside)), "workspace is a link"),
+        (_file(samples.link(files, outside)), "files is a link"),
         (_file(samples.link("snapshot/disk", outside)), "disk is a link"),
         (_file(*lasting, samples.link("out", outside), samples.entry("out/file")), "damaged"),
         (_file(samples.link("snapshot/disk/0.qcow2", outside), backend="vm-a"), "0.qcow2 is a link"),

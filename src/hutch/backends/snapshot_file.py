@@ -20,7 +20,7 @@ import msgspec
 from msgspec import Meta
 
 from hutch.backends import runtime, threads
-from hutch.backends.container import copies, layers, root
+from hutch.backends.container import copies, layers
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
@@ -94,7 +94,7 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
     try:
         await extract(store, source, into, stand_ins)
         found = inspect(into / "snapshot", disk_format)
-        if stand_ins and found.image and disk_format(found.backend) == "folders":
+        if stand_ins and disk_format(found.backend) == "folders":
             (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
         return found
     except (tool_sandbox.Failed, ValueError, OSError) as error:
@@ -141,14 +141,14 @@ def inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
         )
     found = msgspec.json.decode(text, type=Label)
     if disk_format(found.backend) == "folders":
-        require_mountable(folder / "disk", on_image=bool(found.image))
+        require_mountable(folder / "disk")
     else:
         require(stat.S_ISREG, *(folder / "disk").iterdir())
     return found
 
 
-def require_mountable(disk: Path, *, on_image: bool) -> None:
-    require(stat.S_ISDIR, disk / "files", *[disk / "files" / name for name in root.LASTING if not on_image])
+def require_mountable(disk: Path) -> None:
+    require(stat.S_ISDIR, disk / "files")
 
 
 def require(is_kind: Callable[[int], bool], *paths: Path) -> None:

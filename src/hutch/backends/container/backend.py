@@ -60,7 +60,7 @@ class ContainerBackend(Backend):
             started.stream.close()
             await self._stop(started.identity)
             raise
-        if not copies.find(spec.folder):  # A spare copy would take as much disk again.
+        if not (copies.find(spec.folder) and (spec.image or spec.snapshot)):  # A spare would take as much disk again.
             self._spare.prepare(spec)
         return started
 

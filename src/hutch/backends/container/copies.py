@@ -32,20 +32,15 @@ def find(folder: Path) -> Path | None:
 
 
 def is_needed(store: Store, spec: Spec) -> bool:
-    """For a Computer that would otherwise have an overlay."""
     return has_stand_ins(spec.snapshot) or probes.overlay_fault(store) is not None
 
 
-def make(store: Store, spec: Spec) -> Path:
+def make(store: Store, folder: Path, snapshot: Path | None, image: Path) -> Path:
     """Copy the image, the snapshot and what the Computer wrote over them. The copy appears whole or not at all."""
-    layers = {"/upper": spec.folder / "files"} if (spec.folder / "files").exists() else {}
-    layers |= {"/base": spec.snapshot / "files"} if spec.snapshot else {}
-    layers |= {"/image": spec.image / "rootfs"} if spec.image else {}
-    expand = [*runtime.guest_command("snapshots.expand"), "copying", "/base" if has_stand_ins(spec.snapshot) else ""]
+    layers = {"/upper": folder / "files", "/image": image} | ({"/base": snapshot / "files"} if snapshot else {})
+    expand = [*runtime.guest_command("snapshots.expand"), "copying", "/base" if has_stand_ins(snapshot) else ""]
     try:
-        asyncio.run(
-            tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": spec.folder})
-        )
+        asyncio.run(tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": folder}))
     except tool_sandbox.Failed as error:
         raise BackendUnavailableError(f"The Computer's files could not be copied: {error}") from None
-    return spec.folder / "copy"
+    return folder / "copy"

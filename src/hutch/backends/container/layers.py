@@ -23,10 +23,10 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
     copy = copies.find(spec.folder)
     files = (copy or spec.folder) / "files"
     reads = {"/upper": files} if files.exists() else {}
-    reads |= {"/image": spec.image / "rootfs"} if spec.image else {}
-    base = spec.snapshot if not copy and ((spec.folder / "work").exists() or not files.exists()) else None
+    reads["/image"] = await threads.run(root.image_files, store, spec)
+    base = root.snapshot_beneath(spec)
     program = runtime.guest_command("snapshots.flatten")
-    if copy and spec.image:
+    if copy:
         reads["/copy"] = copy
         if stand_ins := await threads.run(probes.overlay_fault, store):
             (into / copies.STAND_INS).touch(0o644)
@@ -38,6 +38,3 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> N
         await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
     except tool_sandbox.Failed as error:
         raise ConflictError(f"No snapshot of {spec.name} was taken: {error}") from None
-    if not spec.image:
-        for name in root.LASTING:
-            store.make_folder(into / "files" / name)

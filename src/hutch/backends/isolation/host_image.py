@@ -1,12 +1,16 @@
-"""The `host` image: this machine's /usr, read-only, with a made-up /etc."""
+"""The `host` image: this machine's /usr, read-only, and a made-up root around it."""
 
+import contextlib
 import glob
 import hashlib
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
+from hutch.backends import ids
+from hutch.backends.isolation import shipped
 from hutch.backends.store import Store
 
 ENV = {
@@ -15,17 +19,45 @@ ENV = {
     "USER": "root",
     "LANG": "C.UTF-8",
 }
+WORKING_ENV = ENV | {
+    "PATH": ENV["PATH"].replace(":", ":/etc/hutch/sbin:", 1),
+    "NPM_CONFIG_GLOBALCONFIG": "/etc/npmrc",  # Most builds look in /usr. Setting the prefix here would stop nvm.
+}
+"""For a Computer whose root is the whole image."""
 
+_MAKING = threading.Lock()
 _TOP_LEVEL = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
-# What programs in /usr cannot work without. All of it is public; nothing else of the real /etc is seen.
+# What programs in /usr cannot work without, though it may not be as a package shipped it. All of it is public.
 _COPIED = (
     "alternatives", "ld.so.cache", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust/extracted",
     "pki/tls/certs", "pki/tls/cert.pem", "ca-certificates/extracted", "crypto-policies/back-ends", "os-release",
     "debian_version", "protocols", "services", "mime.types", "fonts", "terminfo", "inputrc", "vim/vimrc",
     "java-*/security", "java-*/*.cfg", "java-*/logging.properties",
 )  # fmt: skip
-# Models type `python`, which some distributions leave out. Its folder is last in PATH, so a real one comes first.
-_LINKS = {"mtab": "/proc/self/mounts", "hutch/bin/python": "/usr/bin/python3"}
+_FOLDERS = (
+    "workspace", "root", "home", "opt", "srv", "mnt", "media", "var/cache", "var/lib", "var/log", "var/opt",
+    "var/spool", "var/tmp",
+)  # fmt: skip
+_LINKS = {
+    "etc/mtab": "/proc/self/mounts",
+    # Models type `python`, which some distributions leave out. Its folder is last in PATH, so a real one comes first.
+    "etc/hutch/bin/python": "/usr/bin/python3",
+    "var/run": "/run",
+    "var/lock": "/run/lock",
+}
+_INSTALLERS = ("apt", "apt-get", "dnf", "yum", "zypper")
+_USE_AN_IMAGE = """#!/bin/sh
+for word; do
+    case $word in
+    -o* | -c* | --installroot*) break ;;  # It may have been given a root of its own.
+    install | reinstall | remove | purge | autoremove | update | *upgrade | build-dep)
+        echo "hutch: ${0##*/} cannot change the host image, whose /usr is the machine's and is read-only." \\
+            "Use an imported image (hutch image import, then --image). pip and npm do work here." >&2
+        exit 100
+    esac
+done
+exec "/usr/bin/${0##*/}" "$@"
+"""
 _WRITTEN = {
     "passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
     "group": "root:x:0:\nnogroup:x:65534:\n",
@@ -34,56 +66,88 @@ _WRITTEN = {
     "resolv.conf": "",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     "gitconfig": "[user]\n\tname = Hutch\n\temail = hutch@example.com\n[init]\n\tdefaultBranch = main\n",
+    # Both then install under ~/.local, whose `bin` is in PATH.
+    "pip.conf": "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n",
+    "npmrc": "prefix=${HOME}/.local\n",
 }
 
 
-def ensure_etc(store: Store) -> Path:
-    """The made-up /etc. Installing a package changes what it is copied from, and so makes a new one."""
+def ensure_root(store: Store) -> Path:
+    """All of the image but /usr. Installing a package changes what it is copied from, and so makes a new one."""
     sources = sorted(path for pattern in _COPIED for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path))
-    stamp = repr((_WRITTEN, _LINKS, [(path, os.stat(path).st_mtime_ns) for path in sources]))
-    etc = store.path / "etc" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
-    if not etc.exists():
-        store.make_folder(etc.parent)
-        scratch = Path(tempfile.mkdtemp(dir=etc.parent))
-        for source in sources:
-            _copy_public(Path(source), scratch / os.path.relpath(source, "/etc"))
-        for name, text in _WRITTEN.items():
-            (scratch / name).write_text(text)
-        (scratch / "hutch/bin").mkdir(parents=True)
-        for name, target in _LINKS.items():
-            (scratch / name).symlink_to(target)
-        for folder, _, names in os.walk(scratch):
-            os.chmod(folder, 0o755)
-            for path in (Path(folder, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(0o644)
-        try:
-            scratch.rename(etc)
-        except OSError:
-            shutil.rmtree(scratch)
-            if not etc.exists():  # Otherwise another start made it meanwhile.
-                raise
-    return etc
+    watched = [*sources, *filter(os.path.exists, (f"/{name}" for name in shipped.DATABASES))]
+    made_up = _WRITTEN, _LINKS, _FOLDERS, _USE_AN_IMAGE
+    stamp = repr((made_up, [(path, os.stat(path).st_mtime_ns) for path in watched]))
+    root = store.path / "etc" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
+    with _MAKING:
+        if not root.exists():
+            store.make_folder(root.parent)
+            scratch = Path(tempfile.mkdtemp(dir=root.parent))
+            try:
+                _fill(scratch, sources)
+                scratch.rename(root)
+            except OSError:
+                shutil.rmtree(scratch)
+                if not root.exists():  # Otherwise another process made it meanwhile.
+                    raise
+    return root
 
 
-def _copy_public(source: Path, target: Path) -> None:
-    """Copy what every user of the machine may read."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+def ensure_etc(store: Store) -> Path:
+    return ensure_root(store) / "etc"
+
+
+def _fill(root: Path, sources: list[str]) -> None:
+    """Links are made last, so nothing is written through one."""
+    files = {f"etc/{name}": (text.encode(), 0o644) for name, text in _WRITTEN.items()}
+    for name in _INSTALLERS:
+        if os.path.exists(f"/usr/bin/{name}"):
+            files[f"etc/hutch/sbin/{name}"] = _USE_AN_IMAGE.encode(), 0o755
+    links = _LINKS | {name: os.readlink(f"/{name}") for name in _TOP_LEVEL if os.path.islink(f"/{name}")}
+    safe = shipped.find()
+    safe.folders.update(_FOLDERS)
+    for source in sources:
+        _read_public(Path(source), safe)
+    files, links = safe.files | files, safe.links | links
+    for name in sorted({*safe.folders, *map(os.path.dirname, [*files, *links])}):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    for name, (content, mode) in files.items():
+        (root / name).write_bytes(content)
+        (root / name).chmod(mode)
+    for name, target in links.items():
+        with contextlib.suppress(FileExistsError):
+            (root / name).symlink_to(target)
+    for folder, inner, names in os.walk(root):
+        os.chmod(folder, 0o755)
+        for name in (".", *inner, *names) if ids.is_root() else ():
+            os.lchown(f"{folder}/{name}", ids.SANDBOX_ID, ids.SANDBOX_ID)
+    (root / "var/tmp").chmod(0o1777)
+
+
+def _read_public(source: Path, into: shipped.Safe) -> None:
+    """Add what every user of the machine may read."""
+    name = str(source)[1:]
     if source.is_symlink():
-        target.symlink_to(os.readlink(source))
+        into.links[name] = os.readlink(source)
     elif source.stat().st_mode & 0o004 and source.is_dir():
         for child in source.iterdir():
-            _copy_public(child, target / child.name)
+            _read_public(child, into)
     elif source.stat().st_mode & 0o004 and source.is_file():
-        shutil.copyfile(source, target)
+        into.files[name] = source.read_bytes(), 0o644
+
+
+def lent_folders() -> list[str]:
+    """/usr, and on an old machine the folders that others link into it."""
+    return ["usr", *(name for name in _TOP_LEVEL if os.path.isdir(f"/{name}") and not os.path.islink(f"/{name}"))]
+
+
+def lent_mounts() -> list[str]:
+    return [word for name in lent_folders() for word in ("--ro-bind", f"/{name}", f"/{name}")]
 
 
 def mounts(etc: str) -> list[str]:
-    """bubblewrap's arguments for the image."""
-    arguments = ["--ro-bind", "/usr", "/usr", "--ro-bind", etc, "/etc"]
-    for path in (f"/{name}" for name in _TOP_LEVEL):
-        if os.path.islink(path):
-            arguments += ["--symlink", os.readlink(path), path]
-        elif os.path.isdir(path):
-            arguments += ["--ro-bind", path, path]
+    """bubblewrap's arguments for only /usr and /etc of the image, both read-only."""
+    arguments = [*lent_mounts(), "--ro-bind", etc, "/etc"]
+    for path in filter(os.path.islink, (f"/{name}" for name in _TOP_LEVEL)):
+        arguments += ["--symlink", os.readlink(path), path]
     return arguments

@@ -33,7 +33,10 @@ _REASONS = {
     errno.EISDIR: ("invalid_request", "is a folder. Name a file in it, or list it."),
     errno.ELOOP: ("invalid_request", "goes through a loop of symlinks. Remove one of them."),
     errno.ENAMETOOLONG: ("invalid_request", f"is too long: a name holds {_NAME_BYTES} bytes, and a path 4095."),
-    errno.EROFS: ("invalid_request", "is in a read-only part of the Computer. Write under /workspace, /root or /tmp."),
+    errno.EROFS: (
+        "invalid_request",
+        "is in a read-only part of the Computer. Write under /workspace, or use an image.",
+    ),
     errno.EFBIG: ("file_too_large", "is larger than a file may be here."),
     errno.EACCES: _DENIED,
     errno.EPERM: _DENIED,

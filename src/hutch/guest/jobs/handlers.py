@@ -46,7 +46,10 @@ def find_shell(guest: Guest, shell: str) -> str:
 
 def working_folder(call: Call[headers.StartJob | headers.StartTerminal]) -> str:
     """Where the job that `call` asks for starts."""
-    return call.guest.real_path(call.header.get("cwd") or call.guest.settings.get("cwd") or "/workspace")
+    folder = call.guest.real_path(call.header.get("cwd") or call.guest.settings.get("cwd") or "/workspace")
+    if folder == "/workspace" and not os.path.lexists(folder):  # Or `rm -rf /workspace` would stop every command.
+        os.mkdir(folder)
+    return folder
 
 
 def start(call: Call[headers.StartJob]) -> None:

@@ -133,12 +133,10 @@ def _check_ledger(path: Path, unpacked: Path) -> None:
         ):
             if missing := {key for (key,) in db.execute(sql)} - present - {None}:
                 raise ValueError(f"its ledger names {str(missing.pop())[:100]!r}, which it does not hold")
-        for name, plan, disk, image, base in db.execute(
-            "SELECT name, CAST(plan AS BLOB), disk, image, base FROM computers"
-        ):
+        for name, plan, disk, base in db.execute("SELECT name, CAST(plan AS BLOB), disk, base FROM computers"):
             msgspec.convert([name, disk], list[Name])
             first = msgspec.json.decode(plan, type=Plan).backends[0]
             if base and first == "container":
-                snapshot_file.require_mountable(unpacked / "snapshots" / base / "disk", on_image=bool(image))
+                snapshot_file.require_mountable(unpacked / "snapshots" / base / "disk")
             if (own := unpacked / "disks" / disk / "container").exists():
-                snapshot_file.require_mountable(own, on_image=bool(image))
+                snapshot_file.require_mountable(own)
