@@ -60,3 +60,10 @@ def raw(request):
 
 def get(url):
     return raw(rf"GET {url} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+
+
+def plain_get(port, host="host.hutch.internal"):
+    """A command that asks for a page over plain TCP, with no variables. It needs nothing but bash."""
+    # cat sends it in one write. After a reset, bash's second write would end it with SIGPIPE and no message.
+    ask = r'cat <<< "$(printf "GET / HTTP/1.0\r\n\r")" >&3'
+    return f"env -i bash -c 'exec 3<>/dev/tcp/{host}/{port} && {ask} && cat <&3'"

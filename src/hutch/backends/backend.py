@@ -74,6 +74,10 @@ class Backend(Protocol):
         """That guest uses its machine's network, and gets no proxy."""
         return False
 
+    async def configure_network(self, identity: Identity, requests: list[tuple[int, bytes]]) -> bool:
+        """Send netlink requests, each with its protocol, in that guest's network. False if only the guest can."""
+        return False
+
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         """The limits that hold for that guest or, with no identity, that would hold for a new one."""
         return EnforcedLimits()

@@ -80,6 +80,9 @@ SNAPSHOTS_READ: Action[headers.ReadEntry] = Action("snapshots.read", "file-read"
 RELAY_CONNECT: Action[headers.Port] = Action("relay.connect", "spawn-process")
 EGRESS_LISTEN: Action[headers.Port] = Action("egress.listen", "spawn-process")
 EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")
+EGRESS_REDIRECT: Action[headers.Port] = Action("egress.redirect", "spawn-process")
+EGRESS_CONFIGURE: Action[headers.Netlink] = Action("egress.configure", "spawn-process")
+EGRESS_LOOKUPS: Action[headers.Empty] = Action("egress.lookups", "spawn-process")
 
 USAGE_READ: Action[headers.Empty] = Action("usage.read", "quiesce")
 USAGE_CURB: Action[headers.StopWriters] = Action("usage.curb", "terminal-signal")

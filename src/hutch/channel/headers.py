@@ -14,6 +14,10 @@ class Port(TypedDict):
     port: int
 
 
+class Netlink(TypedDict):
+    protocol: int
+
+
 class Listening(Port, total=False):
     key: str
     """The job whose listener it must be."""

@@ -27,7 +27,7 @@ def ls(name: str, as_json: bool) -> None:
     print_table(("ALLOWED",), [(entry,) for entry in state.allow or ["nothing"]])
     if state.refused:
         click.echo()
-        rows = [(one.host, one.port, one.count, moment(one.last_at), one.reason) for one in state.refused]
+        rows = [(one.host, one.port or "DNS", one.count, moment(one.last_at), one.reason) for one in state.refused]
         print_table(("REFUSED", "PORT", "TIMES", "LAST", "WHY"), rows)
 
 

@@ -23,6 +23,7 @@ class UpdateNetwork(Input, frozen=True):
 class NetworkRefusal(Reply, frozen=True):
     host: str
     port: int
+    """0 if a look-up of the name was refused."""
     reason: str
     count: int
     last_at: int

@@ -60,6 +60,9 @@ HANDLERS = {
     actions.RELAY_CONNECT.name: ("network.relay", "connect"),
     actions.EGRESS_LISTEN.name: ("network.egress", "listen"),
     actions.EGRESS_ACCEPT.name: ("network.egress", "accept"),
+    actions.EGRESS_REDIRECT.name: ("network.egress", "listen_redirected"),
+    actions.EGRESS_CONFIGURE.name: ("network.egress", "configure"),
+    actions.EGRESS_LOOKUPS.name: ("network.resolver", "serve"),
 }
 
 

@@ -7,7 +7,7 @@ import sys
 FILES = {
     "/etc/hosts": b"127.0.0.1 localhost hutch\n::1 localhost ip6-localhost\n",
     "/etc/hostname": b"hutch\n",
-    "/etc/resolv.conf": b"",
+    "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
 }
 _MAX_LINKS = 40
 

@@ -19,6 +19,7 @@ from hutch.contract.shape import Empty
 from hutch.host.computers.backends import Backends
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
+from hutch.host.network import redirect
 
 _NO_CPU_CONTROLLER = """\
 Memory and processes are limited for a whole Computer, but `cpus` is refused: this cgroup has no CPU controller.
@@ -43,6 +44,7 @@ class Checks:
             "set-up": self._set_up,
             "overlays": self._overlays,
             "users": self._users,
+            "network": self._network,
             "cgroups": self._cgroups,
             "search": self._search,
             "images": self._images,
@@ -102,6 +104,21 @@ class Checks:
             return "an image can have real users of its own"
         cause = "Its root has no capabilities." if ids.has_subordinates() else "This host has no subordinate ids."
         raise Off(f"An image has no real user but root. {cause} {apparmor.advice()}")
+
+    def _network(self) -> str:
+        from hutch.backends.vm import images
+
+        if fault := probes.network_fault(self._store, redirect.requests()):
+            raise Off(
+                "A container reaches allowed hosts only through the HTTP proxy. DNS and plain TCP need the set-up "
+                f"stage, and nftables with NAT: sudo modprobe -a nft_chain_nat nft_redir\n({fault})"
+            )
+        if old := [name for name in images.names(self._store) if not images.has_driver(self._store, name, "nft_redir")]:
+            raise Off(
+                f"VMs on these images reach allowed hosts only through the HTTP proxy: {', '.join(old)}. For DNS and "
+                "plain TCP in new Computers, build them again: hutch vm build NAME"
+            )
+        return "allowed hosts can be reached with DNS and plain TCP"
 
     def _cgroups(self) -> str:
         plan = Plan(limits=Limits(cpus=1))

@@ -1,21 +1,15 @@
-"""Accepting connections, but never so many that the host has no descriptors left for its own work.
-
-The kernel gives each new descriptor the lowest number that is free. Connections are refused the highest numbers, which
-so stay in reserve, whatever else this process has open.
-"""
+"""Accepting connections, but never so many that the host has no descriptors left for its own work."""
 
 import asyncio
 import contextlib
-import resource
 import socket
 
 import msgspec
 from aiohttp import web
 
 from hutch.contract.errors import HostUnavailableError
+from hutch.host.core import descriptors
 
-_RESERVE = 256
-"""Or a quarter of the limit, if that is less."""
 _ALWAYS_ADMITTED = 16
 """Connections on each listener. Someone must be able to put Computers to sleep, if it is they that hold so many."""
 _MOST_LINGERING = 16
@@ -58,10 +52,9 @@ class Acceptor:
             self._pause = self._loop.call_later(0.1, self._watch)
             return
         stream.setblocking(False)
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        in_reserve = stream.fileno() >= limit - min(_RESERVE, limit // 4)
+        in_reserve = descriptors.in_reserve(stream.fileno())
         if in_reserve and len(self._http.connections) + len(self._arriving) >= _ALWAYS_ADMITTED:
-            self._refuse(stream, limit)
+            self._refuse(stream, descriptors.limit())
         else:
             self._arriving.add(task := self._loop.create_task(self._admit(stream)))
             task.add_done_callback(self._arriving.discard)

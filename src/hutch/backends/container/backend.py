@@ -11,6 +11,7 @@ from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
 from hutch.backends.container import cgroups, copies, layers, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
+from hutch.backends.isolation import stage
 from hutch.backends.store import Store
 from hutch.contract.computers import Users
 from hutch.contract.errors import BackendUnavailableError
@@ -38,6 +39,10 @@ class ContainerBackend(Backend):
     def users(self, spec: Spec, identity: Identity | None) -> Users:
         known: Users | None = identity.get("users") if identity else None
         return known or users.kind(self._store, spec)
+
+    async def configure_network(self, identity: Identity, requests: list[tuple[int, bytes]]) -> bool:
+        await threads.run(stage.of(self._store).configure_network, identity["process"], requests)
+        return True
 
     def meter(self, identity: Identity) -> Reading | None:
         return cgroups.meter(identity["cgroup"])

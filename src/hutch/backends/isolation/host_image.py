@@ -63,8 +63,8 @@ _WRITTEN = {
     "group": "root:x:0:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost hutch\n::1 localhost ip6-localhost\n",
     "hostname": "hutch\n",
-    "resolv.conf": "",
-    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    "resolv.conf": "nameserver 127.0.0.1\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "gitconfig": "[user]\n\tname = Hutch\n\temail = hutch@example.com\n[init]\n\tdefaultBranch = main\n",
     # Both then install under ~/.local, whose `bin` is in PATH.
     "pip.conf": "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n",

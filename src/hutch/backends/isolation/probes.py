@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import tempfile
 
+from hutch import _linux
 from hutch.backends.isolation import bubblewrap, stage, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
@@ -32,6 +33,21 @@ def stage_fault(store: Store) -> str | None:
         if not stage.of(store).denial:
             raise
     return stage.of(store).denial
+
+
+def network_fault(store: Store, requests: list[tuple[int, bytes]]) -> str | None:
+    """Why a running sandbox cannot have low ports, which its name server needs, or take these netlink requests."""
+    command = ["sh", "-c", "cat /proc/sys/net/ipv4/ip_unprivileged_port_start || echo; sleep 600"]
+    with open(_linux.memory_file("stderr"), "w+b", buffering=0) as stderr:
+        outer, name = tool_sandbox.start(store, [stage.Tmpfs("/trial", 4096)], command, stderr)
+    with outer:
+        if not (name and outer.stdout and outer.stdout.read(1) == b"0"):
+            return stage.of(store).denial or "/proc/sys/net cannot be written, so there are no low ports or ping either"
+        try:
+            stage.of(store).configure_network(name, requests)
+        except BackendUnavailableError as error:
+            return error.message
+    return None
 
 
 def keeps_capabilities(store: Store) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hutch.backends import ids
+from hutch.backends import ids, processes
 from hutch.backends.isolation import set_up
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
@@ -89,24 +89,34 @@ class Stage:
         """Set up the namespaces of a sandbox's first process, which has its ids and is waiting."""
         request = {"as_root": ids.is_root(), "store": self._store.seen(self._store.path), "mounts": mounts}
         try:
-            code, doing = self._ask(pid, marshal.dumps(request))
+            self._do(pid, set_up.NAMESPACES, marshal.dumps(request))
+        except Denied as denied:
+            self.denial = denied.message
+            raise
+
+    def configure_network(self, process: processes.ProcessName, requests: list[tuple[int, bytes]]) -> None:
+        """Send netlink requests, each with its protocol, in the network of a running sandbox's first process."""
+        self._do(processes.pid_of(process), set_up.NETWORK_NAMESPACES, marshal.dumps({"requests": requests}), process)
+
+    def _do(self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None = None) -> None:
+        try:
+            code, doing = self._ask(pid, namespaces, request, process)
         except OSError as error:
             code, doing = error.errno or errno.EIO, set_up.JOINING if error.filename else "start"
         if code:
             said = f"The set-up stage could not {doing}: {os.strerror(code)}"
-            if doing == set_up.JOINING and code in _DENIALS:
-                self.denial = said
-                raise Denied(said)
-            raise BackendUnavailableError(said)
+            raise Denied(said) if doing == set_up.JOINING and code in _DENIALS else BackendUnavailableError(said)
 
-    def _ask(self, pid: int, request: bytes) -> tuple[int, str]:
+    def _ask(self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None) -> tuple[int, str]:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
             with theirs, contextlib.ExitStack() as opened:
                 fds = [theirs.fileno()]
-                for name in set_up.NAMESPACES:
+                for name in namespaces:
                     fds.append(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY))
                     opened.callback(os.close, fds[-1])
+                if process and not processes.is_alive(process):  # The pid may be another's by now.
+                    return errno.ESRCH, set_up.JOINING
                 with self._lock:
                     socket.send_fds(self._requests(), [request], fds)
             code, _, doing = ours.recv(4096).decode().partition(" ")

@@ -56,7 +56,7 @@ async def stream(
             arguments += [option, store.seen(folder), place]
     # Bounded, since an archive may have millions of members for a tool to complain of.
     with open(_linux.memory_file("stderr", size=_KEPT_BYTES), "w+b", buffering=0) as stderr:
-        starting = asyncio.get_running_loop().run_in_executor(None, _start, store, arguments, command, stderr)
+        starting = asyncio.get_running_loop().run_in_executor(None, start, store, arguments, command, stderr)
         try:
             outer, _ = await asyncio.shield(starting)
             assert outer.stdout
@@ -78,7 +78,8 @@ async def stream(
         raise Failed(text or f"exit code {code}")
 
 
-def _start(store: Store, arguments: stage.Tree, command: Sequence[str], stderr: IO[bytes]) -> bubblewrap.Started:
+def start(store: Store, arguments: stage.Tree, command: Sequence[str], stderr: IO[bytes]) -> bubblewrap.Started:
+    """The tool ends when the stdin of what comes back is closed."""
     tree = [
         *host_image.mounts(store.seen(host_image.ensure_etc(store))),
         "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,

@@ -25,7 +25,10 @@ _PACKAGES = (
     "ripgrep", "xz-utils",
 )  # fmt: skip
 _TOOLS = {"mmdebstrap": "mmdebstrap", "fakeroot": "fakeroot", "mke2fs": "e2fsprogs", "qemu-img": "qemu-utils"}
-_DRIVERS = ("virtio_mmio", "virtio_console", "virtio_blk", "virtio_balloon", "ext4", "overlay", "fuse", "loop")
+_DRIVERS = (
+    "virtio_mmio", "virtio_console", "virtio_blk", "virtio_balloon", "ext4", "overlay", "fuse", "loop",
+    "nft_chain_nat", "nft_redir",  # For plain TCP to allowed hosts.
+)  # fmt: skip
 
 # The kernel's package is fetched and not installed: it would bring an initramfs generator and 100 MB of drivers.
 _FETCH_KERNEL = """cd "$1" && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&

@@ -63,6 +63,10 @@ def read(folder: Path) -> Image:
         ) from None
 
 
+def has_driver(store: Store, name: str, driver: str) -> bool:
+    return f"-{driver}\0".encode() in (folder_of(store, name) / MODULES).read_bytes()
+
+
 def was_built_here(store: Store, image: Image) -> bool:
     return any(digest_of(folder_of(store, name) / MANIFEST) == image.digest for name in names(store))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import sys
 
 from hutch.channel.envelope import MAX_CHUNK_BYTES
 from hutch.guest.calls import Refused
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from hutch.guest.calls import Call
 
 _READ_BYTES = MAX_CHUNK_BYTES - 1  # One frame. With more, malloc would map fresh pages for each.
+_NO_LINGER = (1).to_bytes(4, sys.byteorder) + bytes(4)  # On, for 0 seconds: closing sends a reset.
 # A server on 0.0.0.0 answers at the first, and one on :: at either.
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
@@ -23,14 +25,15 @@ class Pump:
     """Copies both ways between a call and a connected socket, which it owns. `first` goes to the socket first.
 
     Each direction ends by itself, and the call is answered when both have. A reset fails the call, so that the host can
-    tell a stream that was cut from one that ended.
+    tell a stream that was cut from one that ended. With `resets`, the socket's peer can too.
     """
 
-    def __init__(self, call: Call, connection: socket.socket, first: bytes = b"") -> None:
+    def __init__(self, call: Call, connection: socket.socket, first: bytes = b"", *, resets: bool = False) -> None:
         connection.setblocking(False)
         self._call, self._socket, self._fd = call, connection, connection.fileno()
         self._unsent = memoryview(first)
         self._reading = self._writing = True
+        self._resets = resets
         call.on_change = self._write
         self._write()
 
@@ -70,6 +73,8 @@ class Pump:
         if call.closed:
             call.on_change = None
             call.guest.loop.forget(self._fd)
+            if self._resets and self._writing:
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
             self._socket.close()
         else:
             events = (READ if self._reading and call.credit > 0 else 0) | (WRITE if self._unsent else 0)

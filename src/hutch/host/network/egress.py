@@ -1,6 +1,7 @@
-"""A Computer's way out to the network: its allow list, and the proxy that each of its guests reaches by the channel."""
+"""A Computer's way out to the network: its allow list, and the connections and look-ups that its guests pass on."""
 
 import asyncio
+import collections
 import contextlib
 import itertools
 import logging
@@ -21,6 +22,7 @@ from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger
+from hutch.host.network import redirect
 from hutch.host.network.policy import Destination, Policy
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ PORT = 61080
 MAX_CONNECTIONS = 256
 """For each guest. More wait their turn."""
 _KEPT_REFUSALS = 32
+_MAX_REMARKS = 3
 _INSIDE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
@@ -43,6 +46,8 @@ class _Network:
         row = ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
         self.changed = row is not None
         self.refused: dict[Destination, NetworkRefusal] = {}
+        self.unreached: collections.deque[tuple[int, str]] = collections.deque(maxlen=_MAX_REMARKS)
+        """When and why the last plain TCP connections that were allowed failed all the same."""
         self.sessions: dict[Session, asyncio.Task[None]] = {}
         self.links: set[Link] = set()
         """Those that are served."""
@@ -73,6 +78,9 @@ class _Network:
             del self.refused[next(iter(self.refused))]
         return f"Its owner can run: hutch network allow {self._name} {refusal.entry}"
 
+    def remark(self, text: str) -> None:
+        self.unreached.append((self._clock.now_ms(), text))
+
     def state(self) -> NetworkState:
         return NetworkState(self.policy.allow, list(reversed(self.refused.values())))
 
@@ -80,9 +88,30 @@ class _Network:
         """Open the proxy's port in a guest. An unconfined local backend has its machine's own network."""
         if link not in self.links and not guest.backend.has_own_network(guest.identity):
             await link.call(actions.EGRESS_LISTEN, headers.Port(port=PORT), Done, patience=guest.backend.patience)
+            redirects = await self._redirect(guest, link)
             if link not in self.links:
+                if redirects:
+                    from hutch.host.network import lookups  # Slow to import, like the session.
+
+                    exchange = link.open(actions.EGRESS_LOOKUPS, headers.Empty(), patience=None)
+                    self._tasks.spawn(lookups.serve(self, exchange))
                 self.links.add(link)
                 self._tasks.spawn(self._accept(link))
+
+    async def _redirect(self, guest: Guest, link: Link) -> bool:
+        """Bring plain TCP connections to the guest, if it and its kernel can. Doing it again changes nothing."""
+        backend, requests = guest.backend, redirect.requests()
+        try:
+            await link.call(actions.EGRESS_REDIRECT, headers.Port(port=redirect.PORT), Done, patience=backend.patience)
+            if not await backend.configure_network(guest.identity, requests):
+                for protocol, request in requests:
+                    await link.call(actions.EGRESS_CONFIGURE, headers.Netlink(protocol=protocol), Done, request)
+        except HutchError as error:
+            log.warning(
+                "%s: its %s guest has the proxy, but no DNS or plain TCP: %s", self._name, guest.backend_id, error
+            )
+            return False
+        return True
 
     async def _accept(self, link: Link) -> None:
         """Keep one `accept` open for as long as the link lasts. Its connections end with it."""
@@ -94,8 +123,8 @@ class _Network:
                     continue
                 exchange = link.open(actions.EGRESS_ACCEPT, headers.Port(port=PORT), patience=None)
                 with contextlib.suppress(HutchError):
-                    if await exchange.receive():
-                        carried.add(task := self._carry(exchange))
+                    if arrival := await exchange.receive():
+                        carried.add(task := self._carry(exchange, arrival[1:]))
                         task.add_done_callback(carried.discard)
                         continue
                 exchange.close()
@@ -105,11 +134,11 @@ class _Network:
             for task in carried:
                 task.cancel()
 
-    def _carry(self, exchange: Exchange) -> "asyncio.Task[None]":
+    def _carry(self, exchange: Exchange, redirected_from: bytes) -> "asyncio.Task[None]":
         from hutch.host.network.session import Session  # Most hosts never need it, and it is slow to import.
 
         session = Session(self, exchange)
-        task = self.sessions[session] = self._tasks.spawn(session.serve())
+        task = self.sessions[session] = self._tasks.spawn(session.serve(redirected_from))
         task.add_done_callback(lambda _: self.sessions.pop(session))
         return task
 
@@ -125,8 +154,13 @@ class Egress:
 
     def remarks(self, computer: Computer, since_ms: int) -> list[str]:
         """For the stderr of a command that failed. curl and git show only the status of a tunnel that was refused."""
-        refused = [refusal for refusal in self._networks[computer].refused.values() if refusal.last_at >= since_ms]
-        return [f"the network proxy refused a request meanwhile: {refusal.reason}" for refusal in refused[-3:]]
+        network = self._networks[computer]
+        refused = [refusal.reason for refusal in network.refused.values() if refusal.last_at >= since_ms]
+        unreached = dict.fromkeys(text for when, text in network.unreached if when >= since_ms)
+        return [
+            *(f"the network proxy refused a request meanwhile: {reason}" for reason in refused[-_MAX_REMARKS:]),
+            *(f"a connection failed meanwhile: {text}" for text in unreached),
+        ]
 
     async def reopen(self, computer: Computer, guest: Guest, link: Link) -> None:
         network = self._networks[computer]

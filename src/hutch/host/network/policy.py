@@ -37,8 +37,11 @@ class Destination(NamedTuple):
     host: str
     """A name in lower-case ASCII, or an address in its usual form."""
     port: int
+    """0 for a look-up, which any port's entry allows."""
 
     def __str__(self) -> str:
+        if not self.port:
+            return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
@@ -72,7 +75,8 @@ def _split(text: str) -> tuple[str, int | None]:
     return match["six"] or match["host"], int(match["port"]) if match["port"] else None
 
 
-def _name(text: str) -> str:
+def name_of(text: str) -> str:
+    """A host's name in its usual form, or ValueError."""
     name = text.removesuffix(".").encode("idna").decode().lower()
     if len(name) > 253 or not _NAME.fullmatch(name):
         raise ValueError(text)
@@ -84,7 +88,7 @@ def destination(authority: str, default_port: int | None) -> Destination:
     host, port = _split(authority)
     if not (port := port or default_port) or "%" in host:
         raise ValueError(authority)
-    return Destination(str(address_of(host) or _name(host)), port)
+    return Destination(str(address_of(host) or name_of(host)), port)
 
 
 def _range(text: str) -> IPv4Network | IPv6Network:
@@ -106,10 +110,10 @@ def _rule(entry: str) -> _Rule:
         if host == "*":
             return _Rule(host, port)
         if host.startswith("*."):
-            return _Rule(f"*.{_name(host[2:])}", port)
+            return _Rule(f"*.{name_of(host[2:])}", port)
         if "/" in host or address_of(host):
             return _Rule(_range(host), port)
-        return _Rule(_name(host), port)
+        return _Rule(name_of(host), port)
     except ValueError:
         raise InvalidRequestError(
             f"`allow` entry {entry!r} is not a host. Give example.com, *.example.com, *, an address or a range such as "
@@ -130,7 +134,7 @@ class Policy:
         return Policy(entry for rule, entry in self._rules.items() if rule not in unwanted)
 
     def _hosts(self, port: int | None) -> list[str | IPv4Network | IPv6Network]:
-        return [rule.hosts for rule in self._rules if port is None or rule.port in (None, port)]
+        return [rule.hosts for rule in self._rules if not port or rule.port in (None, port)]
 
     def lists(self, host: str, port: int | None = None) -> bool:
         """Whether `host` is on the list as such, and not by a wildcard. With no port, on any."""

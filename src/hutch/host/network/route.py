@@ -12,9 +12,14 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from hutch.backends import shortages
+from hutch.host.core import descriptors
 from hutch.host.network.policy import Address, Destination, Policy, address_of
 
+HOST_NAME = "host.hutch.internal"
+"""A Computer's name for the loopback of the host's machine. `localhost` is its own."""
 _DIAL_SECONDS = 10
+_TURN_SECONDS = 30
 _MAX_ADDRESSES = 4
 _tls_context = functools.cache(ssl.create_default_context)
 _resolvers = ThreadPoolExecutor(32, "hutch-resolver")
@@ -36,7 +41,8 @@ class Refused(Declined):
         super().__init__(403, reason)
         self.to = to
         # With no port, an address on the host's side would open every service that listens there.
-        self.entry = str(Destination(host, to.port)) if host == "localhost" or address_of(host) else host
+        needs_port = host == "localhost" or address_of(host)
+        self.entry = (str(Destination(host, to.port)) + ("" if to.port else ":PORT")) if needs_port else host
 
 
 class Upstream(NamedTuple):
@@ -97,10 +103,28 @@ async def resolve(name: str) -> list[Address]:
     return []
 
 
-async def choose(policy: Policy, to: Destination, scheme: str) -> Route:
+async def _addresses(host: str) -> list[Address]:
+    return [literal] if (literal := address_of(host)) else await resolve(host)
+
+
+def _listed(policy: Policy, to: Destination) -> Destination:
+    """The first gate, which comes before any look-up."""
+    if to.host == HOST_NAME:
+        to = Destination("127.0.0.1" if policy.lists("127.0.0.1", to.port) else "localhost", to.port)
     if reason := policy.refuses_host(to):
         raise Refused(reason, to, to.host)
-    found = [literal] if (literal := address_of(to.host)) else await resolve(to.host)
+    return to
+
+
+async def exists(policy: Policy, name: str) -> bool:
+    """The answer to a Computer's look-up. Its addresses are judged with each connection, which has a port."""
+    to = _listed(policy, Destination(name, 0))
+    return bool(name == HOST_NAME or upstream_for(to, "https") or await resolve(name))
+
+
+async def choose(policy: Policy, to: Destination, scheme: str) -> Route:
+    to = _listed(policy, to)
+    found = await _addresses(to.host)
     passed = [address for address in found if not policy.refuses_address(to, address)]
     # To another proxy, a loopback address would mean another machine.
     upstream = None if any(address.is_loopback for address in passed) else upstream_for(to, scheme)
@@ -113,21 +137,50 @@ async def choose(policy: Policy, to: Destination, scheme: str) -> Route:
     return Route(to, passed, upstream)
 
 
+async def _new_socket(address: Address) -> socket.socket:
+    """Wait for a descriptor well clear of the host's reserve, so that its callers too have room left."""
+    for _ in range(_TURN_SECONDS * 4):
+        try:
+            stream = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
+        except OSError as error:
+            if not shortages.lacking(error):
+                raise
+        else:
+            if not descriptors.in_reserve(stream.fileno(), times=2):
+                return stream
+            stream.close()
+        await asyncio.sleep(0.25)
+    limit = descriptors.limit()
+    raise Declined(503, f"the host has too many connections for its limit of {limit} file descriptors (`ulimit -n`)")
+
+
+async def _connect(
+    address: Address, port: int, upstream: Upstream | None
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    tls, name = (_tls_context(), upstream.host) if upstream and upstream.tls else (None, None)
+    stream = await _new_socket(address)
+    try:
+        stream.setblocking(False)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        async with asyncio.timeout(_DIAL_SECONDS):
+            await asyncio.get_running_loop().sock_connect(stream, (str(address), port))
+            return await asyncio.open_connection(sock=stream, ssl=tls, server_hostname=name, limit=256 * 1024)
+    except BaseException:
+        stream.close()
+        raise
+
+
 async def dial(route: Route) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     """Connect by address, and never by the name again: a second look-up could give another answer."""
+    addresses, port = route.addresses, route.to.port
     if upstream := route.upstream:
-        choices = [(upstream.host, upstream.port)]
-    else:
-        # One of each family comes first, since a machine often has no route for a whole family.
-        firsts = {address.version: address for address in reversed(route.addresses)}.values()
-        ordered = sorted(route.addresses, key=lambda address: address not in firsts)
-        choices = [(str(address), route.to.port) for address in ordered[:_MAX_ADDRESSES]]
-    tls = _tls_context() if upstream and upstream.tls else None
-    cause = ""
-    for host, port in choices:
+        addresses, port = await _addresses(upstream.host), upstream.port
+    # One of each family comes first, since a machine often has no route for a whole family.
+    firsts = {address.version: address for address in reversed(addresses)}.values()
+    cause = "no such name"
+    for address in sorted(addresses, key=lambda address: address not in firsts)[:_MAX_ADDRESSES]:
         try:
-            async with asyncio.timeout(_DIAL_SECONDS):
-                return await asyncio.open_connection(host, port, ssl=tls, limit=256 * 1024)
+            return await _connect(address, port, upstream)
         except OSError as error:
             cause = "refused" if isinstance(error, ConnectionRefusedError) else type(error).__name__
     raise Declined(502, f"cannot connect to {'the proxy that the host uses' if upstream else route.to} ({cause})")

@@ -1,9 +1,12 @@
-"""One connection from a Computer to the proxy: a CONNECT tunnel, or plain HTTP requests that are each judged alone."""
+"""One connection out of a Computer: a tunnel, or plain HTTP requests to the proxy that are each judged alone.
+
+A tunnel begins with a CONNECT to the proxy, or with a plain TCP connection whose destination the guest reports.
+"""
 
 import asyncio
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
 import h11
@@ -11,7 +14,7 @@ import h11
 from hutch.host.computers.link import Done, Exchange
 from hutch.host.network import route
 from hutch.host.network.parsing import guarded_connection
-from hutch.host.network.policy import Policy, destination
+from hutch.host.network.policy import Destination, Policy, destination
 from hutch.host.network.route import Declined, Refused, Route
 
 _PATIENCE = 60
@@ -34,15 +37,19 @@ class Gate(Protocol):
     def refuse(self, refusal: Refused) -> str:
         """Note a refusal, and give the advice that goes with it."""
 
+    def remark(self, text: str) -> None:
+        """Note why a connection failed, when its client cannot be told."""
+
 
 class _Peer:
     """One side of the proxy, as HTTP."""
 
     def __init__(
-        self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
-    ) -> None:
+        self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]],
+        end: Callable[[], None],
+    ) -> None:  # fmt: skip
         self.http = guarded_connection(role)
-        self._read, self.write = read, write
+        self._read, self.write, self.end = read, write, end
         self._reads = 0
 
     async def read(self) -> bytes:
@@ -97,20 +104,67 @@ async def _alongside(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any,
         raise failures.exceptions[0] from None
 
 
+async def _ask_for_tunnel(proxy: _Peer, to: Destination, credentials: _Headers) -> None:
+    target = str(to).encode()
+    request = h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *credentials])
+    await proxy.send(request, h11.EndOfMessage())
+    async with asyncio.timeout(_PATIENCE):
+        head = await proxy.next()
+    if head.status_code // 100 != 2:
+        raise Declined(502, f"the proxy that the host uses answered {head.status_code} for {to}")
+
+
+async def _join(client: _Peer, server: _Peer) -> None:
+    """Pass bytes both ways. Each direction ends by itself."""
+    sent = asyncio.Event()
+
+    async def send() -> None:
+        await client.pass_bytes(server)
+        server.end()
+        sent.set()
+        await server.falls_silent()
+
+    async def receive() -> None:
+        await server.pass_bytes(client)
+        client.end()
+        await sent.wait()
+
+    await _alongside(receive(), send())
+
+
 class Session:
     def __init__(self, gate: Gate, exchange: Exchange) -> None:
         self.route: Route | None = None
         """Where it is connected now."""
         self._gate, self._exchange = gate, exchange
-        self._client = _Peer(h11.SERVER, exchange.receive, exchange.send)
+        self._client = _Peer(h11.SERVER, exchange.receive, exchange.send, exchange.end)
 
-    async def serve(self) -> None:
+    async def serve(self, redirected_from: bytes) -> None:
+        """That is the `host:port` of a plain TCP connection, and empty for one to the proxy."""
         with self._exchange as exchange:
-            if await self._serve_all():
+            if await (self._serve_plain(redirected_from) if redirected_from else self._serve_all()):
                 exchange.end()
                 while await exchange.receive():  # Hanging up first would drop what the guest has yet to deliver.
                     pass
                 await exchange.result(Done)
+
+    async def _serve_plain(self, authority: bytes) -> bool:
+        """False if it failed, which the client learns from a reset."""
+        try:
+            to = destination(authority[:300].decode(), None)
+        except ValueError:
+            return False
+        try:
+            await self._tunnel(to)
+        except Refused as refusal:
+            self._gate.refuse(refusal)
+        except Declined as declined:
+            self._gate.remark(str(declined))
+        except (OSError, h11.ProtocolError):
+            pass
+        else:
+            return True
+        return False
 
     async def _serve_all(self) -> bool:
         """False if a stream was cut short, so that the client is to be dropped at once."""
@@ -141,9 +195,20 @@ class Session:
                 raise ValueError
         except ValueError:
             raise Declined(400, "this is a proxy, which takes CONNECT host:port or a whole http:// URL") from None
+        if url and not tunnel:
+            async with self._connected(to, "http") as (chosen, server):
+                await self._forward(request, url[2], chosen, server)
+        elif isinstance(await self._client.next(), h11.EndOfMessage):
+            await self._tunnel(to, h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+        else:
+            raise Declined(400, "a CONNECT has no body")
+        return True
+
+    @contextlib.asynccontextmanager
+    async def _connected(self, to: Destination, scheme: str) -> AsyncIterator[tuple[Route, _Peer]]:
         while True:  # The list may change during the look-up.
             policy = self._gate.policy
-            chosen = await route.choose(policy, to, "https" if tunnel else "http")
+            chosen = await route.choose(policy, to, scheme)
             if policy is self._gate.policy:
                 break
         self.route = chosen
@@ -159,18 +224,13 @@ class Session:
             if writer.can_write_eof() and not writer.is_closing():
                 writer.write_eof()
 
-        server = _Peer(h11.CLIENT, lambda: reader.read(_READ_BYTES), write)
         # So that nothing is left unsent when the connection is dropped. A TLS transport would stall at a limit of 0.
         writer.transport.set_write_buffer_limits(0 if writer.can_write_eof() else 1)
         try:
-            if url and not tunnel:
-                await self._forward(request, url[2], chosen, server)
-            else:
-                await self._tunnel(chosen, server, end)
+            yield chosen, _Peer(h11.CLIENT, lambda: reader.read(_READ_BYTES), write, end)
         finally:
             self.route = None
             writer.transport.abort()
-        return True
 
     async def _forward(self, request: h11.Request, path: bytes, chosen: Route, server: _Peer) -> None:
         host = str(chosen.to).removesuffix(":80").encode()
@@ -197,33 +257,13 @@ class Session:
 
         await _alongside(answer(), ask())
 
-    async def _tunnel(self, chosen: Route, server: _Peer, end: Callable[[], object]) -> None:
-        client = self._client
-        if not isinstance(await client.next(), h11.EndOfMessage):
-            raise Declined(400, "a CONNECT has no body")
-        if chosen.upstream:
-            target = str(chosen.to).encode()
-            headers = [(b"Host", target), *chosen.upstream.headers]
-            await server.send(h11.Request(method=b"CONNECT", target=target, headers=headers), h11.EndOfMessage())
-            async with asyncio.timeout(_PATIENCE):
-                head = await server.next()
-            if head.status_code // 100 != 2:
-                raise Declined(502, f"the proxy that the host uses answered {head.status_code} for {chosen.to}")
-        await client.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
-        sent = asyncio.Event()
-
-        async def send() -> None:
-            await client.pass_bytes(server)
-            end()
-            sent.set()
-            await server.falls_silent()
-
-        async def receive() -> None:
-            await server.pass_bytes(client)
-            self._exchange.end()
-            await sent.wait()
-
-        await _alongside(receive(), send())
+    async def _tunnel(self, to: Destination, greeting: h11.Response | None = None) -> None:
+        async with self._connected(to, "https") as (chosen, server):
+            if chosen.upstream:
+                await _ask_for_tunnel(server, chosen.to, chosen.upstream.headers)
+            if greeting:
+                await self._client.send(greeting)
+            await _join(self._client, server)
 
     async def _decline(self, declined: Declined) -> bool:
         """The reason is also in the status line, which is all that most programs show of a refused CONNECT."""
