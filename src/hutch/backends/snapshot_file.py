@@ -9,6 +9,7 @@
 One snapshot always gives the same bytes, so the file's digest names it. gzip's checksum tells a file that is damaged.
 """
 
+import errno
 import os
 import shlex
 import stat
@@ -19,7 +20,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from hutch.backends import runtime, threads
+from hutch.backends import runtime, shortages, threads
 from hutch.backends.container import copies, layers
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
@@ -98,6 +99,8 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
             (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
         return found
     except (tool_sandbox.Failed, ValueError, OSError) as error:
+        if shortages.lacking(error) or getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise  # This machine is at fault, and not the file.
         said = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequestError(
             f"The file is damaged, or is not from `hutch snapshot export`, so nothing was stored. ({said})"

@@ -83,8 +83,6 @@ class Dispatcher:
         """Count the request while it lasts, and put what goes wrong below into the contract's terms."""
         self._status.check_open()
         computer = self._authorize(operation, request)
-        if operation.adds_to_disk:
-            self._check_floor(operation, request)
         request.body = request.body and self._while_there_is_room(request.body)
         try:
             with (
@@ -92,6 +90,8 @@ class Dispatcher:
                 self._status.in_use(),
                 computer.in_use(operation.keeps_awake) if computer else contextlib.nullcontext(),
             ):
+                if operation.adds_to_disk:
+                    self._check_floor(operation, request)
                 yield (computer,) if computer else ()
         except GuestLost as error:
             lost = f"The guest was lost during {operation.name} ({error})."

@@ -50,7 +50,9 @@ class Tasks:
     def _finished(self, task: "asyncio.Task[Any]") -> None:
         self._running.discard(task)
         error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, HutchError | GuestLost):
+        if isinstance(error, OSError | MemoryError):  # The machine's fault, and no bug.
+            log.warning("a task failed: %r", error)
+        elif error and not isinstance(error, HutchError | GuestLost):
             log.error("a task failed", exc_info=error)
 
     async def cancel_all(self, before_each_round: Callable[[], object]) -> None:

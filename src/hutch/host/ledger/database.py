@@ -94,7 +94,7 @@ class Ledger:
 
     def _damaged(self, cause: object) -> LedgerDamagedError:
         return LedgerDamagedError(
-            f"The ledger {self._path} cannot be used: {cause}. Nothing was changed, and Computers' files are in "
+            f"The ledger {self._path} cannot be used: {cause}. Computers' files are in "
             f"{self._path.with_name('store')}. Restore the ledger from a backup, or try sqlite3 .recover."
         )
 

@@ -90,7 +90,7 @@ class FreeSpace:
     async def watch(self, computer: Computer, guest: Guest, link: Link) -> None:
         if guest.backend.disk_format:  # Otherwise it writes to a disk of its own.
             if not self._guests:
-                self._tasks.spawn(self._watch_while_awake())
+                self._tasks.spawn_until_done(self._watch_while_awake)
             self._guests.setdefault(guest, False)
 
     async def _watch_while_awake(self) -> None:
