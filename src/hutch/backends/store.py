@@ -8,6 +8,7 @@ it enters by a mount namespace in which the store is also at a path that it can 
 
 import asyncio
 import os
+import stat
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
@@ -55,6 +56,8 @@ class Store:
         self._trashed = asyncio.Event()
         self._results: dict[object, Any] = {}
         self._result_locks: dict[object, threading.Lock] = {}
+        self.leftovers: set[Path] = set()
+        """What could not be removed at the time. Add only a path that will never be used again."""
         self.closing = ExitStack()
         """What is to end with the store."""
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
@@ -75,7 +78,9 @@ class Store:
         try:
             path.mkdir()
         except FileExistsError:
-            return
+            found = path.lstat()
+            if not (is_root() and found.st_uid == 0 and stat.S_ISDIR(found.st_mode)):
+                return  # Otherwise an error or a crash came between the steps, and sandboxes could never write to it.
         path.chmod(mode)
         if is_root():
             os.chown(path, SANDBOX_ID, SANDBOX_ID)
@@ -84,11 +89,11 @@ class Store:
     def scratch_folder(self) -> Iterator[Path]:
         """An empty folder in `scratch`, for the length of the block."""
         folder = self.scratch / os.urandom(12).hex()
-        self.make_folder(folder)
         try:
+            self.make_folder(folder)
             yield folder
         finally:
-            self.discard(folder)
+            self.discard_or_leave(folder)
 
     def sweep(self, identities: list[Identity]) -> None:
         """Discard what earlier hosts left and nothing uses. `identities` has those of all guests that may be alive."""
@@ -148,6 +153,18 @@ class Store:
         except FileNotFoundError:
             return
         self._trashed.set()
+
+    def discard_or_leave(self, path: Path) -> None:
+        """For clearing up, whose failure must not replace the outcome of the work. The path becomes a leftover."""
+        try:
+            self.discard(path)
+        except OSError:
+            self.leftovers.add(path)
+
+    async def discard_leftovers(self) -> None:
+        for path in list(self.leftovers):
+            self.leftovers.remove(path)
+            self.discard_or_leave(path)
 
     async def empty_trash(self) -> None:
         """Runs for as long as the host does. What cannot be removed now is tried again, less and less often."""

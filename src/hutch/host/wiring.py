@@ -166,6 +166,8 @@ class Host:
             tokens.forget_expired,
             ports.drop_expired,
             sources.reclaim,
+            computers.discard_marked_disks,
+            store.discard_leftovers,
         )
         self._on_close: _Steps = (hooks.let_closes_finish, ports.cut_all_visits)
 

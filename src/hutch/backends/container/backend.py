@@ -1,5 +1,6 @@
 """The container backend's side of `Backend`."""
 
+import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class ContainerBackend(Backend):
         self._cgroups = cgroups.find()
         cgroups.sweep(self._cgroups)
         self._spare = Spare(store, self._launch, self._stop)
+        self._unwanted: list[asyncio.Task[Started]] = []
 
     def state(self, name: str) -> State:
         return State(True, "a sandbox on the host")
@@ -55,19 +57,28 @@ class ContainerBackend(Backend):
     async def start(self, spec: Spec) -> Started:
         await self.check(spec)
         if spec.folder.exists():
-            return await threads.run(self._launch, spec)
+            return await self._launch_in_thread(spec)
         if started := await self._spare.claim(spec):
             return started
-        started = await threads.run(self._launch, spec)
+        started = await self._launch_in_thread(spec)
         try:
             await threads.run(root.make_durable, spec.folder)  # While the guest boots.
-        except OSError:
+        except (OSError, asyncio.CancelledError):
             started.stream.close()
             await self._stop(started.identity)
             raise
         if not (copies.find(spec.folder) and (spec.image or spec.snapshot)):  # A spare would take as much disk again.
             self._spare.prepare(spec)
         return started
+
+    async def _launch_in_thread(self, spec: Spec) -> Started:
+        """A thread cannot be cancelled. If the host closes meanwhile, the guest that it starts is ended."""
+        launching = asyncio.create_task(threads.run(self._launch, spec))
+        try:
+            return await asyncio.shield(launching)
+        except asyncio.CancelledError:
+            self._unwanted.append(launching)
+            raise
 
     def _launch(self, spec: Spec) -> Started:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
@@ -87,6 +98,7 @@ class ContainerBackend(Backend):
                 fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
                 settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
             stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=users.are_wanted(spec))
+            undo.callback(sandbox.abandon, self._store, identity["boot"])
             undo.callback(stream.close)  # An unbound guest then exits.
             with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # What it printed will say why it ended.
                 cgroups.join(group, processes.pid_of(identity["process"]))
@@ -110,6 +122,10 @@ class ContainerBackend(Backend):
         await layers.take(self._store, spec, into, previous)
 
     async def close(self) -> None:
+        for started in await asyncio.gather(*self._unwanted, return_exceptions=True):
+            if isinstance(started, Started):
+                started.stream.close()
+                await self._stop(started.identity)
         await self._spare.close()
 
 

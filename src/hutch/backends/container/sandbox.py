@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 from hutch._home import socket_address
 from hutch.backends import processes, runtime, shortages, threads
@@ -26,7 +27,7 @@ def launch(
     """
     boot = os.urandom(12).hex()
     with contextlib.ExitStack() as undo, socket.socket(socket.AF_UNIX) as listener:
-        undo.callback(_clear, store, boot)
+        undo.callback(abandon, store, boot)
         with socket_address(store.run / f"{boot}.sock") as address:
             listener.bind(address)
         listener.listen()
@@ -63,7 +64,23 @@ def connect(store: Store, identity: Identity) -> socket.socket:
 async def stop(store: Store, identity: Identity) -> str:
     """Kill the sandbox's pid 1. By the time that it has gone, the kernel has ended every other process there."""
     await processes.end(identity["process"])
-    return await shortages.wait_out(lambda: threads.run(_clear, store, identity["boot"]))
+    try:
+        return await shortages.wait_out(lambda: threads.run(_clear, store, identity["boot"]))
+    except OSError:  # It has ended all the same.
+        store.leftovers.update(_files(store, identity["boot"]))
+        return ""
+
+
+def abandon(store: Store, boot: str) -> None:
+    """Clear up after a start that failed, once the guest's stream has been closed, on which it exits."""
+    try:
+        _clear(store, boot)
+    except OSError:
+        store.leftovers.update(_files(store, boot))
+
+
+def _files(store: Store, boot: str) -> list[Path]:
+    return [store.run / f"{boot}.{suffix}" for suffix in ("sock", "log")]
 
 
 def _clear(store: Store, boot: str) -> str:
@@ -77,6 +94,6 @@ def _clear(store: Store, boot: str) -> str:
     said = b""
     with contextlib.suppress(FileNotFoundError), open(store.run / f"{boot}.log", "rb") as log:
         said = log.read(2000)
-    for suffix in ("sock", "log"):
-        (store.run / f"{boot}.{suffix}").unlink(missing_ok=True)
+    for path in _files(store, boot):
+        path.unlink(missing_ok=True)
     return diagnosis.explain(said.decode(errors="replace").strip())

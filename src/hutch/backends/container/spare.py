@@ -135,8 +135,8 @@ class Spare:
         if started:
             started.stream.close()
             await self._stop(started.identity)
-        _identity_file(folder).unlink(missing_ok=True)
-        self._store.discard(folder)
+        for path in (_identity_file(folder), folder):
+            self._store.discard_or_leave(path)
 
     def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
         self._cleanups.add(cleanup := asyncio.create_task(work))

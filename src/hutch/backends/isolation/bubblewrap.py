@@ -83,11 +83,13 @@ def _start(
         rules.write(seccomp)
         rules.seek(0)
         reader, only_writer = os.pipe()
+        info = stack.enter_context(open(reader, "rb"))
         # Open for reading too, so that the pipe never breaks. Otherwise, if the host died now, SIGPIPE would kill
         # bubblewrap and leave its child waiting for ever.
-        writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
-        os.close(only_writer)
-        info = stack.enter_context(open(reader, "rb"))
+        try:
+            writer = os.open(f"/proc/self/fd/{only_writer}", os.O_RDWR)
+        finally:
+            os.close(only_writer)
         try:
             argv = [
                 *store.launcher(), *ids.in_profile(), bwrap, *boundary.FLAGS, *arguments,
@@ -111,11 +113,11 @@ def _start(
             _assign_ids(pid, subordinates)
             if mounts:
                 stage.of(store).run(pid, mounts)
+            name = processes.name_of(pid)
         except BaseException:
             os.killpg(outer.pid, signal.SIGKILL)  # Pid 1 has not left the group yet.
             outer.communicate()
             raise
-        name = processes.name_of(pid)
         if ends_with_host:
             with contextlib.suppress(BrokenPipeError):  # Its stderr will say why it ended.
                 os.write(outer.stdin.fileno(), b"\n")

@@ -62,12 +62,12 @@ def overlay_fault(store: Store) -> str | None:
 
 def _try_overlay(store: Store) -> str | None:
     trial = store.scratch / os.urandom(12).hex()
-    for name in (".", "lower", "lower/folder", "lower/folder/inner", "upper", "work"):
-        store.make_folder(trial / name)
     overlay = stage.Overlay("/trial", [trial / "lower"], trial / "upper", trial / "work")
     # Some file systems take the mount, and then cannot record a deletion.
     command = ["sh", "-c", "cd /trial && rm -r folder && mkdir folder && ! test -e folder/inner"]
     try:
+        for name in (".", "lower", "lower/folder", "lower/folder/inner", "upper", "work"):
+            store.make_folder(trial / name)
         asyncio.run(tool_sandbox.run(store, command, extra=[overlay]))
     except tool_sandbox.Failed as error:
         return f"An overlay cannot record a deletion here: {error.message}"
@@ -76,9 +76,12 @@ def _try_overlay(store: Store) -> str | None:
             raise
         return error.message
     finally:
-        for folder in trial.glob("work/*"):
-            folder.chmod(0o700)
-        shutil.rmtree(trial, ignore_errors=True)
+        try:
+            for folder in trial.glob("work/*"):
+                folder.chmod(0o700)
+            shutil.rmtree(trial)
+        except OSError:
+            store.leftovers.add(trial)
     return None
 
 

@@ -103,8 +103,10 @@ class Guest:
                 f"The {self.backend_id} guest did not start. {await self.end() or error}"
             ) from None
         except Exception:
-            await self.end()
-            started.stream.close()
+            try:
+                await self.end()
+            finally:
+                started.stream.close()
             raise
 
     async def _take(self, link: Link) -> None:

@@ -1,6 +1,7 @@
 """All of a home's Computers: loading them, adopting their guests, and adding and removing one."""
 
 import asyncio
+import contextlib
 import functools
 import sqlite3
 
@@ -8,6 +9,7 @@ import msgspec
 
 from hutch.backends import snapshot_file
 from hutch.contract.computers import Plan
+from hutch.contract.errors import HutchError
 from hutch.contract.leases import Lease
 from hutch.host.computers import restarts
 from hutch.host.computers.computer import DISCARD_GRACE_SECONDS, Computer, Services
@@ -104,9 +106,10 @@ class Computers:
 
     async def discard_marked_disks(self) -> None:
         ledger, store = self._services.ledger, self._services.store
-        for (key,) in ledger.read("SELECT key FROM meta WHERE key GLOB 'disk:*'"):
-            store.discard(store.disks / key.removeprefix("disk:"))
-            self._services.tasks.spawn(ledger.write(("DELETE FROM meta WHERE key = ?", (key,))))
+        with contextlib.suppress(HutchError, OSError):  # The marks stay until the next time.
+            for (key,) in ledger.read("SELECT key FROM meta WHERE key GLOB 'disk:*'"):
+                store.discard(store.disks / key.removeprefix("disk:"))
+                self._services.tasks.spawn(ledger.write(("DELETE FROM meta WHERE key = ?", (key,))))
 
     async def sweep_store(self) -> None:
         """Discard what earlier hosts left in the store, except what a guest that may be alive uses."""

@@ -103,7 +103,7 @@ class Sources:
 
     async def reclaim(self) -> None:
         """Free what nothing uses. Snapshots share files by hard links and need no other, so each can go by itself."""
-        with contextlib.suppress(HutchError):  # On a full disk the rows stay until the next time.
+        with contextlib.suppress(HutchError, OSError):  # On a full or failing disk the rows stay until the next time.
             if ids := [key for (key,) in self._ledger.read(UNUSED_SNAPSHOTS) if key not in self._held]:
                 for key in ids:
                     self._store.discard(self._store.snapshots / key)
