@@ -1,0 +1,333 @@
+"""What errors are injected into: a scenario for each operation that has an effect, or a reason why there is none.
+
+A scenario sets the stage, on which there is an awake Computer. It returns the operation's input, and a function that
+counts how often the operation has taken effect.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hosts import run
+from images import samples
+
+from hutch.contract import mint_request_id
+
+LEFT_OUT = {
+    "exec": "it is `bash` with another shell",
+    "host.stop": "it is `sleep` for every Computer",
+    "terminals.attach": "it makes no ledger or file-system call",
+    "commands.input": "it makes no ledger or file-system call",
+    "code.stream": "it is `code.run`, streamed as in `commands.stream`",
+    "code.interrupt": "only the guest acts, under a receipt as in `files.move`",
+    "code.reset": "only the guest acts, under a receipt as in `files.move`",
+    "leases.renew": "it is one write of a time",
+    "images.pull": "after the download, which is skopeo's, it is `images.import`",
+    "vms.build": "it takes minutes, and needs a mirror",
+    "backends.attach": "it needs a second program; tests/local/test_cuts.py breaks it off",
+    "backends.detach": "it needs an attached machine",
+}
+
+
+class Scenario(NamedTuple):
+    operation: str
+    set_stage: Callable
+
+
+SCENARIOS = {}
+
+
+def scenario(operation):
+    def register(function):
+        SCENARIOS[function.__name__] = Scenario(operation, function)
+        return function
+
+    return register
+
+
+def _marks(stage, path="marks"):
+    return lambda: int(run(stage.computer, f"cat {path} 2>/dev/null | grep -c mark; true"))
+
+
+def _exists(stage, path):
+    return lambda: int(run(stage.computer, f"test -e {path}; echo $?") == "0\n")
+
+
+def _not(count):
+    return lambda: 1 - count()
+
+
+def _named(listed, name):
+    return sum(item.name == name for item in listed)
+
+
+@scenario("computers.create")
+def create(stage):
+    stage.name = "new"
+    return {}, lambda: _named(stage.host.computers(), "new")
+
+
+@scenario("computers.create")
+def fork(stage):
+    stage.computer.files.write("marks", "mark\n")
+    snapshot, stage.name = stage.computer.snapshots.create(), "new"
+    return {"snapshot": snapshot.id}, lambda: _named(stage.host.computers(), "new") and _marks(stage)()
+
+
+@scenario("computers.delete")
+def delete(stage):
+    return {}, lambda: 1 - len(stage.host.computers())
+
+
+@scenario("computers.delete")
+def delete_a_fork(stage):
+    stage.computer.snapshots.fork("new").wake()
+    stage.name = "new"
+    return {}, lambda: 1 - _named(stage.host.computers(), "new")
+
+
+@scenario("sleep")
+def sleep(stage):
+    stage.computer.processes.start("sleep 1000")
+    return {}, lambda: int(stage.computer.info().state == "asleep")
+
+
+@scenario("wake")
+def wake(stage):
+    stage.computer.sleep()
+    return {}, lambda: int(stage.computer.info().state == "awake")
+
+
+@scenario("pause")
+def pause(stage):
+    return {}, lambda: int(stage.computer.info().state == "paused")
+
+
+@scenario("resume")
+def resume(stage):
+    stage.computer.sleep()
+    return {}, lambda: int(stage.computer.info().state == "awake")
+
+
+@scenario("bash")
+def command(stage):
+    return {"command": "echo mark >> marks", "requestId": stage.key, "timeoutMs": 60_000}, _marks(stage)
+
+
+@scenario("bash")
+def first_command(stage):
+    """It takes the spare guest."""
+    stage.name = stage.host.computer("new").name
+    return command(stage)
+
+
+@scenario("bash")
+def first_command_of_a_fork(stage):
+    stage.name = stage.computer.snapshots.fork("new").name
+    return command(stage)
+
+
+@scenario("commands.stream")
+def stream(stage):
+    return command(stage)
+
+
+@scenario("code.run")
+def cell(stage):
+    return {"code": "echo mark >> marks", "language": "bash", "requestId": stage.key}, _marks(stage)
+
+
+@scenario("commands.cancel")
+def cancel(stage):
+    running = mint_request_id()
+    events = stage.computer.commands.stream("echo; sleep 1000", request_id=running, timeout_ms=100_000)
+    next(events)
+    events.close()
+    stage.may_answer_early = True
+    return {"requestId": running}, lambda: int(stage.computer.commands.status(running).status == "failed")
+
+
+@scenario("files.write")
+def write(stage):
+    return {"path": "/workspace/marks", "content": "mark\n"}, _marks(stage)
+
+
+@scenario("files.writeBytes")
+def write_bytes(stage):
+    return upload(stage)
+
+
+@scenario("files.replace")
+def replace(stage):
+    stage.computer.files.write("marks", "END\n")
+    return {"path": "/workspace/marks", "expectedContent": "END\n", "content": "mark\n"}, _marks(stage)
+
+
+@scenario("files.edit")
+def edit(stage):
+    stage.computer.files.write("marks", "END\n")
+    return {"path": "/workspace/marks", "oldText": "END\n", "newText": "mark\nEND\n"}, _marks(stage)
+
+
+@scenario("files.patch")
+def patch(stage):
+    run(stage.computer, "echo END | tee a b")
+    hunks = "".join(f"*** Update File: {path}\n@@\n+mark\n END\n" for path in "ab")
+    return {"patch": f"*** Begin Patch\n{hunks}*** End Patch\n"}, lambda: _marks(stage, "a b")() / 2
+
+
+@scenario("mkdir")
+def mkdir(stage):
+    return {"path": "/workspace/made", "recursive": False}, _exists(stage, "made")
+
+
+@scenario("files.move")
+def move(stage):
+    stage.computer.files.write("from", "mark\n")
+    return {"path": "/workspace/from", "to": "/workspace/marks"}, _marks(stage)
+
+
+@scenario("files.remove")
+def remove(stage):
+    stage.computer.files.write("doomed", "")
+    return {"path": "/workspace/doomed"}, _not(_exists(stage, "doomed"))
+
+
+@scenario("files.upload")
+def upload(stage):
+    stage.body = b"mark\n"
+    return {"path": "/workspace/marks"}, _marks(stage)
+
+
+@scenario("processes.start")
+def start_a_process(stage):
+    def count():
+        for process in stage.computer.processes.list().processes:
+            assert stage.computer.processes.wait(process.id, timeout_ms=30_000).process.exit_code == 3
+        return _marks(stage)()
+
+    return {"command": "echo mark >> marks; exit 3", "requestId": "one"}, count
+
+
+@scenario("processes.kill")
+def kill_a_process(stage):
+    started = stage.computer.processes.start("sleep 1000")
+    stage.may_answer_early = True
+    return {"id": started.id}, lambda: int(stage.computer.processes.get(started.id).state == "exited")
+
+
+@scenario("terminals.open")
+def open_a_terminal(stage):
+    return {"command": "sleep 1000"}, lambda: len(stage.computer.terminals.list().terminals)
+
+
+@scenario("terminals.close")
+def close_a_terminal(stage):
+    opened = stage.computer.terminals.open("sleep 1000")
+    return {"id": opened.id}, lambda: 1 - sum(t.state == "running" for t in stage.computer.terminals.list().terminals)
+
+
+@scenario("ports.expose")
+def expose(stage):
+    return {"port": 3000}, lambda: len(stage.computer.ports.list().ports)
+
+
+@scenario("ports.remove")
+def remove_a_port(stage):
+    stage.computer.ports.expose(3000)
+    return {"port": 3000}, lambda: 1 - len(stage.computer.ports.list().ports)
+
+
+@scenario("ports.preview")
+def preview(stage):
+    stage.restart(listen="auto")
+    stage.computer.ports.expose(3000)
+    return {"port": 3000}, lambda: min(len(stage.query("SELECT * FROM previews")), 1)
+
+
+@scenario("network.update")
+def allow(stage):
+    return {"add": ["example.com"]}, lambda: len(stage.computer.network.get().allow)
+
+
+@scenario("requests.identify")
+def identify(stage):
+    return {"key": "one"}, lambda: len(stage.query("SELECT * FROM request_keys"))
+
+
+@scenario("snapshots.create")
+def snapshot(stage):
+    def count():
+        for taken in (listed := stage.host.snapshots.list()):
+            with stage.host.computer(snapshot=taken.id) as copy:
+                assert copy.files.read("marks").content == "mark\n"
+        return len(listed)
+
+    stage.computer.files.write("marks", "mark\n")
+    return {}, count
+
+
+@scenario("snapshots.restore")
+def restore(stage):
+    stage.computer.files.write("marks", "mark\n")
+    saved = stage.computer.snapshots.create()
+    stage.computer.files.write("marks", "")
+    return {"snapshot": saved.id}, _marks(stage)
+
+
+@scenario("snapshots.delete")
+def delete_a_snapshot(stage):
+    return {"snapshot": stage.computer.snapshots.create().id}, lambda: 1 - len(stage.host.snapshots.list())
+
+
+@scenario("snapshots.import")
+def import_a_snapshot(stage):
+    stage.host.snapshots.export(saved := stage.computer.snapshots.create(), stage.folder / "exported")
+    stage.host.snapshots.delete(saved)
+    stage.body = (stage.folder / "exported").read_bytes()
+    return {}, lambda: len(stage.host.snapshots.list())
+
+
+@scenario("images.import")
+def import_an_image(stage):
+    stage.body = samples.archive(samples.tar(samples.entry("file", b"content")))
+    return {"name": "small"}, lambda: len(stage.host.images.list())
+
+
+@scenario("images.delete")
+def delete_an_image(stage):
+    (stage.folder / "image").write_bytes(samples.archive(samples.tar(samples.entry("file", b"content"))))
+    stage.host.images.import_(stage.folder / "image", name="small")
+    return {"image": "small"}, lambda: 1 - len(stage.host.images.list())
+
+
+@scenario("vms.delete")
+def delete_a_vm_image(stage):
+    """An unreadable one, which is removed like any other."""
+    (folder := stage.home / "store/vm-images/broken").mkdir(parents=True, exist_ok=True)
+    (folder / "manifest.json").write_text("")
+    return {"name": "broken"}, lambda: int(not folder.exists())
+
+
+@scenario("leases.end")
+def end_a_lease(stage):
+    name = stage.unnamed_computer()
+    ((lease,),) = stage.query("SELECT lease FROM owned")
+    stage.may_answer_early = True
+    return {"id": lease}, lambda: 1 - _named(stage.host.computers(), name)
+
+
+@scenario("leases.detach")
+def detach_from_a_lease(stage):
+    stage.name = stage.unnamed_computer()
+    return {}, lambda: 1 - len(stage.query("SELECT * FROM owned"))
+
+
+@scenario("tokens.create")
+def create_a_token(stage):
+    return {"name": "one", "computers": None}, lambda: len(stage.host.tokens.list().tokens)
+
+
+@scenario("tokens.revoke")
+def revoke_a_token(stage):
+    stage.host.tokens.create("one", computers=None)
+    return {"name": "one"}, lambda: 1 - len(stage.host.tokens.list().tokens)

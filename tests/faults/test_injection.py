@@ -1,0 +1,38 @@
+import pytest
+from faults.injection import sweep
+from faults.scenarios import LEFT_OUT, SCENARIOS
+from needs import needs
+
+from hutch.contract.errors import HutchError
+from hutch.contract.table import OPERATIONS
+from hutch.host.ledger import Ledger
+
+pytestmark = pytest.mark.timeout(900)
+
+PARTS = 4
+
+
+def test_every_operation_with_an_effect_has_a_scenario_or_a_reason():
+    covered = {scenario.operation for scenario in SCENARIOS.values()}
+    assert covered.isdisjoint(LEFT_OUT)
+    assert covered | LEFT_OUT.keys() == {name for name, row in OPERATIONS.items() if row.effect != "reads"}
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_a_sample_of_the_trials(part):
+    needs("bwrap", "skopeo", "umoci")
+    outcomes = list(sweep(list(SCENARIOS)[part::PARTS], sample=25))
+    assert not (failures := [failure for _, _, failure in outcomes if failure]), "\n\n".join(failures)
+    assert sum(struck for _, struck, _ in outcomes) > len(outcomes) / 2
+
+
+def test_the_trials_catch_a_result_that_is_given_up_on_when_the_ledger_is_busy(monkeypatch):
+    async def try_once(ledger, work, _):
+        try:
+            return await ledger.transact(work)
+        except HutchError as error:
+            raise RuntimeError("database is locked") from error
+
+    monkeypatch.setattr(Ledger, "transact_when_possible", try_once)
+    failures = [failure for _, _, failure in sweep(["command"], ["busy"], ["once"]) if failure]
+    assert any("database is locked" in failure for failure in failures)
