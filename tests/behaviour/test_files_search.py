@@ -3,6 +3,7 @@
 import pytest
 from files.refusals import refused
 from hosts import run
+from needs import needs
 
 pytestmark = pytest.mark.places("container", "vm")
 
@@ -133,3 +134,58 @@ def test_grep_names_the_line_that_an_edit_does_whatever_the_endings(computer):
     computer.files.write_bytes("long", b"line\r" * 200_000 + b"last\r")
     assert [it.line for it in computer.files.grep("long", "last").matches] == [200_001]
     assert [it.line for it in computer.files.grep("long", "line", limit=2).matches] == [1, 2]
+
+
+def test_a_search_can_leave_out_what_is_ignored_or_excluded(computer):
+    run(computer, TREE + "mkdir -p .venv/lib .git/info; echo '*' > .venv/.gitignore; echo a-b.py > .git/info/exclude")
+    run(computer, r"echo Needle | tee .venv/top.py .venv/lib/v.py; printf 'Needle\0' > binary; mkfifo fifo")
+
+    def found(path=".", **options):
+        paths = relative(computer.files.glob(path, "**/*.py", **options).matches)
+        assert relative(computer.files.grep(path, "Needle", include="*.py", output="files", **options).files) == paths
+        return paths
+
+    assert found(gitignore=True) == [".hidden/h.py", "a.py", "a/b/c.py"]
+    assert found(".venv", gitignore=True) == [".venv/lib/v.py", ".venv/top.py"]
+    assert found(".venv/lib", gitignore=True) == [".venv/lib/v.py"]
+    assert found(exclude=".venv") == found(exclude=["/workspace/.venv/**"]) == PYTHON
+    assert found(exclude=[".*/", "{b,a-b.py}"]) == ["a.py"]
+    kept = [*PYTHON[:3], "a/b.txt", "a/b/c.py", "app/[id]/page.tsx", "node_modules/m.js"]
+    assert relative(it.path for it in computer.files.grep(".", "Needle", include="!.venv/**").matches) == kept
+    limited = computer.files.grep(".", "Needle", gitignore=True, limit=1)
+    assert (len(limited.matches), limited.truncated) == (1, True)
+    assert computer.files.grep("a.py", "Needle", exclude="*.py").matches == []
+    refused("invalid_request", computer.files.glob, ".", "*", exclude="!a")
+    refused("invalid_request", computer.files.grep, ".", "(", regex=True, gitignore=True)
+
+
+@pytest.mark.places("container")
+def test_gitignore_agrees_with_git(computer):
+    needs("git")
+    top = "\ufeff*.log\r\n!keep.log\r\n/top\r\nbuild/\r\ndoc/**/*.md\r\n**/gen\r\n{a,b}\r\nsp  \r\n\\#x\r\n#y\r\n[\r\n"
+    computer.files.write("r/.gitignore", top + "**.o\nall/**\n!all/x.log\nd/*/\n[0-9]\n")
+    computer.files.write("r/d/.gitignore", "!x.log\n/a\nkeep.log\n!e/\n")
+    computer.files.write(".gitignore", "a\n")  # It is outside the repository.
+    names = "x.log keep.log top build n.md gen '{a,b}' a sp '#x' '#y' é.o 7"
+    fill = f"for d in . d d/e d/f doc doc/i/j all z/build; do mkdir -p $d; (cd $d; touch {names}); done"
+    listed = run(computer, f"cd r; git init -q; {fill}; git ls-files -z --others --exclude-standard").split("\0")[:-1]
+    for folder in ("", "d/", "doc/i/"):
+        found = computer.files.glob(f"r/{folder}", "**", gitignore=True).matches
+        assert relative(found) == [f"r/{path}" for path in listed if path.startswith(folder)]
+
+
+def test_grep_gives_context_files_or_counts(computer):
+    text = "1\n2\nx\n4\nx\n6\n7\n8\n9\nx\n"
+    computer.files.write("lf", text)
+    computer.files.write("mac", text.replace("\n", "\r"))
+
+    def around(**options):
+        return [(it.before, it.line, it.after) for it in computer.files.grep(".", "x", **options).matches]
+
+    assert around(context=1) == [(["2"], 3, ["4"]), ([], 5, ["6"]), (["9"], 10, [])] * 2
+    assert around(context=3, after=0) == [(["1", "2"], 3, []), (["4"], 5, []), (["7", "8", "9"], 10, [])] * 2
+    assert around(after=5, limit=1) == [([], 3, ["4"])]
+    assert computer.files.grep(".", "x", output="counts").counts == {"/workspace/lf": 3, "/workspace/mac": 3}
+    first = computer.files.grep(".", "x", output="files", limit=1)
+    assert (first.files, first.matches, first.truncated) == (["/workspace/lf"], [], True)
+    assert computer.files.grep("lf", "y", output="files").files == []

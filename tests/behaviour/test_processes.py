@@ -62,3 +62,18 @@ def test_a_wait_for_a_port_counts_only_listeners_of_that_process(computer):
     second = computer.processes.start(f"sleep 0.5; {serve} 8000", port=8000)
     waited = computer.processes.wait(second.id, port=8000, timeout_ms=120_000)
     assert (waited.reason, waited.process.exit_code) == ("exit", 1)
+
+
+@pytest.mark.parametrize("terminal", [False, True], ids=["pipe", "terminal"])
+def test_a_process_takes_input(computer, terminal):
+    processes = computer.processes
+    script = "test -t 0 && stty -echo; printf 'name? '; read name; echo hi $name; cat; echo; echo bye"
+    process = processes.start(script, open_stdin=not terminal, terminal=terminal)
+    processes.wait(process.id, log="name? ", **WAIT)
+    written = processes.write(process.id, "é\n")
+    assert (written.bytes, written.open, written.log_offset) == (3, True, 6)
+    assert processes.wait(process.id, log="hi é", offset=6, **WAIT).reason == "log"
+    assert processes.wait(process.id, log="name? ", offset=6, timeout_ms=50).reason == "timeout"
+    assert processes.write(process.id, b"rest", end=True).open == terminal
+    assert processes.wait(process.id, **WAIT).process.exit_code == 0
+    assert "".join(window.text for window in processes.follow(process.id)) == "name? hi é\nrest\nbye\n"

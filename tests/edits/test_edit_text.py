@@ -33,9 +33,9 @@ def test_edit(before, old, new, after):
 
 
 def test_the_reply_shows_what_changed():
-    _, shown, line = edit(b"a\nb\nc\n", "a\nb", "a\nB", PATH)
+    _, shown, line, _ = edit(b"a\nb\nc\n", "a\nb", "a\nB", PATH)
     assert (shown, line) == ("--- a/app.py\n+++ b/app.py\n@@ -1,3 +1,3 @@\n a\n-b\n+B\n c\n", 2)
-    assert edit(b"a\r\nb\n", "a\nb\n", "a\nb\n", PATH) == (b"a\r\nb\n", "", None)
+    assert edit(b"a\r\nb\n", "a\nb\n", "a\nb\n", PATH) == (b"a\r\nb\n", "", None, 1)
 
 
 @pytest.mark.parametrize(

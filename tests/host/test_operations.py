@@ -40,6 +40,7 @@ code.interrupt       once
 code.reset           once
 files.read           reads
 files.readBytes      reads
+files.readLines      reads
 files.write          repeatable adds
 files.writeBytes     repeatable adds
 files.replace        once adds
@@ -59,6 +60,7 @@ processes.list       reads watches
 processes.scopes     reads watches
 processes.get        reads watches
 processes.kill       repeatable
+processes.write      once
 processes.logs       reads watches
 processes.follow     reads watches
 processes.wait       reads watches

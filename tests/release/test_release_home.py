@@ -16,7 +16,7 @@ from release.versions import VersionedHost
 from snapshots.trees import sh
 from vm import cached
 
-from hutch.contract import ComputerProcessNotFoundError, Preview
+from hutch.contract import BackendUnavailableError, ComputerProcessNotFoundError, Preview
 
 pytestmark = pytest.mark.timeout(900)
 DISK = "cat link ~/home; stat -c %a 'é file'; ls"
@@ -106,6 +106,17 @@ def check_adopted(host, computer, begun, pids):
     assert files.patch("*** Begin Patch\n*** Update File: d/page\n@@\n+three\n*** End Patch").exit_code == 0
     assert [match.line for match in files.grep("d", "three").matches] == [2]
     assert len(files.glob("d", "*").matches) == len(files.list("d").entries) == 1
+    for ask in (
+        lambda: files.read_lines("d/page"),
+        lambda: files.glob("d", "*", gitignore=True),
+        lambda: files.grep("d", "two", include="!page"),
+        lambda: files.grep("d", "two", context=1),
+        lambda: files.grep("d", "two", output="counts"),
+        lambda: computer.processes.start("cat", terminal=True),
+        lambda: computer.processes.write(begun["server"], "x"),
+    ):
+        with pytest.raises(BackendUnavailableError, match="older Hutch"):
+            ask()
     files.download("d", copy := host.folder / computer.name)
     files.upload(copy, "back")
     files.move("back/page", "moved")

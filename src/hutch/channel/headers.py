@@ -39,6 +39,8 @@ class StartJob(WaitForJob):
     env: NotRequired[dict[str, str]]
     timeoutMs: NotRequired[int]
     stdin: NotRequired[Literal["whole", "open"]]
+    input: NotRequired[Literal["pipe", "terminal"]]
+    """What `jobs.input` writes to."""
     hold: NotRequired[bool]
     """Keep all of its output for a follower that is about to come."""
     forget: NotRequired[list[str]]
@@ -66,6 +68,13 @@ class ReadLog(JobKey):
 class WriteStdin(JobKey, total=False):
     offset: int | None
     end: bool
+
+
+class WriteInput(JobKey):
+    id: str
+    end: bool
+    again: bool
+    """An earlier request with this id may have arrived."""
 
 
 class EndJob(JobKey, total=False):
@@ -107,6 +116,14 @@ class ReadFile(OnPath):
     length: int
 
 
+class ReadLines(OnPath):
+    offset: int
+    limit: int
+    width: int
+    """The most characters of one line."""
+    room: int
+
+
 class StatFile(OnPath):
     follow: bool
 
@@ -129,6 +146,8 @@ class Search(OnPath):
     room: int
     """The most bytes of matches in the reply."""
     seconds: float
+    gitignore: NotRequired[bool]
+    exclude: NotRequired[list[str]]
 
 
 class Grep(Search):
@@ -136,6 +155,9 @@ class Grep(Search):
     ignoreCase: bool
     include: str | None
     rg: list[str]
+    before: NotRequired[int]
+    after: NotRequired[int]
+    output: NotRequired[Literal["lines", "files", "counts"]]
 
 
 class ChangeTree(OnPath):

@@ -23,6 +23,7 @@ _COMMANDS = {
     "start": "processes:start",
     "ps": "processes:ps",
     "logs": "processes:logs",
+    "write": "processes:write",
     "kill": "processes:kill",
     "preview": "preview:preview",
     "snapshot": "snapshot:snapshot",

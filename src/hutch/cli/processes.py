@@ -1,13 +1,14 @@
-"""`hutch start`, `ps`, `logs` and `kill`."""
+"""`hutch start`, `ps`, `logs`, `write` and `kill`."""
 
 import contextlib
+import os
 
 import click
 
 import hutch
 from hutch.cli.options import command_text, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
-from hutch.contract import MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
+from hutch.contract import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
 
 _scope_option = click.option("--scope", default="default", help="The request scope. Default: default.")
 
@@ -20,10 +21,12 @@ _scope_option = click.option("--scope", default="default", help="The request sco
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this process. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
 @click.option("--restart", type=click.Choice(["wake", "always"]), help="At each wake; or also whenever it fails.")
+@click.option("-i", "--open-stdin", is_flag=True, help="Leave its stdin open for `hutch write`.")
+@click.option("-t", "--terminal", is_flag=True, help="Run it on a terminal, to which `hutch write` types.")
 @_scope_option
 def start(
     name: str, command: tuple[str, ...], port: int | None, cwd: str | None, env: tuple[str, ...], backend: str | None,
-    scope: str, restart: Restart | None,
+    scope: str, restart: Restart | None, open_stdin: bool, terminal: bool,
 ) -> None:  # fmt: skip
     """Start a long-running process, and print its id.
 
@@ -33,7 +36,7 @@ def start(
         processes = client.get(name).processes
         process = processes.start(
             command_text(command), cwd=cwd, port=port, backend=backend, request_scope=scope, env=variables(env),
-            restart=restart,
+            restart=restart, open_stdin=open_stdin, terminal=terminal,
         )  # fmt: skip
         click.echo(process.id)
         if code := processes.wait(process.id, timeout_ms=100).process.exit_code:  # A mistyped name or folder, say.
@@ -106,3 +109,26 @@ def kill(name: str, process: str, scope: str) -> None:
     if killed.process.state == "uncertain":
         raise click.ClickException("Its backend cannot be reached, so it may still run. Try again when it is back.")
     click.echo("killed" if killed.signalled else "it had already exited")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("process")
+@click.argument("line", required=False)
+@click.option("--end", is_flag=True, help="Then close its stdin, or on a terminal type Ctrl+D.")
+@_scope_option
+def write(name: str, process: str, line: str | None, end: bool, scope: str) -> None:
+    """Write to a process that was started with -i or -t.
+
+    It gets LINE and a newline. With no LINE it gets this command's stdin, as that comes.
+    """
+    with hutch.connect() as client:
+        computer = client.get(name)
+        chosen = _full_id(computer, scope, process)
+        if line is not None:
+            computer.processes.write(chosen, os.fsencode(line) + b"\n", end=end)
+            return
+        while not (end and os.isatty(0)) and (data := os.read(0, MAX_FILE_BYTES)):
+            computer.processes.write(chosen, data)
+        if end:
+            computer.processes.write(chosen, end=True)

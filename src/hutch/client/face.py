@@ -37,9 +37,10 @@ class Face:
     async def _call(
         self, operation: str, asked: Any, reply: type[R],
         *, carriage: Carriage | None = None, body: Body | None = None, lease: Lease | None = None,
+        key: str | None = None,
     ) -> R:  # fmt: skip
         row = self._operation(operation)
-        got: R = await self._transport.call(row, self._name, asked, carriage=carriage, body=body, lease=lease)
+        got: R = await self._transport.call(row, self._name, asked, carriage=carriage, body=body, key=key, lease=lease)
         return got
 
 

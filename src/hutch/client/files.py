@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 
 from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
 from hutch.contract import files
@@ -22,6 +22,10 @@ def _check_text(**arguments: object) -> None:
             raise InvalidRequestError(f"`{name}` is bytes and must be text. Decode it, or use `write_bytes`.")
 
 
+def _globs(exclude: str | Iterable[str]) -> list[str]:
+    return [exclude] if isinstance(exclude, str) else list(exclude)
+
+
 class AsyncFiles(Face):
     """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
 
@@ -35,6 +39,10 @@ class AsyncFiles(Face):
         """A window of up to 128 KiB of any file. `truncated` says that the file goes on."""
         asked = files.ReadBytes(resolve(path), byte_offset, byte_length)
         return await self._call("files.readBytes", asked, files.FileBytes)
+
+    async def read_lines(self, path: _Path, offset: int = 1, limit: int = 2_000) -> files.FileLines:
+        """Up to 128 KiB of lines from a text file of any size. `offset=-20` gives the last twenty."""
+        return await self._call("files.readLines", files.ReadLines(resolve(path), offset, limit), files.FileLines)
 
     async def read_all(self, path: _Path) -> bytes:
         """A whole file of any size, in memory."""
@@ -72,30 +80,40 @@ class AsyncFiles(Face):
         asked = files.ReplaceFile(resolve(path), expected_content, content)
         return await self._call("files.replace", asked, files.FileWritten)
 
-    async def edit(self, path: _Path, old_text: str, new_text: str) -> files.FileEdited:
-        """Replace the one occurrence of `old_text`. Every other byte stays."""
+    async def edit(self, path: _Path, old_text: str, new_text: str, *, replace_all: bool = False) -> files.FileEdited:
+        """Replace the one occurrence of `old_text`, or with `replace_all` each. Every other byte stays."""
         _check_text(old_text=old_text, new_text=new_text)
-        return await self._call("files.edit", files.EditFile(resolve(path), old_text, new_text), files.FileEdited)
+        asked = files.EditFile(resolve(path), old_text, new_text, replace_all)
+        return await self._call("files.edit", asked, files.FileEdited)
 
-    async def patch(self, patch: str) -> files.PatchOutput:
+    async def patch(self, patch: str, *, cwd: _Path = ".") -> files.PatchOutput:
         """Apply a unified diff or an envelope, whole or not at all. Look at `exit_code`: a misfit does not raise."""
         _check_text(patch=patch)
-        return await self._call("files.patch", files.PatchFiles(patch), files.PatchOutput)
+        return await self._call("files.patch", files.PatchFiles(patch, resolve(cwd)), files.PatchOutput)
 
     async def list(self, path: _Path = "/", *, limit: int = 100, offset: int = 0) -> files.FileList:
         """One page of a folder, sorted by name."""
         return await self._call("files.list", files.ListFiles(resolve(path), limit, offset), files.FileList)
 
-    async def glob(self, path: _Path, pattern: str, *, limit: int = MAX_ENTRIES) -> files.GlobMatches:
+    async def glob(
+        self, path: _Path, pattern: str,
+        *, limit: int = MAX_ENTRIES, gitignore: bool = False, exclude: str | Iterable[str] = (),
+    ) -> files.GlobMatches:  # fmt: skip
         """The files under `path` that match: `*` stays within a folder, and `**` crosses them."""
-        return await self._call("files.glob", files.GlobFiles(resolve(path), pattern, limit), files.GlobMatches)
+        asked = files.GlobFiles(resolve(path), pattern, limit, gitignore, _globs(exclude))
+        return await self._call("files.glob", asked, files.GlobMatches)
 
     async def grep(
         self, path: _Path, pattern: str,
         *, regex: bool = False, ignore_case: bool = False, include: str | None = None, limit: int = MAX_ENTRIES,
+        gitignore: bool = False, exclude: str | Iterable[str] = (), context: int = 0, before: int | None = None,
+        after: int | None = None, output: files.GrepOutput = "lines",
     ) -> files.GrepMatches:  # fmt: skip
-        """The lines in a folder or a file that hold `pattern`, in path order."""
-        asked = files.GrepFiles(resolve(path), pattern, regex, ignore_case, include, limit)
+        """The lines in a folder or a file that hold `pattern`, in path order; or only their `files`, or `counts`."""
+        asked = files.GrepFiles(
+            resolve(path), pattern, regex, ignore_case, include, limit, gitignore, _globs(exclude), context, before,
+            after, output,
+        )  # fmt: skip
         return await self._call("files.grep", asked, files.GrepMatches)
 
     async def mkdir(self, path: _Path, *, recursive: bool = True) -> files.FilePath:
@@ -166,6 +184,7 @@ class Files(Blocking[AsyncFiles]):
 
     read = blocking(AsyncFiles.read)
     read_bytes = blocking(AsyncFiles.read_bytes)
+    read_lines = blocking(AsyncFiles.read_lines)
     read_all = blocking(AsyncFiles.read_all)
     stream = blocking_iterator(AsyncFiles.stream)
     write = blocking(AsyncFiles.write)

@@ -1,5 +1,6 @@
 """`computer.processes`."""
 
+import base64
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Mapping
@@ -11,6 +12,7 @@ from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS
 from hutch.contract.processes import (
     FollowLogs,
+    InputWritten,
     ListProcesses,
     Process,
     ProcessKilled,
@@ -22,7 +24,9 @@ from hutch.contract.processes import (
     Restart,
     StartProcess,
     WaitForProcess,
+    WriteInput,
 )
+from hutch.contract.shape import RequestId, convert
 
 
 class AsyncProcesses(Face):
@@ -32,13 +36,25 @@ class AsyncProcesses(Face):
         self, command: str, *, cwd: str | os.PathLike[str] | None = None, port: int | None = None,
         backend: str | None = None, request_id: str | None = None, request_scope: str = "default",
         env: Mapping[str, str] | None = None, stdin: bytes | str | None = None, restart: Restart | None = None,
+        open_stdin: bool = False, terminal: bool = False,
     ) -> Process:  # fmt: skip
         """Start a command that runs for as long as it likes. The same `request_id` and scope name the same process.
 
         With `restart="wake"` it is started again at each wake, in forks too; with `"always"`, also whenever it fails.
+        With `open_stdin` or `terminal` it takes input from `write`.
         """
         folder = None if cwd is None else resolve(cwd)
-        asked = StartProcess(command, folder, port, backend, request_id or mint_request_id(), request_scope, restart)
+        asked = StartProcess(
+            command,
+            folder,
+            port,
+            backend,
+            request_id or mint_request_id(),
+            request_scope,
+            restart,
+            open_stdin,
+            terminal,
+        )
         return await self._call("processes.start", asked, Process, carriage=carriage_of(env, stdin))
 
     async def list(self, *, request_scope: str = "default") -> ProcessList:
@@ -51,6 +67,20 @@ class AsyncProcesses(Face):
     async def kill(self, id: str) -> ProcessKilled:
         """End a process and all of its descendants: TERM, then KILL after three seconds."""
         return await self._call("processes.kill", ProcessReference(id), ProcessKilled)
+
+    async def write(
+        self, id: str, data: bytes | str = "", *, end: bool = False, request_id: str | None = None
+    ) -> InputWritten:
+        """Give up to 128 KiB to a process that has open input. With the same `request_id`, a UUIDv7, it gets them once.
+
+        No newline is added. `end` then closes its stdin, or on a terminal types Ctrl+D.
+        """
+        if isinstance(data, str):
+            asked = WriteInput(id, data, end)
+        else:
+            asked = WriteInput(id, base64.b64encode(data).decode(), end, "base64")
+        key = convert(request_id, RequestId).lower() if request_id else None
+        return await self._call("processes.write", asked, InputWritten, key=key)
 
     async def logs(self, id: str, *, offset: int | None = None, limit: int = 16_384) -> ProcessLogs:
         """Up to `limit` bytes of its output from `offset`, or its last ones."""
@@ -68,10 +98,11 @@ class AsyncProcesses(Face):
                 yield window
 
     async def wait(
-        self, id: str, *, port: int | None = None, log: str | None = None, timeout_ms: int = DEFAULT_TIMEOUT_MS
-    ) -> ProcessWaited:
-        """Wait until it exits, something listens on `port`, its output holds `log`, or the time is up."""
-        return await self._call("processes.wait", WaitForProcess(id, port, log, timeout_ms), ProcessWaited)
+        self, id: str, *, port: int | None = None, log: str | None = None, timeout_ms: int = DEFAULT_TIMEOUT_MS,
+        offset: int = 0,
+    ) -> ProcessWaited:  # fmt: skip
+        """Wait until it exits, something listens on `port`, its output from `offset` holds `log`, or the time is up."""
+        return await self._call("processes.wait", WaitForProcess(id, port, log, timeout_ms, offset), ProcessWaited)
 
 
 class Processes(Blocking[AsyncProcesses]):
@@ -79,6 +110,7 @@ class Processes(Blocking[AsyncProcesses]):
     list = blocking(AsyncProcesses.list)
     get = blocking(AsyncProcesses.get)
     kill = blocking(AsyncProcesses.kill)
+    write = blocking(AsyncProcesses.write)
     logs = blocking(AsyncProcesses.logs)
     follow = blocking_iterator(AsyncProcesses.follow)
     wait = blocking(AsyncProcesses.wait)

@@ -19,9 +19,16 @@ MAX_TRANSFER_BYTES = 64 * 1024**3
 MAX_TRANSFER_ENTRIES = 1_000_000
 MAX_SEARCH_MS = 20_000
 """A glob or grep that has run this long answers with what it has found, as `truncated`."""
+MAX_READ_LINES = 10_000
+MAX_LINE_LENGTH = 2_000
+"""In characters. `files.readLines` cuts a longer line."""
 
 _Pattern = Annotated[str, Meta(pattern=whole(r"[^\x00]*"), min_length=1, max_length=MAX_PATTERN_LENGTH)]
 _Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
+_Gitignore = Annotated[bool, Meta(description="Leave out what git would ignore, also outside a repository.")]
+_Exclude = Annotated[list[_Pattern], Meta(max_length=64, description="Globs of files and folders to leave out.")]
+_Context = Annotated[int, Meta(ge=0, le=100)]
+GrepOutput = Literal["lines", "files", "counts"]
 
 
 class ReadFile(Input, frozen=True):
@@ -47,6 +54,24 @@ class FileBytes(Reply, frozen=True):
     content: bytes
     encoding: Literal["base64"]
     truncated: Annotated[bool, Meta(description="The file goes on after this window.")]
+
+
+class ReadLines(Input, frozen=True):
+    path: Path
+    offset: Annotated[int, Meta(ge=-(2**53), le=2**53, description="The first line: 1 is the top, -1 the last.")] = 1
+    limit: Annotated[int, Meta(ge=1, le=MAX_READ_LINES)] = 2_000
+
+
+class FileLines(Reply, frozen=True):
+    """Lines without their endings. `offset` is the number of the first."""
+
+    path: str
+    offset: Offset
+    lines: Annotated[list[str], Meta(max_length=MAX_READ_LINES)]
+    next_offset: Annotated[Offset, Meta(description="Where to go on, if more follows.")] | None
+    total_lines: Annotated[Offset, Meta(description="Null in a file over 16 MiB whose end was not reached.")] | None
+    cut: Annotated[list[int], Meta(description="The numbers of the lines that were too long, and end in ….")]
+    replaced: Annotated[bool, Meta(description="Some bytes were not valid text, and are shown as U+FFFD.")]
 
 
 class WriteFile(Input, frozen=True):
@@ -92,6 +117,9 @@ class GlobFiles(Input, frozen=True):
     path: Path
     pattern: Annotated[_Pattern, Meta(description="Relative to path, such as **/*.py. End it with / to find folders.")]
     limit: _Limit = MAX_ENTRIES
+    gitignore: _Gitignore = False
+    exclude: _Exclude = []
+    _added = ("gitignore", "exclude")
 
 
 class GlobMatches(Reply, frozen=True):
@@ -107,35 +135,55 @@ class GrepFiles(Input, frozen=True):
     ignore_case: bool = False
     include: Annotated[_Pattern, Meta(description="Only files that match this glob, such as *.py.")] | None = None
     limit: _Limit = MAX_ENTRIES
+    gitignore: _Gitignore = False
+    exclude: _Exclude = []
+    context: Annotated[_Context, Meta(description="Lines to give on both sides of each match.")] = 0
+    before: _Context | None = None
+    after: _Context | None = None
+    output: Annotated[GrepOutput, Meta(description="Matching lines, only their files, or a count for each.")] = "lines"
+    _added = ("gitignore", "exclude", "context", "before", "after", "output")
 
 
-class GrepMatch(Reply, frozen=True):
+class GrepMatch(Reply, frozen=True, omit_defaults=True):
+    """`before` and `after` are the lines next to it. No line of a file is in a reply twice."""
+
     path: str
     line: int
     text: str
+    before: list[str] = []
+    after: list[str] = []
 
 
-class GrepMatches(Reply, frozen=True):
+class GrepMatches(Reply, frozen=True, omit_defaults=True):
+    """`output` says which of `matches`, `files` and `counts` is filled."""
+
     path: str
     matches: list[GrepMatch]
     truncated: bool
+    files: list[str] = []
+    counts: dict[str, int] = {}
 
 
 class EditFile(Input, frozen=True):
     path: Path
     old_text: Annotated[str, Meta(min_length=1, description="Must occur exactly once in the file.")]
     new_text: str
+    replace_all: Annotated[bool, Meta(description="Replace every occurrence, of which there must be one.")] = False
+    _added = ("replace_all",)
 
 
-class FileEdited(Reply, frozen=True):
+class FileEdited(Reply, frozen=True, omit_defaults=True):
     path: str
     bytes: int
     diff: str
     first_changed_line: int | None
+    replacements: int = 1
 
 
 class PatchFiles(Input, frozen=True):
     patch: str
+    cwd: Annotated[Path, Meta(description="Where the patch's relative paths start.")] = "/workspace"
+    _added = ("cwd",)
 
 
 class PatchError(Reply, frozen=True):
@@ -209,6 +257,7 @@ class Transferred(Reply, frozen=True):
 OPERATIONS = (
     Operation("files.read", ReadFile, FileContent, "Read a whole UTF-8 file of up to 128 KiB.", tool="read"),
     Operation("files.readBytes", ReadBytes, FileBytes, "Read up to 128 KiB of any file, from an offset, as base64."),
+    Operation("files.readLines", ReadLines, FileLines, "Read up to 128 KiB of lines from a text file of any size."),
     Operation(
         "files.write", WriteFile, FileWritten, "Create or overwrite a file with up to 128 KiB. Makes missing folders.",
         effect="repeatable", tool="write", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,

@@ -23,7 +23,9 @@ class StartProcess(Input, frozen=True):
     request_id: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
     request_scope: _Scope = "default"
     restart: Annotated[Restart, Meta(description=_RESTART)] | None = None
-    _added = ("restart",)
+    open_stdin: Annotated[bool, Meta(description="Leave its stdin open for `processes.write`.")] = False
+    terminal: Annotated[bool, Meta(description="Run it on a terminal, to which `processes.write` types.")] = False
+    _added = ("restart", "open_stdin", "terminal")
 
 
 class Process(Reply, frozen=True, omit_defaults=True):
@@ -61,6 +63,19 @@ class ProcessKilled(Reply, frozen=True):
     signalled: bool
 
 
+class WriteInput(Input, frozen=True):
+    id: _ProcessId
+    data: Annotated[str, Meta(description="Up to 128 KiB. No newline is added.")] = ""
+    end: Annotated[bool, Meta(description="Then close its stdin, or on a terminal type Ctrl+D.")] = False
+    encoding: Literal["utf-8", "base64"] = "utf-8"
+
+
+class InputWritten(Reply, frozen=True):
+    bytes: Offset
+    open: Annotated[bool, Meta(description="It takes more input.")]
+    log_offset: Annotated[Offset, Meta(description="Where its log ended before this write. Its answer starts here.")]
+
+
 class ReadLogs(Input, frozen=True):
     id: _ProcessId
     offset: Annotated[Offset, Meta(description="A `nextOffset` to go on from. Default: the log's end.")] | None = None
@@ -91,6 +106,8 @@ class WaitForProcess(Input, frozen=True):
         None
     )
     timeout_ms: Annotated[int, Meta(ge=0, le=OWNER_BUDGET_MS)] = DEFAULT_TIMEOUT_MS
+    offset: Annotated[Offset, Meta(description="Look for `log` only from here on.")] = 0
+    _added = ("offset",)
 
 
 class ProcessWaited(Reply, frozen=True):
@@ -115,6 +132,10 @@ OPERATIONS = (
     Operation(
         "processes.kill", ProcessReference, ProcessKilled, "End a process and its children: TERM, then KILL after 3 s.",
         effect="repeatable", tool="kill_process", destructive=True,
+    ),
+    Operation(
+        "processes.write", WriteInput, InputWritten, "Write to a process that has `openStdin` or a `terminal`.",
+        effect="once", destructive=True,
     ),
     Operation(
         "processes.logs", ReadLogs, ProcessLogs, "Read up to 64 KiB of a process's output. The last 1 MiB is kept.",

@@ -35,6 +35,7 @@ from hutch.host.jobs.commands.history import History
 from hutch.host.jobs.commands.keys import RequestKeys
 from hutch.host.jobs.commands.operations import Commands
 from hutch.host.jobs.hooks import HookCaller, Hooks
+from hutch.host.jobs.processes.input import ProcessInput
 from hutch.host.jobs.processes.operations import Processes
 from hutch.host.jobs.processes.records import ProcessRecords
 from hutch.host.jobs.runner import Runner
@@ -113,6 +114,7 @@ class Host:
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
             losses,
+            ProcessInput(processes, receipts),
             reading,
             FileChanges(commits),
             Patches(commits),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
-import re
 import time
 
 from hutch.guest import scan
-from hutch.guest.calls import Refused
+from hutch.guest.files.ignoring import Filter
 from hutch.guest.files.paths import SHORTAGES, check_folder, on_path, shown
+from hutch.guest.files.patterns import Glob
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,87 +19,6 @@ if TYPE_CHECKING:
 
 NOT_SEARCHED = ("proc", "sys", "dev", ".hutch")
 """A search of `/` leaves these out: they are not the Computer's files."""
-
-_MAX_ALTERNATIVES = 256
-_TOKENS = re.compile(r"\\.|\[[!^]?+\]?+[^\]/]*+\]|.", re.DOTALL)
-
-
-def _bad(pattern: str, why: str) -> Refused:
-    return Refused("invalid_request", f"The glob {pattern!r} {why}.")
-
-
-def alternatives(pattern: str) -> list[str]:
-    """The pattern with its braces multiplied out, in the dialect of `fnmatch`."""
-    current = [""]
-    groups: list[tuple[list[str], list[str]]] = []  # For each open brace: what came before it, and its choices so far.
-    for token in _TOKENS.findall(pattern):
-        if token in ("[", "\\"):
-            raise _bad(pattern, f"has an unfinished {token}. For the character itself, put a backslash before it")
-        if token == "{":
-            groups.append((current, []))
-            current = [""]
-        elif token == "," and groups:
-            groups[-1][1].extend(current)
-            current = [""]
-        elif token == "}" and groups:
-            before, choices = groups.pop()
-            if len(before) * len(choices + current) > _MAX_ALTERNATIVES:
-                raise _bad(pattern, f"has more than {_MAX_ALTERNATIVES} alternatives. Use fewer braces")
-            current = [start + choice for start in before for choice in choices + current]
-        elif token.startswith("\\"):
-            current = [start + (f"[{token[1]}]" if token[1] in "*?[" else token[1]) for start in current]
-        else:
-            current = [start + ("[!" + token[2:] if token.startswith("[^") else token) for start in current]
-    if groups:
-        raise _bad(pattern, "has a { that is not closed. For the character itself, put a backslash before it")
-    return current
-
-
-class Glob:
-    """A pattern as a machine that takes a path one name at a time. Its states index `parts`, so it never backtracks."""
-
-    def __init__(self, pattern: str) -> None:
-        self.parts: list[re.Pattern[str] | str] = []
-        """A name's pattern, `**`, or what a match is: `file` or `folder`."""
-        starts = []
-        for alternative in alternatives(pattern):
-            names = [name for name in alternative.split("/") if name not in ("", ".")]
-            if alternative.startswith("/") or ".." in names:
-                raise _bad(pattern, "leaves the folder. Make it relative to `path`, with no `..`")
-            starts.append(len(self.parts))
-            for name in [*names, "*"] if names[-1:] == ["**"] else names:
-                if name.startswith("**"):  # So `**.py` crosses folders too.
-                    self.parts.append("**")
-                if name != "**":
-                    self.parts.append(re.compile(fnmatch.translate(name)))
-            self.parts.append("folder" if alternative.endswith("/") else "file")
-        self.start = self._closed(starts)
-
-    def _closed(self, states: list[int]) -> set[int]:
-        """With the states that follow if a `**` stands for no folder at all."""
-        closed = set()
-        while states:
-            if (state := states.pop()) not in closed:
-                closed.add(state)
-                if self.parts[state] == "**":
-                    states.append(state + 1)
-        return closed
-
-    def after(self, states: set[int], name: str) -> set[int]:
-        following = []
-        for state in states:
-            part = self.parts[state]
-            if part == "**":
-                following.append(state)
-            elif not isinstance(part, str) and part.match(name):
-                following.append(state + 1)
-        return self._closed(following)
-
-    def accepts(self, states: set[int], kind: str) -> bool:
-        return any(self.parts[state] == kind for state in states)
-
-    def goes_on(self, states: set[int]) -> bool:
-        return any(self.parts[state] not in ("file", "folder") for state in states)
 
 
 def children(root: str, folder: scan.Entry) -> dict[str, bool]:
@@ -118,16 +36,20 @@ def children(root: str, folder: scan.Entry) -> dict[str, bool]:
     return {name.removesuffix("/"): name.endswith("/") for name in names if name not in skipped}
 
 
-def _matches(root: str, glob: Glob, too_deep: list[int]) -> Iterator[str | None]:
+def matching(root: str, glob: Glob, asked: headers.Search, too_deep: list[int]) -> Iterator[str | None]:
     """Yields None for each entry that does not match, so that the caller can watch the time.
 
     `too_deep` gets the depth of each folder that is left out for the length of its path.
     """
-    folders: list[tuple[set[int], dict[str, bool]]] = []  # The states and the children at each depth.
+    folders: list[tuple[set[int], dict[str, bool], Filter]] = []  # What holds at each depth.
+    kept = Filter.above(root, asked.get("gitignore", False), asked.get("exclude", []))
     for entry in scan.walk(f"{root}/."):
         states, is_folder = glob.start, True
         if entry.depth:
-            before, siblings = folders[entry.depth - 1]
+            before, siblings, kept = folders[entry.depth - 1]
+            if kept.leaves_out(entry.name, siblings[entry.name]):
+                yield None
+                continue
             states, is_folder = glob.after(before, entry.name), siblings[entry.name]
             yield entry.path[1:] if glob.accepts(states, "folder" if is_folder else "file") else None
         if is_folder and glob.goes_on(states):
@@ -135,7 +57,7 @@ def _matches(root: str, glob: Glob, too_deep: list[int]) -> Iterator[str | None]
                 too_deep.append(entry.depth)
                 continue
             entry.enter(inside := children(root, entry))
-            folders[entry.depth :] = [(states, inside)]
+            folders[entry.depth :] = [(states, inside, kept.inside(entry) if inside else kept)]
 
 
 @on_path
@@ -146,7 +68,7 @@ def find(call: Call[headers.Search], root: str) -> Reply:
     room = call.header["room"]
     matches: list[str] = []
     too_deep: list[int] = []
-    for path in _matches(root, Glob(call.header["pattern"]), too_deep):
+    for path in matching(root, Glob(call.header["pattern"]), call.header, too_deep):
         if path is not None:
             matches.append(call.header["prefix"] + shown(path))
             room -= len(matches[-1].encode())

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
 # The shell also makes itself the OOM killer's first choice. The guest does that too, but it may have forked by then.
 RUN_COMMAND = '{ echo 1000 >/proc/self/oom_score_adj || :; } 2>&-; _c=$_HUTCH; unset _HUTCH; eval "$_c"'
+_TERMINAL_SIZE = 50, 200
 _SHELLS = {"bash": ("bash",), "sh": ("sh",), "auto": ("bash", "sh")}
 
 
@@ -89,32 +90,47 @@ def start_once(
 def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
     shell = find_shell(guest, header["shell"])
+    cwd = working_folder(call)
+    env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
+    argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
+    if header.get("input") and job.writes is None:
+        job.writes = {}
+    if header.get("input") == "terminal":
+        from hutch.guest.jobs import pseudo_terminal
+
+        env["TERM"] = header.get("env", {}).get("TERM", "dumb")  # Nobody answers its queries, or draws its screen.
+        os.close(pseudo_terminal.spawn(job, shell, argv, env, cwd, _TERMINAL_SIZE))
+    else:
+        _spawn_on_pipes(job, call, shell, argv, env, cwd)
+    if guest.stopped is not None and job.pid:  # It was on its way when the others were stopped.
+        guest.stopped.append(-job.pid)
+        signal_each([-job.pid], signal.SIGSTOP)
+
+
+def _spawn_on_pipes(
+    job: Job, call: Call[headers.StartJob], shell: str, argv: list[str], env: dict[str, str], cwd: str
+) -> None:
+    guest, header = call.guest, call.header
     launch = Launch(guest, header["command"])
     theirs: list[int] = []
     try:
-        if header.get("stdin"):
+        if header.get("stdin") or header.get("input"):
             reader, writer = os.pipe()
             theirs.append(reader)
             job.stdin = Stdin(guest, writer)
-            job.stdin.write(call.body, 0, end=header["stdin"] == "whole")
+            job.stdin.write(call.body, 0, end=header.get("stdin") == "whole")
         else:
             theirs.append(os.open("/dev/null", os.O_RDONLY))
         for log in job.logs:
             reader, writer = os.pipe()
             theirs.append(writer)
             job.read_from(reader, log)
-        cwd = working_folder(call)
-        env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
-        argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
         job.pid = guest.children.spawn(
             shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag, launch.run
         )
     finally:
         for fd in theirs:
             os.close(fd)
-    if guest.stopped is not None:  # It was on its way when the others were stopped.
-        guest.stopped.append(-job.pid)
-        signal_each([-job.pid], signal.SIGSTOP)
 
 
 def wait(call: Call[headers.WaitForJob]) -> None:

@@ -41,6 +41,8 @@ class Job:
         """Its first process has exited and, if the job was being ended, all of its others."""
         self._timeout: Timer | None = None
         self.stdin: Stdin | None = None
+        self.writes: dict[str, Reply] | None = None
+        """If callers may write to it: the answers to their latest writes, by id."""
         self._watchers: list[Callable[[], bool]] = []
         self._pipes: dict[int, Log] = {}
         self._followers: dict[Call, list[int]] = {}
@@ -275,6 +277,11 @@ class Stdin:
         self._received = 0
         self._ending = False
         self._waiting: list[Call] = []
+
+    @property
+    def open_fd(self) -> int | None:
+        """None once it takes no more."""
+        return None if self._ending else self._fd
 
     def write(self, data: bytes, offset: int | None, end: bool, call: Call | None = None) -> None:
         """Bytes before `offset` that have already arrived are skipped, which makes a retry safe."""

@@ -38,6 +38,8 @@ class RestartingJob(Job):
             super().exited(code)
             return
         self.pid = None
+        if self.stdin:
+            self.stdin.close()
         kill_tree(self.processes)  # What it left may hold its port.
         if time.monotonic() - self._started_at > _HEALTHY_SECONDS:
             self._pause = _FIRST_PAUSE_SECONDS

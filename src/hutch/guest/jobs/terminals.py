@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import termios
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
+from hutch.guest.jobs import pseudo_terminal
 from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
-from hutch.guest.jobs.job import JOBS, Job, Stdin
+from hutch.guest.jobs.job import JOBS, Job
 from hutch.guest.stdlib import signal
-from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from hutch.guest.calls import Call, Reply
     from hutch.guest.state import Guest
 
-_IUTF8 = 0o40000
 _GRACE_SECONDS = 1
 
 
@@ -84,62 +82,8 @@ def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
     if header["command"]:
         argv[1:], env["_HUTCH"] = ["-c", RUN_COMMAND], header["command"]
-    launch = Launch(guest, header["command"] or "")
-    master, slave = os.openpty()
-    owned = [master]
-    try:
-        modes = termios.tcgetattr(slave)
-        modes[0] |= _IUTF8  # Backspace then erases a character, and not a byte of one.
-        termios.tcsetattr(slave, termios.TCSANOW, modes)
-        termios.tcsetwinsize(slave, terminal.size)
-        for _ in range(2):  # The loop watches a descriptor for one purpose.
-            owned.append(os.dup(master))
-        terminal.pid = guest.children.start(
-            lambda: launch.run(lambda: _fork(shell, argv, env, slave)), cwd, terminal.exited, terminal.tag
-        )
-    except BaseException:
-        for fd in owned:
-            os.close(fd)
-        raise
-    finally:
-        os.close(slave)
-    terminal.master = master
-    terminal.stdin = Stdin(guest, owned[1])
+    terminal.master = pseudo_terminal.spawn(terminal, shell, argv, env, cwd, terminal.size)
     terminal.hold([0])  # For whoever has opened it, and is about to attach.
-    terminal.read_from(owned[2], terminal.logs[0])
-
-
-def _fork(program: str, argv: list[str], env: dict[str, str], slave: int) -> int:
-    """Start a session on the terminal, which `posix_spawn` cannot do in every build. Returns once the program runs."""
-    started, starting = os.pipe()
-    try:
-        if not (pid := os.fork()):
-            _become(program, argv, env, slave)
-    except OSError:
-        os.close(started)
-        raise
-    finally:
-        os.close(starting)
-    os.read(started, 1)  # Ends at the exec. From then on the terminal has a foreground job to signal.
-    os.close(started)
-    return pid
-
-
-def _become(program: str, argv: list[str], env: dict[str, str], slave: int) -> None:
-    try:
-        os.setsid()
-        fcntl.ioctl(slave, termios.TIOCSCTTY, 0)
-        for number in range(3):
-            os.dup2(slave, number)
-        # A signal that is ignored here would stay ignored in all that the shell starts.
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        os.execve(program, argv, env)
-    except Exception as error:
-        os.write(slave, f"[hutch: cannot start the terminal: {error}]\n".encode(errors="replace"))
-    finally:
-        os._exit(126)
 
 
 def survey(call: Call[headers.Empty]) -> None:

@@ -13,7 +13,7 @@ from hutch.host.ledger import Ledger
 
 def digest(asked: StartProcess, backend_id: str) -> bytes:
     """Of a process's input. What the first release lacked counts only when it is set, so its digests still match."""
-    added = {name: value for name in asked._added if (value := getattr(asked, name)) is not None}
+    added = {name: value for name in asked._added if (value := getattr(asked, name))}
     return digest_of(asked.command, asked.cwd, asked.port, backend_id, *[added] if added else [])
 
 

@@ -79,13 +79,22 @@ class Receipts:
         return Receipt(self._find, self._window, lock, request.key, digest)
 
     async def once(
-        self, request: Request, operation: str, asked: Any, shape: type[T], run: Callable[[], Awaitable[T]]
-    ) -> T:
-        """Run a handler between two writes of its receipt. A refusal voids the receipt; any other error leaves it."""
+        self, request: Request, operation: str, asked: Any, shape: type[T], run: Callable[[], Awaitable[T]],
+        resume: Callable[[], Awaitable[T]] | None = None,
+    ) -> T:  # fmt: skip
+        """Run a handler between two writes of its receipt. A refusal voids the receipt; any other error leaves it.
+
+        `resume` is for a handler that can find out what became of a request that was begun. It runs in place of `run`.
+        """
         receipt, key = self.of(request, operation, asked), request.key or ""
         async with receipt.lock:
-            if (reply := receipt.replay(shape)) is not None:
-                return reply
+            try:
+                if (reply := receipt.replay(shape)) is not None:
+                    return reply
+            except OutcomeUnknownError:
+                if resume is None:
+                    raise
+                run = resume
             await request.accept()
             await self._ledger.write(*receipt.keep(None))
             self._unwritten.pop(key, None)

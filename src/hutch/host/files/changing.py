@@ -79,14 +79,18 @@ class FileChanges:
         async def decide(link: Link) -> tuple[files.FileEdited, commits.Changes]:
             found, file = await _existing(link, asked.path)
             try:
-                size = found.size + len(old) + len(new)
-                edited = await compute(size, lambda: edits.edit(file.content, old, new, asked.path))
+                size = found.size * (len(new) + 1 if asked.replace_all else 1) + len(old) + len(new)
+                edited = await compute(size, lambda: edits.edit(file.content, old, new, asked.path, asked.replace_all))
+            except edits.TooLarge as error:
+                raise ComputerFileTooLargeError(f"{error.message} Change it with a command instead.") from None
             except edits.NoMatch as error:
                 raise EditNoMatchError(error.message, lines=error.line_numbers) from None
             except edits.Ambiguous as error:
                 raise EditAmbiguousError(error.message, lines=error.line_numbers) from None
             commits.check_size(asked.path, len(edited.content), "would be")
-            reply = files.FileEdited(asked.path, len(edited.content), edited.diff, edited.first_changed_line)
+            reply = files.FileEdited(
+                asked.path, len(edited.content), edited.diff, edited.first_changed_line, edited.replacements
+            )
             return reply, [] if edited.content == file.content else [(found, edits.File(edited.content, file.mode))]
 
         return await self._commits.change(request, computer, "files.edit", asked, files.FileEdited, decide)

@@ -101,7 +101,7 @@ class Patches:
             return await compute(size, lambda: _fit(changes, seen))
 
         try:
-            changes = await compute(len(text), lambda: edits.parse(text))
+            changes = await compute(len(text), lambda: edits.parse(text, asked.cwd))
             if len(paths := edits.paths(changes)) > files.MAX_PATCH_FILES:
                 raise edits.BadInput(f"The patch names more than {files.MAX_PATCH_FILES} files. Send it in parts.")
             return await self._commits.change(request, computer, "files.patch", asked, files.PatchOutput, decide)

@@ -76,6 +76,16 @@ async def read_bytes(request: Request, computer: Computer, asked: files.ReadByte
     return files.FileBytes(asked.path, offset, data[:length], "base64", len(data) > length)
 
 
+@handles("files.readLines")
+async def read_lines(request: Request, computer: Computer, asked: files.ReadLines) -> files.FileLines:
+    if asked.offset == 0:
+        raise InvalidRequestError("`offset` is 0, but lines count from 1, or from -1 at the end.")
+    header = headers.ReadLines(
+        path=asked.path, offset=asked.offset, limit=asked.limit, width=files.MAX_LINE_LENGTH, room=MAX_FILE_BYTES
+    )
+    return (await turns.call(computer, "search", actions.FILES_LINES_READ, header, files.FileLines))[0]
+
+
 @handles("files.stat")
 async def stat(request: Request, computer: Computer, asked: files.StatFile) -> files.FileInfo:
     header = headers.StatFile(path=asked.path, follow=asked.follow_symlinks)
@@ -89,36 +99,58 @@ async def page(request: Request, computer: Computer, asked: files.ListFiles) -> 
     return files.FileList(asked.path, listed.entries[: asked.limit], listed.next_offset)
 
 
-def _search(asked: files.GlobFiles | files.GrepFiles) -> headers.Search:
+def _relative(glob: str, prefix: str) -> str:
+    """Models often spell out the folder again."""
+    return "./" + glob.removeprefix(prefix) if glob.startswith(prefix) else glob
+
+
+def _search(asked: files.GlobFiles | files.GrepFiles, exclude: list[str]) -> headers.Search:
+    if any(glob.startswith("!") for glob in exclude):
+        raise InvalidRequestError(r"A glob to leave out cannot be negated. For the character itself, write `\!`.")
+    prefix = asked.path.rstrip("/") + "/"
     return {
         "path": asked.path,
-        "prefix": asked.path.rstrip("/") + "/",
+        "prefix": prefix,
         "pattern": asked.pattern,
         "limit": asked.limit,
         "room": _SEARCH_REPLY_BYTES,
         "seconds": files.MAX_SEARCH_MS / 1000,
+        "gitignore": asked.gitignore,
+        "exclude": [_relative(glob, prefix) for glob in exclude],
     }
 
 
 @handles("files.glob")
 async def glob(request: Request, computer: Computer, asked: files.GlobFiles) -> files.GlobMatches:
-    header = _search(asked)
+    header = _search(asked, asked.exclude)
     header["pattern"] = asked.pattern.removeprefix(header["prefix"])  # Models often spell out the folder again.
+    if asked.gitignore or asked.exclude:
+        (await computer.guest()).require_release(2, "`gitignore` and `exclude`")
     found, _ = await turns.call(computer, "search", actions.FILES_GLOB_FIND, header, _Paths)
     return files.GlobMatches(asked.path, found.matches, found.truncated)
 
 
-@handles("files.grep")
-async def grep(request: Request, computer: Computer, asked: files.GrepFiles) -> files.GrepMatches:
+def _grep_header(asked: files.GrepFiles) -> headers.Grep:
     if "\n" in asked.pattern:
         raise InvalidRequestError("`pattern` has a line break, and grep matches one line at a time. Send one line.")
-    header = headers.Grep(
-        **_search(asked), regex=asked.regex, ignoreCase=asked.ignore_case, include=asked.include,
-        rg=runtime.command("rg"),
+    include, exclude = asked.include, asked.exclude
+    if include and include.startswith("!"):  # As ripgrep's --glob reads it.
+        exclude = [*exclude, include[1:] or "!"]
+        include = None
+    search = _search(asked, exclude)
+    before, after = (asked.context if lines is None else lines for lines in (asked.before, asked.after))
+    return headers.Grep(
+        **search, regex=asked.regex, ignoreCase=asked.ignore_case, rg=runtime.command("rg"),
+        include=include and _relative(include, search["prefix"]), before=before, after=after, output=asked.output,
     )  # fmt: skip
-    if asked.include and asked.include.startswith(header["prefix"]):
-        header["include"] = "./" + asked.include.removeprefix(header["prefix"])
-    await computer.link()  # First, so that a failure to wake is not blamed on ripgrep.
+
+
+@handles("files.grep")
+async def grep(request: Request, computer: Computer, asked: files.GrepFiles) -> files.GrepMatches:
+    header = _grep_header(asked)
+    guest = await computer.guest()  # First, so that a failure to wake is not blamed on ripgrep.
+    if asked.gitignore or header["exclude"] or header["before"] or header["after"] or asked.output != "lines":
+        guest.require_release(2, "`gitignore`, `exclude`, context lines and `output`")
     try:
         found, _ = await turns.call(computer, "search", actions.FILES_GREP_FIND, header, _Lines)
     except BackendUnavailableError:
@@ -127,4 +159,8 @@ async def grep(request: Request, computer: Computer, asked: files.GrepFiles) -> 
         raise BackendUnavailableError(
             "Grep needs ripgrep on the host's machine. Install it (sudo apt-get install ripgrep) and run `hutch stop`."
         ) from None
+    if asked.output == "files":
+        return files.GrepMatches(asked.path, [], found.truncated, files=[match.path for match in found.matches])
+    if asked.output == "counts":
+        return files.GrepMatches(asked.path, [], found.truncated, counts={it.path: it.line for it in found.matches})
     return files.GrepMatches(asked.path, found.matches, found.truncated)

@@ -6,7 +6,7 @@ the `paths` that it needs, `apply` it, and commit the outcome.
 
 from .changes import Change, File
 from .diffs import diff
-from .errors import Ambiguous, BadInput, EditError, Exists, Mismatch, Missing, NoMatch
+from .errors import Ambiguous, BadInput, EditError, Exists, Mismatch, Missing, NoMatch, TooLarge
 from .patches import Patched, apply, parse, paths
 from .text import Edited, edit
 
@@ -22,6 +22,7 @@ __all__ = [
     "Missing",
     "NoMatch",
     "Patched",
+    "TooLarge",
     "apply",
     "diff",
     "edit",

@@ -90,9 +90,9 @@ def open_hunk(header: bytes) -> Hunk:
     return Hunk(anchors=[anchor] if anchor.strip(b" \t\r.") else [])
 
 
-def absolute(name: bytes) -> str:
+def absolute(name: bytes, cwd: str) -> str:
     text = name.decode(errors="surrogateescape")
-    path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, text)).lstrip("/")
+    path = "/" + posixpath.normpath(posixpath.join(cwd, text)).lstrip("/")
     if not name or name.endswith(b"/") or b"\0" in name or len(path) > MAX_PATH:
         raise BadInput(f"{show(name)!r} is not a file's path. Give one of 1 to {MAX_PATH} characters, with no NUL.")
     return path

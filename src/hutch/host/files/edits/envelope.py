@@ -14,7 +14,7 @@ _MOVE = b"*** Move to:"
 _OUTSIDE = "is outside the envelope. Put every change between one '*** Begin Patch' and one '*** End Patch'."
 
 
-def parse_envelope(lines: list[bytes]) -> list[Change]:
+def parse_envelope(lines: list[bytes], cwd: str) -> list[Change]:
     lines = _with_ends_unindented(lines)
     changes: list[Change] = []
     around = Around()
@@ -25,7 +25,7 @@ def parse_envelope(lines: list[bytes]) -> list[Change]:
         if header := _FILE.match(line):
             if not inside:
                 raise malformed(lines, index, _OUTSIDE)
-            change, index = _read_file(lines, index, header[1], absolute(header[2].strip()))
+            change, index = _read_file(lines, index, header[1], absolute(header[2].strip(), cwd), cwd)
             changes.append(change)
             around.saw_file()
             continue
@@ -54,7 +54,7 @@ def _with_ends_unindented(lines: list[bytes]) -> list[bytes]:
     return lines
 
 
-def _read_file(lines: list[bytes], header: int, verb: bytes, path: str) -> tuple[Change, int]:
+def _read_file(lines: list[bytes], header: int, verb: bytes, path: str, cwd: str) -> tuple[Change, int]:
     index = header + 1
     if verb == b"Delete":
         return Change("delete", path, envelope=True), index
@@ -69,7 +69,7 @@ def _read_file(lines: list[bytes], header: int, verb: bytes, path: str) -> tuple
         return Change("add", path, [hunk], envelope=True), index + _ends_file(lines, index)
     change = Change("update", path, envelope=True)
     if index < len(lines) and lines[index].startswith(_MOVE):
-        change.kind, change.target = "move", absolute(lines[index].removeprefix(_MOVE).strip())
+        change.kind, change.target = "move", absolute(lines[index].removeprefix(_MOVE).strip(), cwd)
         index += 1
     change.hunks, index = _read_hunks(lines, index + 2 * _names_again(lines[index : index + 2], path))
     if not change.hunks and not change.target:

@@ -28,6 +28,10 @@ class Ambiguous(EditError):
     """An edit's old text occurs more than once. `line_numbers` are where the first few occurrences start."""
 
 
+class TooLarge(EditError):
+    """An edit's result would be too large to build."""
+
+
 class Mismatch(EditError):
     """A hunk does not fit the file. `line_numbers` are those of the nearest candidate."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .changes import Change, File
+from .changes import WORKSPACE, Change, File
 from .envelope import BEGIN, parse_envelope
 from .errors import BadInput, Exists, Mismatch, Missing
 from .hunks import apply_hunks
@@ -25,7 +25,7 @@ class Patched(NamedTuple):
     """`A path`, `M path`, `D path`, `R path -> path` or `C path -> path`, in the patch's order."""
 
 
-def parse(patch: str | bytes) -> list[Change]:
+def parse(patch: str | bytes, cwd: str = WORKSPACE) -> list[Change]:
     """Read an envelope or a unified diff. Raises only `BadInput`."""
     text = (encode(patch) if isinstance(patch, str) else patch).removeprefix(BOM)
     if ends_lines_with_cr(text):
@@ -37,7 +37,7 @@ def parse(patch: str | bytes) -> list[Change]:
     # A CR on a header came from how the patch was saved. Any other is part of a file's line.
     if first.endswith(b"\r"):
         lines = [line.removesuffix(b"\r") for line in lines]
-    changes = parse_envelope(lines) if first.strip() == BEGIN else parse_unified(lines)
+    changes = parse_envelope(lines, cwd) if first.strip() == BEGIN else parse_unified(lines, cwd)
     if not changes:
         raise BadInput(
             "The patch has no hunks. Send a unified diff ('--- a/PATH', '+++ b/PATH', '@@' and the changed lines), "

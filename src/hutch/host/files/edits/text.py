@@ -1,10 +1,12 @@
-"""Replace the one occurrence of a text in a file."""
+"""Replace the one occurrence of a text in a file, or every one."""
 
+import io
+import re
 from typing import NamedTuple
 
 from .align import align
 from .diffs import preview
-from .errors import Ambiguous, BadInput, NoMatch
+from .errors import Ambiguous, BadInput, NoMatch, TooLarge
 from .lines import (
     BOM,
     encode,
@@ -23,25 +25,30 @@ from .lines import (
 from .nearest import nearest
 
 _LISTED = 20
+_MAX_GROWTH_BYTES = 32 * 1024 * 1024
+"""Far more than a file may hold. A long text in very many places would otherwise fill the memory."""
 
 
 class Edited(NamedTuple):
     content: bytes
     diff: str
     first_changed_line: int | None
+    replacements: int = 1
 
 
-def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
+def edit(content: bytes, old_text: str, new_text: str, path: str, every: bool = False) -> Edited:
     """Old text that spells out a CR, and is found so, is replaced literally. Otherwise LF stands for any ending."""
     old, new = encode(old_text), encode(new_text)
     if not old:
         raise BadInput("oldText is empty. Give the text to replace, or write the whole file instead.", path=path)
     if encoding := utf16(content):
-        edited = edit(content.decode(encoding).encode(), old_text, new_text, path)
+        edited = edit(content.decode(encoding).encode(), old_text, new_text, path, every)
         return edited._replace(content=edited.content.decode().encode(encoding))
     if ends_lines_with_cr(content) and b"\r" not in old + new:
-        edited = edit(content.replace(b"\r", b"\n"), old_text, new_text, path)
+        edited = edit(content.replace(b"\r", b"\n"), old_text, new_text, path, every)
         return edited._replace(content=edited.content.replace(b"\n", b"\r"))
+    if every and (edited_all := _edit_all(content, old, new, path)):
+        return edited_all
     if b"\r" in old and old in content:
         start = _only(content, old, path)
         end = start + len(old)
@@ -57,6 +64,47 @@ def edit(content: bytes, old_text: str, new_text: str, path: str) -> Edited:
     at = start + shared(content[start:], result[start:])
     same_end = min(len(content) - max(at, end), len(result) - at)
     return Edited(result, preview(path, content, result, at, same_end), line_number(content, at))
+
+
+def _edit_all(content: bytes, old: bytes, new: bytes, path: str) -> Edited | None:
+    """Occurrences are taken from the left, and do not overlap. None if there is none."""
+    plain = content
+    if not (b"\r" in old and old in content):
+        old, new = (text.replace(b"\r\n", b"\n") if b"\r\n" in old else text for text in (old, new))
+        plain = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not (count := plain.count(old)):
+        return None
+    if (growth := count * (len(new) - len(old))) > _MAX_GROWTH_BYTES:
+        raise TooLarge(f"Replacing all {count} occurrences would add {growth} bytes to {path}.", path=path)
+    if plain == content or b"\n" not in old + new:
+        result = content.replace(old, new)
+    else:
+        result = _replace_across_endings(content, plain, old, new)
+    if result.startswith(BOM * 2) and not content.startswith(BOM * 2):
+        result = result.removeprefix(BOM)
+    if result == content:
+        return Edited(content, "", None, count)
+    at = shared(content, result)
+    same_end = shared(content[at:][::-1], result[at:][::-1])
+    return Edited(result, preview(path, content, result, at, same_end), line_number(content, at), count)
+
+
+def _replace_across_endings(content: bytes, plain: bytes, old: bytes, new: bytes) -> bytes:
+    """`plain` is the content with an LF for each ending. New lines take the endings of those that they replace."""
+    endings = re.findall(rb"\r\n|\n|\r", content) or [b"\n"]
+    first, *later = re.split(rb"(?<!\r)\n", new)
+    spanned, result = old.count(b"\n"), io.BytesIO()
+    at = done = line = 0  # The same place in `plain`, in `content` and in `endings`.
+    while (found := plain.find(old, at)) >= 0:
+        passed = plain.count(b"\n", at, found)
+        start = done + found - at + endings[line : line + passed].count(b"\r\n")
+        line += passed
+        own = endings[line : line + max(spanned, 1)] or endings[-1:]
+        result.write(content[done:start] + first)
+        result.writelines(own[min(index, len(own) - 1)] + text for index, text in enumerate(later))
+        at, done = found + len(old), start + len(old) + endings[line : line + spanned].count(b"\r\n")
+        line += spanned
+    return result.getvalue() + content[done:]
 
 
 def _only(content: bytes, old: bytes, path: str, searched: bytes | None = None) -> int:

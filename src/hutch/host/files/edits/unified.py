@@ -29,7 +29,7 @@ _AFTER_HUNK = re.compile(rb"@@|[-+]{2}|diff |Index: |Only in |={8}|\*\*\* |</\w+
 """What tools put there, and the end of a tag, a quotation or a heredoc."""
 
 
-def parse_unified(lines: list[bytes]) -> list[Change]:
+def parse_unified(lines: list[bytes], cwd: str) -> list[Change]:
     changes: list[Change] = []
     index = commit = 0
     around = Around()
@@ -37,7 +37,7 @@ def parse_unified(lines: list[bytes]) -> list[Change]:
         line = lines[index]
         _check_text(lines, index)
         if line.startswith(GIT) or _has_names(lines, index):
-            change, index = _read_file(lines, index)
+            change, index = _read_file(lines, index, cwd)
             change.commit = commit
             changes.append(change)
             around.saw_file()
@@ -74,7 +74,7 @@ def _is_signature(lines: list[bytes], index: int) -> bool:
     return lines[index] in (b"-- ", b"--") and _at(lines, index + 1)[:1].isalnum() and lines[index + 1][:5] != b"diff "
 
 
-def _read_file(lines: list[bytes], header: int) -> tuple[Change, int]:
+def _read_file(lines: list[bytes], header: int, cwd: str) -> tuple[Change, int]:
     index = header
     fields: dict[bytes, bytes] = {}
     git = lines[index].startswith(GIT)
@@ -109,26 +109,26 @@ def _read_file(lines: list[bytes], header: int) -> tuple[Change, int]:
     if added and deleted:
         raise malformed(lines, header, "names no file on either side. Use /dev/null for one side at most.")
     if b"rename from" in fields and b"rename to" in fields:
-        change = Change("move", _field(fields, b"rename from"), target=_field(fields, b"rename to"))
+        change = Change("move", _field(fields, b"rename from", cwd), target=_field(fields, b"rename to", cwd))
     elif b"copy from" in fields and b"copy to" in fields:
-        change = Change("copy", _field(fields, b"copy from"), target=_field(fields, b"copy to"))
+        change = Change("copy", _field(fields, b"copy from", cwd), target=_field(fields, b"copy to", cwd))
     elif added:
-        change = Change("add", absolute(new))
+        change = Change("add", absolute(new, cwd))
         for hunk in hunks:
             hunk.fill_blanks()
     elif deleted:
-        change = Change("delete", absolute(old))
+        change = Change("delete", absolute(old, cwd))
         if not hunks and b"e69de29" in fields.get(b"index", b""):  # Git's name for an empty file: check that it is.
             hunks = [Hunk()]
     elif not hunks and b"new mode" not in fields:
         raise malformed(lines, header, "has no hunks. Follow it with '@@' and context, -removed and +added lines.")
     elif git:
-        source, target = absolute(old), absolute(new)
+        source, target = absolute(old, cwd), absolute(new, cwd)
         change = Change("update", source) if source == target else Change("move", source, target=target)
     else:
         # Of `app.py` and `app.py.orig`, the shorter name is the file that is meant.
         readings = sorted((old, new), key=len) + ([] if written[0].startswith((b"a/", b"b/")) and strip else written)
-        first, *others = dict.fromkeys(map(absolute, readings))
+        first, *others = dict.fromkeys(absolute(name, cwd) for name in readings)
         change = Change("update", first, fallbacks=tuple(others))
     change.hunks = hunks
     if mode := fields.get(b"new mode") or fields.get(b"new file mode"):
@@ -136,8 +136,8 @@ def _read_file(lines: list[bytes], header: int) -> tuple[Change, int]:
     return change, index
 
 
-def _field(fields: dict[bytes, bytes], key: bytes) -> str:
-    return absolute(read_name(fields[key]))
+def _field(fields: dict[bytes, bytes], key: bytes, cwd: str) -> str:
+    return absolute(read_name(fields[key]), cwd)
 
 
 def _check_text(lines: list[bytes], index: int) -> None:

@@ -79,6 +79,8 @@ class Processes:
             if known:
                 return str(known["id"])
         self._check_room(computer, asked)
+        if (asked.open_stdin or asked.terminal) and request.carriage and request.carriage.stdin is not None:
+            raise InvalidRequestError("A process with open input cannot have `stdin` too. Write that once it runs.")
         if asked.restart:
             _check_can_restart(request, computer, backend_id)
         row = {"id": mint_process_id(), "computer": computer.id, "scope": scope, "request": asked.request_id}
@@ -89,7 +91,7 @@ class Processes:
             if asked.restart
             else {"restart": None}
         )
-        job = ProcessJob(self._runner, computer, jobs, row, self._ports.release)
+        job = ProcessJob(self._runner, computer, jobs, row, self._ports.release, asked=asked)
         self._runner.tasks.spawn(job.run(request, backend_id))
         self._restarter.keep_up(job)
         return job.key
@@ -166,8 +168,8 @@ class Processes:
         await asyncio.wait([self._runner.tasks.spawn(job.kill(_GRACE_MS))], timeout=_GRACE_MS / 1000 + 15)
         return ProcessKilled(await self.describe(computer, asked.id), before.state == "running")
 
-    async def _log_holder(self, computer: Computer, process_id: str) -> Guest | None:
-        """The guest that has a process's log, if one still does."""
+    async def holder(self, computer: Computer, process_id: str) -> Guest | None:
+        """The guest that has a process and its log, if one still does."""
         self._records.get(computer.id, process_id)
         if job := self._open[computer].get(process_id):
             await job.until_started()
@@ -178,14 +180,14 @@ class Processes:
 
     @handles("processes.logs")
     async def read_logs(self, request: Request, computer: Computer, asked: ReadLogs) -> ProcessLogs:
-        guest = await self._log_holder(computer, asked.id)
+        guest = await self.holder(computer, asked.id)
         return await logs.read(self._runner.ledger, guest, asked.id, asked.offset, asked.limit)
 
     @handles("processes.follow")
     async def follow(self, request: Request, computer: Computer, asked: FollowLogs) -> AsyncIterator[ProcessLogs]:
         """From the guest, and then from the ledger, which also has the host's own last lines."""
         offset = asked.offset
-        for guest in (await self._log_holder(computer, asked.id), None):
+        for guest in (await self.holder(computer, asked.id), None):
             async with contextlib.aclosing(logs.follow(self._runner.ledger, guest, asked.id, offset)) as windows:
                 async for window in windows:
                     offset = window.next_offset
@@ -195,11 +197,11 @@ class Processes:
 
     @handles("processes.wait")
     async def wait(self, request: Request, computer: Computer, asked: WaitForProcess) -> ProcessWaited:
-        guest, job = await self._log_holder(computer, asked.id), self._open[computer].get(asked.id)
+        guest, job = await self.holder(computer, asked.id), self._open[computer].get(asked.id)
         seconds = min(asked.timeout_ms, request.principal.budget.maximum_time_ms) / 1000
         waits: dict[Literal["log", "port", "exit"], asyncio.Task[bool]] = {}
         if asked.log:
-            windows = logs.follow(self._runner.ledger, guest, asked.id, 0)
+            windows = logs.follow(self._runner.ledger, guest, asked.id, asked.offset)
             waits["log"] = asyncio.create_task(_until_printed(windows, asked.log))
         if asked.port and guest:
             waits["port"] = asyncio.create_task(_until_listening(guest, asked.id, asked.port))

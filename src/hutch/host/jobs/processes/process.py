@@ -8,6 +8,7 @@ from typing import Any
 
 from hutch.channel import headers
 from hutch.contract.errors import HutchError
+from hutch.contract.processes import StartProcess
 from hutch.contract.seam import Carriage
 from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
@@ -25,12 +26,13 @@ class ProcessJob(Job):
 
     def __init__(
         self, runner: Runner, computer: Computer, open_jobs: dict[str, "ProcessJob"], row: dict[str, Any],
-        release_port: Callable[[Computer, int], None], again: bool = False,
+        release_port: Callable[[Computer, int], None], again: bool = False, asked: StartProcess | None = None,
     ) -> None:  # fmt: skip
         """With `again`, it has a record from an earlier boot, which this run takes over."""
         super().__init__(runner, computer, row["id"], open_jobs)
         self.row, self.again = row, again
         self.restart = records.restart_of(row)
+        self._asked = asked or records.request_of(row)
         self._release_port = release_port if row["port"] and (again or row.get("ended_at") is None) else None
         self._exit: records.Exit
         self._remarks: list[str] = []
@@ -43,11 +45,15 @@ class ProcessJob(Job):
     def check(self, guest: Guest) -> None:
         if self.restart == "always":
             guest.require_release(2, '`restart="always"`')
+        if self._asked and (self._asked.open_stdin or self._asked.terminal):
+            guest.require_release(2, "input to a process")
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         row = self.row
         header = headers.StartJob(key=self.key, kind="process", shell="auto", command=row["command"], cwd=row["cwd"])
         header["restart"] = self.restart == "always"
+        if self._asked and (self._asked.open_stdin or self._asked.terminal):
+            header["input"] = "terminal" if self._asked.terminal else "pipe"
         with contextlib.suppress(HutchError):  # `wait` finds out what became of it.
             await self.runner.start(self.computer, guest, header, carriage, PATIENCE)
         return Event.GUEST_STARTED

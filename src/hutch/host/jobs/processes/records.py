@@ -35,8 +35,13 @@ class Exit(NamedTuple):
     """In its guest, after failures."""
 
 
+def request_of(row: Mapping[str, Any] | sqlite3.Row) -> StartProcess | None:
+    """It is kept only for a process that is to be started again."""
+    return msgspec.json.decode(row["restart"], type=StartProcess) if row["restart"] else None
+
+
 def restart_of(row: Mapping[str, Any] | sqlite3.Row) -> Restart | None:
-    return msgspec.json.decode(row["restart"], type=StartProcess).restart if row["restart"] else None
+    return asked.restart if (asked := request_of(row)) else None
 
 
 def insert(db: sqlite3.Connection, row: dict[str, Any]) -> None:
