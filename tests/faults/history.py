@@ -80,7 +80,8 @@ def check_results(record):
             assert (result.output.stdout, result.output.exit_code) == (f"{request_id}\n", asked.step % 3), result
     for asked in record.processes.values():
         if asked.reply and asked.reply.exit_code not in (None, asked.step % 3):
-            assert asked.reply.exit_code > 128 and asked.meets(record.sleeps), f"nobody killed {asked.reply}"
+            ended = asked.reply.exit_code > 128 or asked.reply.exit_code == 127  # A guest that is ending starts none.
+            assert ended and asked.meets(record.sleeps), f"nobody killed {asked.reply}"
 
 
 def _check_commands(computer, record, counts):
