@@ -80,7 +80,7 @@ def check_results(record):
             assert (result.output.stdout, result.output.exit_code) == (f"{request_id}\n", asked.step % 3), result
     for asked in record.processes.values():
         if asked.reply and asked.reply.exit_code not in (None, asked.step % 3):
-            ended = asked.reply.exit_code > 128 or asked.reply.exit_code == 127  # A guest that is ending starts none.
+            ended = asked.reply.exit_code > 128
             assert ended and asked.meets(record.sleeps), f"nobody killed {asked.reply}"
 
 

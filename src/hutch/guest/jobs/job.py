@@ -224,8 +224,11 @@ class Job:
         if isinstance(error, BlockingIOError):
             cause = "the Computer is at its process limit. Kill a process, or put it to sleep to end them all"
         self.remark(f"cannot start the command: {cause}")
-        self.reason = "cancelled" if self.guest.terminating else "refused"
-        self.exited(127 if isinstance(error, Refused) else 126)
+        if self.guest.terminating:  # As if the sleep's TERM had come a moment later.
+            self.reason, code = "cancelled", 128 + signal.SIGTERM
+        else:
+            self.reason, code = "refused", 127 if isinstance(error, Refused) else 126
+        self.exited(code)
 
     def end(self, reason: str, grace: float, call: Call | None = None) -> None:
         """End every process of the job: TERM if there is a `grace` in seconds, then KILL. Then answer `call`."""
