@@ -98,6 +98,9 @@ def main():
         sleeper = client.computer()
         waking = [sleeper.sleep() and seconds(lambda: sleeper.bash("echo up")) for _ in range(rounds + 1)]
         ratio("wake to first output, which takes no spare", statistics.median(waking[1:]), "bare bwrap", baseline)
+        online = client.computer(network={"allow": ["example.com"]})
+        listed = [online.sleep() and seconds(lambda: online.bash("echo up")) for _ in range(rounds + 1)]
+        ratio("the same, with an allow list", statistics.median(listed[1:]), "with none", statistics.median(waking[1:]))
     alone()
     with running_host() as client:  # A fresh one, which has no freed memory to hide its growth in.
         starts(client, 1, 0)

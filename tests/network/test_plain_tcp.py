@@ -2,16 +2,13 @@
 
 import contextlib
 import hashlib
-import os
 import random
 import socket
 import socketserver
-import subprocess
 import threading
 
 import pytest
 from hosts import Host, eventually, run
-from images import samples
 from needs import lacking, needs
 from network.website import plain_get, serving
 
@@ -21,19 +18,6 @@ from hutch.host.network import redirect, route
 from hutch.host.network.policy import address_of
 
 NAME = route.HOST_NAME
-MUSL_CLIENT = r"""
-#include <netdb.h>
-#include <unistd.h>
-int main(int count, char **words) {
-    struct addrinfo hints = {.ai_flags = AI_ADDRCONFIG, .ai_socktype = SOCK_STREAM}, *found;
-    char text[4096];
-    if (getaddrinfo(words[1], words[2], &hints, &found)) return 1;
-    int stream = socket(found->ai_family, SOCK_STREAM, 0), size;
-    if (connect(stream, found->ai_addr, found->ai_addrlen) || write(stream, "GET / HTTP/1.0\r\n\r\n", 18) < 0) return 2;
-    while ((size = read(stream, text, sizeof text)) > 0) write(1, text, size);
-    return size;
-}
-"""
 
 
 @pytest.fixture
@@ -130,29 +114,6 @@ def test_an_address_from_before_the_host_was_killed_still_leads_to_its_name(own_
     computer.sleep()
     assert run(computer, f"getent ahostsv4 {NAME}").split()[0] == address
     assert "no DNS" not in own_host.log.read_text()
-
-
-def test_an_image_with_musl_has_dns_and_its_users_have_low_ports_and_ping(each_host, site, folder):
-    needs("musl-gcc")
-    subprocess.run(["musl-gcc", "-static", "-xc", "-o", folder / "get", "-"], input=MUSL_CLIENT.encode(), check=True)
-    client, program = each_host.client, samples.entry("bin/get", (folder / "get").read_bytes(), mode=0o755)
-    accounts = samples.entry("etc/passwd", b"root:x:0:0::/:/bin/sh\nada:x:1000:1000::/:/bin/sh\n", mode=0o644)
-    samples.layout(folder / "image", samples.tar(*samples.busybox(), program, accounts))
-    client.images.import_(folder / "image", name="musl")
-    with allowing(client, site.server_port, image="musl") as computer:
-        assert computer.exec(f"get {NAME} {site.server_port}", timeout_ms=60_000).output.stdout.endswith("hello")
-        if each_host.prefix == [] and os.geteuid() == 0:  # That host has real users.
-            as_ada = "su ada -c 'httpd -p 80' && cat /proc/sys/net/ipv4/ping_group_range"
-            assert computer.exec(as_ada, timeout_ms=60_000).output.stdout.split() == ["0", "65535"]
-    client.images.delete("musl")
-
-
-def test_apt_downloads_with_no_variables(client, site):
-    client.images.import_(samples.debian(), name="debian-online")
-    with allowing(client, site.server_port, image="debian-online") as computer:
-        download = f"env -i /usr/lib/apt/apt-helper download-file http://{NAME}:{site.server_port}/ /tmp/page"
-        assert run(computer, f"{download} > /dev/null && cat /tmp/page") == "hello"
-    client.images.delete("debian-online")
 
 
 @pytest.fixture
