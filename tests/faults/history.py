@@ -2,7 +2,7 @@
 
 import collections
 
-from faults.record import PATCHED, Span, command_text, process_text
+from faults.record import PATCHED, Span, process_text, run_command
 
 from hutch.contract import ComputerFileNotFoundError, ComputerProcessNotFoundError
 
@@ -19,6 +19,7 @@ def check(computer, record):
     counts = collections.Counter(forks=record.forks, sleeps=len(record.sleeps), restores=len(record.undone))
     _check_commands(computer, record, counts)
     _check_processes(computer, record, counts)
+    _lines(computer, "cells")
     check_results(record)
     for name, told, found in (
         ("edits", record.edits, _lines(computer, "edited")),
@@ -94,7 +95,7 @@ def _check_commands(computer, record, counts):
         output = result.output
         counts[f"commands {'cancelled' if output and output.status == 'cancelled' else result.status}"] += 1
         assert request_id in ran or not (output and output.stdout) or record.may_be_undone(asked), f"no mark: {result}"
-        again = computer.exec(command_text(request_id, asked.step), request_id=request_id, timeout_ms=100_000)
+        again = run_command(computer, request_id, asked.step)
         assert again.status == result.status and again.output in (output, None), f"a result changed: {result} {again}"
     assert _lines(computer, "commands") == ran, "a replay ran"
 

@@ -13,8 +13,12 @@ def _script(file, word, step):
     return f"echo {word} >> {file}; sync {file}; sleep 0.0{step % 10}; echo {word}; exit {step % 3}"
 
 
-def command_text(request_id, step):
-    return _script("commands", request_id, step)
+def run_command(computer, request_id, step, **options):
+    """Most steps get a fresh shell, and some a named one."""
+    text, options = _script("commands", request_id, step), {"request_id": request_id, "timeout_ms": 100_000, **options}
+    if step % 5 == 4:
+        options["shell"], text = "storm", f"( {text} )"
+    return computer.exec(text, **options)
 
 
 def process_text(step):

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from faults import history
-from faults.record import PATCHED, Record, command_text, process_text
+from faults.record import PATCHED, Record, process_text, run_command
 
 from hutch.contract import (
     BackendUnavailableError,
@@ -35,7 +35,7 @@ def kind(every):
 def prepare(computer):
     for path in (*PATCHED, "edited"):
         computer.files.write(path, "END\n")
-    for path in ("commands", "processes"):
+    for path in ("commands", "processes", "cells"):
         computer.files.write(path, "")
 
 
@@ -44,8 +44,7 @@ def command(computer, record, step, chance, request_id=None):
     request_id = request_id or mint_request_id()
     streamed = {"on_output": lambda _: None} if chance.random() < 0.3 else {}
     with record.asking(record.commands, request_id, step) as asked, contextlib.suppress(BackendUnavailableError):
-        text = command_text(request_id, step)
-        asked.reply = computer.exec(text, request_id=request_id, timeout_ms=100_000, **streamed)
+        asked.reply = run_command(computer, request_id, step, **streamed)
     return asked.reply
 
 
@@ -101,6 +100,25 @@ def cancel(computer, record, step, chance):
         time.sleep(max(lead, 0))
         told = computer.commands.cancel(request_id)
     assert running.result() in (told, None) or not told.output, f"{told} became {running.result()}"
+
+
+@kind(every=200)
+def cell(computer, record, step, chance):
+    """An image with no Python refuses it, which is a result too."""
+    code, request_id = f"print({step}, file=open('/workspace/cells', 'a')); {step}", mint_request_id()
+    with contextlib.suppress(BackendUnavailableError):
+        first, again = [computer.code.run(code, request_id=request_id, timeout_ms=100_000) for _ in range(2)]
+        assert first == again, f"a result changed: {first} {again}"
+        assert first.status != "succeeded" or first.results == [{"text/plain": str(step)}], first
+
+
+@kind(every=150)
+def pause(computer, record, step, chance):
+    with contextlib.suppress(*UNSURE, ConflictError):
+        computer.pause()
+    while True:  # A command that is paused has no timeout.
+        with contextlib.suppress(*UNSURE):
+            return computer.resume()
 
 
 @kind(every=150)
