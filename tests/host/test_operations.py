@@ -53,6 +53,7 @@ mkdir                once adds
 files.stat           reads
 files.move           once
 files.remove         repeatable
+files.watch          reads
 files.upload         repeatable adds
 files.download       reads
 processes.start      repeatable

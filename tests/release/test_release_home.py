@@ -107,6 +107,7 @@ def check_adopted(host, computer, begun, pids):
     assert [match.line for match in files.grep("d", "three").matches] == [2]
     assert len(files.glob("d", "*").matches) == len(files.list("d").entries) == 1
     for ask in (
+        lambda: next(files.watch()),
         lambda: files.read_lines("d/page"),
         lambda: files.glob("d", "*", gitignore=True),
         lambda: files.grep("d", "two", include="!page"),

@@ -160,6 +160,12 @@ class Grep(Search):
     output: NotRequired[Literal["lines", "files", "counts"]]
 
 
+class Watch(OnPath):
+    recursive: bool
+    folders: int
+    """The most that it watches."""
+
+
 class ChangeTree(OnPath):
     recursive: bool
 

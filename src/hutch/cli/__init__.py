@@ -13,6 +13,7 @@ _COMMANDS = {
     "shell": "shell:shell",
     "cp": "cp:cp",
     "code": "code:code",
+    "watch": "watch:watch",
     "create": "computers:create",
     "ls": "computers:ls",
     "sleep": "computers:sleep",

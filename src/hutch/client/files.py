@@ -116,6 +116,18 @@ class AsyncFiles(Face):
         )  # fmt: skip
         return await self._call("files.grep", asked, files.GrepMatches)
 
+    async def watch(self, path: _Path = ".", *, recursive: bool = True) -> AsyncGenerator[files.FileEvent, None]:
+        """Yield `ready`, and then each change to a folder or a file. It begins when the first event is asked for."""
+        asked, begun = files.WatchFiles(resolve(path), recursive), False
+        events = self._transport.stream(self._operation("files.watch"), self._name, asked, resume=lambda: asked)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                cut = begun and event.kind == "ready"
+                yield files.FileEvent("missed", asked.path, reason="disconnected") if cut else event
+                if event.kind == "ended":
+                    return
+                begun = True
+
     async def mkdir(self, path: _Path, *, recursive: bool = True) -> files.FilePath:
         """Make a folder. With `recursive`, missing parents are made and one that exists is no error."""
         return await self._call("mkdir", files.MakeFolder(resolve(path), recursive), files.FilePath)
@@ -195,6 +207,7 @@ class Files(Blocking[AsyncFiles]):
     list = blocking(AsyncFiles.list)
     glob = blocking(AsyncFiles.glob)
     grep = blocking(AsyncFiles.grep)
+    watch = blocking_iterator(AsyncFiles.watch)
     mkdir = blocking(AsyncFiles.mkdir)
     stat = blocking(AsyncFiles.stat)
     move = blocking(AsyncFiles.move)

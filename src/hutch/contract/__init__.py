@@ -56,6 +56,7 @@ __all__ = [
     "GrepMatches", "EditFile", "FileEdited", "PatchFiles", "PatchError", "PatchOutput", "MakeFolder", "FilePath",
     "StatFile", "FileInfo", "MoveFile", "RemoveFile", "FileRemoved", "Upload", "Download", "Transferred",
     "MAX_READ_LINES", "MAX_LINE_LENGTH", "ReadLines", "FileLines", "GrepOutput",
+    "MAX_WATCHES", "MAX_WATCHED_FOLDERS", "WatchFiles", "FileEvent",
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",

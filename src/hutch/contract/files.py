@@ -19,6 +19,10 @@ MAX_TRANSFER_BYTES = 64 * 1024**3
 MAX_TRANSFER_ENTRIES = 1_000_000
 MAX_SEARCH_MS = 20_000
 """A glob or grep that has run this long answers with what it has found, as `truncated`."""
+MAX_WATCHES = 8
+"""Open on one Computer."""
+MAX_WATCHED_FOLDERS = 20_000
+"""By one watch."""
 MAX_READ_LINES = 10_000
 MAX_LINE_LENGTH = 2_000
 """In characters. `files.readLines` cuts a longer line."""
@@ -28,6 +32,8 @@ _Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
 _Gitignore = Annotated[bool, Meta(description="Leave out what git would ignore, also outside a repository.")]
 _Exclude = Annotated[list[_Pattern], Meta(max_length=64, description="Globs of files and folders to leave out.")]
 _Context = Annotated[int, Meta(ge=0, le=100)]
+WatchKind = Literal["ready", "created", "modified", "removed", "missed", "ended"]
+WatchReason = Literal["overflow", "limit", "unreadable", "disconnected", "removed", "stopped"]
 GrepOutput = Literal["lines", "files", "counts"]
 
 
@@ -235,6 +241,20 @@ class FileRemoved(Reply, frozen=True):
     removed: Annotated[bool, Meta(description="False if nothing was there.")]
 
 
+class WatchFiles(Input, frozen=True):
+    path: Annotated[Path, Meta(description="A folder or a file.")]
+    recursive: bool = True
+
+
+class FileEvent(Reply, frozen=True):
+    """The first is `ready`, and the last `ended`. After `missed`, look at the files afresh."""
+
+    kind: WatchKind
+    path: str
+    is_folder: bool = False
+    reason: Annotated[WatchReason, Meta(description="Of `missed` and `ended`.")] | None = None
+
+
 class Upload(Input, frozen=True):
     path: Path
     archive: Annotated[bool, Meta(description="True for a folder, which is sent as a tar archive.")] = False
@@ -303,6 +323,7 @@ OPERATIONS = (
         "files.remove", RemoveFile, FileRemoved, "Remove a file, a folder or a symlink, but never a link's target.",
         effect="repeatable", destructive=True,
     ),
+    Operation("files.watch", WatchFiles, FileEvent, "Stream the changes to a folder or a file.", mode="events"),
     Operation(
         "files.upload", Upload, Transferred, "Store the body, of up to 64 GiB, as a file, or unpack it into a folder.",
         effect="repeatable", mode="upload", destructive=True, adds_to_disk=True,

@@ -42,6 +42,7 @@ HANDLERS = {
     actions.FILES_LINES_READ.name: ("files.lines", "read"),
     actions.FILES_GLOB_FIND.name: ("files.glob", "find"),
     actions.FILES_GREP_FIND.name: ("files.grep", "find"),
+    actions.FILES_WATCH_FOLLOW.name: ("files.watch", "follow"),
     actions.FILES_TREE_MKDIR.name: ("files.tree", "mkdir"),
     actions.FILES_TREE_REMOVE.name: ("files.tree", "remove"),
     actions.FILES_TREE_MOVE.name: ("files.tree", "move"),

@@ -30,6 +30,7 @@ from hutch.host.files.changing import FileChanges
 from hutch.host.files.commits import Commits
 from hutch.host.files.patching import Patches
 from hutch.host.files.transfers import Transfers
+from hutch.host.files.watching import Watches
 from hutch.host.jobs.commands.cells import Cells
 from hutch.host.jobs.commands.history import History
 from hutch.host.jobs.commands.keys import RequestKeys
@@ -116,6 +117,7 @@ class Host:
             losses,
             ProcessInput(processes, receipts),
             reading,
+            Watches(),
             FileChanges(commits),
             Patches(commits),
             Transfers(commits),

@@ -1,0 +1,84 @@
+"""A watch under strain: it says what it missed, and leaves nothing behind."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+
+from files.refusals import refused
+from hosts import Host, eventually, run
+
+import hutch
+from hutch.contract import MAX_WATCHES
+from hutch.host.files import watching
+
+
+def until_missed(events):
+    return next(event for event in events if event.kind == "missed").reason
+
+
+def test_a_slow_reader_is_told_and_the_watch_goes_on(computer):
+    events = computer.files.watch()
+    next(events)
+    count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 40_000
+    touch = f"import os\nfor n in range({count}): os.utime('ab'[n % 2] * 250)"
+    run(computer, f'touch {"a" * 250} {"b" * 250}; python3 -c "{touch}"; mkdir late')
+    assert until_missed(events) == "overflow"
+    computer.files.write("late/f", "")
+    assert any(event.path == "/workspace/late/f" for event in events)
+    events.close()
+
+
+def test_watches_are_limited_leak_nothing_and_outlast_a_killed_host():
+    with Host() as host:
+        computer = host.client.computer("dev")
+
+        def instances():
+            found = 0
+            for pid in descendants(*host.guest_pids("dev")):
+                for fd in Path(f"/proc/{pid}/fdinfo").iterdir():
+                    with contextlib.suppress(FileNotFoundError):
+                        found += "inotify" in fd.read_text()
+            return found
+
+        kept, *others = watches = [computer.files.watch() for _ in range(MAX_WATCHES)]
+        assert {next(watch).kind for watch in watches} == {"ready"}
+        refused("process_limit", next, computer.files.watch())
+        assert instances() == MAX_WATCHES
+        for watch in others:
+            watch.close()
+        eventually(lambda: instances() == 1)
+        host.restart()
+        assert until_missed(kept) == "disconnected"
+        eventually(lambda: instances() == 1)
+        with subprocess.Popen(host.command("watch", "dev"), env=host.env, stdout=subprocess.PIPE, text=True) as cli:
+            assert cli.stdout.readline() == "ready    /workspace\n"
+            computer.files.mkdir("a\nb")
+            assert cli.stdout.readline() == "created  '/workspace/a\\nb/'\n"
+            computer.delete()
+            assert (cli.stdout.read(), cli.wait(60)) == ("ended    /workspace (stopped)\n", 0)
+        assert [event.kind for event in kept] == ["created", "ended"]
+
+
+def descendants(pid):
+    yield pid
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        yield from descendants(child)
+
+
+async def test_too_many_folders_and_a_cut_link_are_told(folder, monkeypatch):
+    monkeypatch.setattr(watching, "MAX_WATCHED_FOLDERS", 2)
+    links, real_event = [], watching._event
+    monkeypatch.setattr(watching, "_event", lambda link, *rest: links.append(link) or real_event(link, *rest))
+    async with hutch.AsyncHost(folder / "home") as host:
+        computer = await host.computer("dev")
+        async with contextlib.aclosing(computer.files.watch()) as events:
+            assert (await anext(events)).kind == "ready"
+            await computer.files.mkdir("a/b")
+            while (missed := await anext(events)).kind != "missed":
+                pass
+            assert missed.reason == "limit"
+            links[0]._transport._loop.call_soon_threadsafe(links[0].close)
+            while (await anext(events)).reason != "disconnected":
+                pass
+            assert (await anext(events)).reason == "limit"
+        await computer.delete()
