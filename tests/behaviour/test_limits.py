@@ -24,9 +24,10 @@ def test_usage_is_read_and_a_runaway_command_harms_only_itself(place):
         assert "ran out of memory" in hog.output.stderr
         assert computer.commands.list().commands[0].reason == "out_of_memory"
 
-        full = computer.bash("cat /dev/zero > /tmp/all", timeout_ms=120_000)
+        folder, mib = ("/tmp", limits.tmp_mib.value) if limits.tmp_mib.value else ("/run", limits.memory_mib.value / 4)
+        full = computer.bash(f"cat /dev/zero > {folder}/all", timeout_ms=120_000)
         assert "No space left" in full.output.stderr
-        assert int(run(computer, "stat -c %s /tmp/all; rm /tmp/all")) <= limits.tmp_mib.value * 2**20
+        assert int(run(computer, f"stat -c %s {folder}/all; rm {folder}/all")) <= mib * 2**20
 
         forks = computer.exec("for n in $(seq 100); do sleep 600 & echo $n; done", timeout_ms=120_000)
         assert forks.status == "failed" and 15 <= int(forks.output.stdout.split()[-1]) <= 20

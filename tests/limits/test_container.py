@@ -49,7 +49,7 @@ def test_a_new_computer_takes_the_spare_unless_it_is_of_another_kind_or_dead():
         takes_the_spare(host)
         spare = spare_of(host)
         small = host.client.computer("small", limits={"memory_mib": 64})
-        assert run(small, "df --output=size -m /tmp").split()[-1] == "16"
+        assert run(small, "df --output=size -m /run").split()[-1] == "16"
         eventually(lambda: not is_running(spare))
 
         os.kill(spare := spare_of(host), signal.SIGKILL)

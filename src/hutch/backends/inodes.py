@@ -10,7 +10,8 @@ from pathlib import Path
 FLOOR = 16_384
 """Or an eighth of the disk's, if that is less."""
 _RESERVED = 128
-_FOR_A_START = 24
+_BLOCK = 4096
+_FOR_A_START = 32
 """A guest's socket and log, a new Computer's folders, and an overlay's work folders."""
 
 
@@ -21,7 +22,7 @@ def measure(path: Path) -> tuple[int, int]:
 
 
 class Reserve:
-    """Empty files in a folder, each of which holds an inode."""
+    """Small files in a folder, each of which holds an inode, and the block that a new folder would take."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -32,12 +33,13 @@ class Reserve:
             with contextlib.suppress(OSError):
                 self._folder.mkdir(exist_ok=True)
                 for name in {str(number) for number in range(_RESERVED)}.difference(os.listdir(self._folder)):
-                    os.close(os.open(self._folder / name, os.O_WRONLY | os.O_CREAT, 0o644))
+                    (self._folder / name).write_bytes(bytes(_BLOCK))
 
     def draw(self) -> None:
         """Free as many as a start lacks."""
         free, floor = measure(self._folder.parent)
-        if floor and free < _FOR_A_START:
+        disk = os.statvfs(self._folder.parent)
+        if floor and (free := min(free, disk.f_bavail * disk.f_frsize // _BLOCK)) < _FOR_A_START:
             with contextlib.suppress(FileNotFoundError):
                 for name in os.listdir(self._folder)[: _FOR_A_START - free]:
                     (self._folder / name).unlink(missing_ok=True)

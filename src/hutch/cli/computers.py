@@ -13,11 +13,16 @@ from hutch.contract import SLEEP_GRACE_SECONDS
 @click.command()
 @click.argument("name")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="For every command. Stored, so not a secret.")
+@click.option("--extend-env", metavar="NAME=VALUE", multiple=True, help="Like --env, but $NAME is the image's value.")
 @plan_options
-def create(name: str, env: tuple[str, ...], **plan: Any) -> None:
+def create(name: str, env: tuple[str, ...], extend_env: tuple[str, ...], **plan: Any) -> None:
     """Create a Computer whose files last."""
     with hutch.connect() as client:
-        click.echo(client.computer(name, env=variables(env), **plan_of(plan)).name)
+        keys: dict[str, Any] = plan_of(plan) | ({"extend_env": variables(extend_env)} if extend_env else {})
+        click.echo(client.computer(name, env=(values := variables(env)), **keys).name)
+    for key, value in values.items():
+        if f"${key}" in value or f"${{{key}}}" in value:
+            click.echo(f"hutch: ${key} is stored as typed. To add to the image's value, use --extend-env.", err=True)
 
 
 @click.command()

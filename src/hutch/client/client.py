@@ -37,6 +37,7 @@ class PlanKeys(TypedDict, total=False):
     idle_seconds: int
     labels: Mapping[str, str]
     real_users: bool
+    extend_env: Mapping[str, str]
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class Network(Input, frozen=True):
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
-    _added = ("real_users",)
+    _added = ("real_users", "extend_env")
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -40,9 +40,13 @@ class Plan(Input, frozen=True):
     idle_seconds: Annotated[int, Meta(ge=1, le=2**31)] = 600
     labels: Annotated[dict[_Label, _Label], Meta(max_length=64)] = {}
     real_users: Annotated[bool, Meta(description="Refuse to run where users can only be faked.")] = False
+    extend_env: Annotated[dict[str, str], Meta(description="Like `env`, but `$NAME` is the image's value.")] = {}
 
     def __post_init__(self) -> None:
         check_env(self.env)
+        check_env(self.extend_env)
+        if both := self.env.keys() & self.extend_env.keys():
+            raise ValueError(f"{min(both)[:64]!r} is in both `env` and `extendEnv`")
         if len(set(self.backends)) < len(self.backends):
             raise ValueError("`backends` names a backend twice")
 

@@ -15,7 +15,7 @@ from hutch.guest.calls import Connection
 from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
-from hutch.guest.state import STAGING_PATHS, Guest
+from hutch.guest.state import KEPT_RUN, STAGING_PATHS, Guest
 from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
@@ -72,14 +72,42 @@ class Agent(Guest):
             from hutch.guest.memory_watch import MemoryWatch
 
             self.memory_watch = MemoryWatch(self.loop, watch["bytes"], watch["folders"])
+        if shown := settings.get("hardware"):
+            self._show_hardware(shown["cpus"], shown["memoryBytes"])
+        if (sources := settings.get("freshFolders")) is not None and (sources or os.path.exists(KEPT_RUN)):
+            from hutch.guest import fresh_folders
+
+            fresh_folders.fill(sources)
         if self.on_bind:
             self.on_bind(settings)
+        if values := settings.get("extendEnv"):
+            from hutch.guest import variables
+
+            variables.extend(self.env, values)
         for path in STAGING_PATHS if self.workspace == "/workspace" else ():
             if os.path.isfile(path):
                 try:
                     os.unlink(path)
                 except OSError:
                     pass
+
+    def _show_hardware(self, cpus: list[int], memory_bytes: int | None) -> None:
+        from hutch.guest import hardware
+
+        if cpus:
+            self.intercepted += (hardware.processors_rule(cpus),)
+        if memory_bytes:
+            memory = hardware.Memory(memory_bytes)
+            self.intercepted += (memory.rule,)
+            self.before_launch = memory.refresh
+
+    def keep_run_folders(self) -> None:
+        if (sources := self.settings.get("freshFolders")) is None or not os.access("/run", os.R_OK):
+            return
+        if os.listdir("/run") != ["lock"] or os.path.exists(KEPT_RUN):
+            from hutch.guest import fresh_folders
+
+            fresh_folders.keep_run(sources)
 
     def _disconnected(self, connection: Connection) -> None:
         if connection is self._host:

@@ -9,6 +9,7 @@ FILES = {
     "/etc/hostname": b"hutch\n",
     "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
 }
+GIT_IDENTITY = "[user]\n\tname = Hutch\n\temail = hutch@example.com\n"
 _MAX_LINKS = 40
 
 
@@ -40,8 +41,18 @@ def prepare(working_dir: str, root: str = "") -> None:
                 os.unlink(place)
             with open(place, "xb") as file:
                 file.write(content)
+        _add_git_identity(resolve(root, "/etc/gitconfig"))
     except OSError as error:
         raise SystemExit(f"{str(error.filename).removeprefix(root)} cannot be made: {error.strerror}") from None
+
+
+def _add_git_identity(path: str) -> None:
+    """At the top, so that whatever the image says wins."""
+    if os.path.isfile(path) or (not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))):
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o644), "r+b") as file:
+            own = file.read().removeprefix(b"\xef\xbb\xbf")  # git takes a byte order mark only at the start.
+            file.seek(0)
+            file.write(GIT_IDENTITY.encode() + own)
 
 
 def main() -> None:

@@ -10,12 +10,15 @@ from hutch.guest.loop import Loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from hutch.guest.intercept import Rule
     from hutch.guest.memory_watch import MemoryWatch
 
 ORPHAN_SECONDS = 600
+KEPT_RUN = "/.hutch-run"
+"""The folders that /run had at the last sleep or snapshot."""
 STAGING_PATHS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
 """One for each lasting mount. A write's content passes through there, so a boot knows where a kill may have left it."""
 
@@ -30,6 +33,7 @@ class Guest:
         """Variables beneath those that the host sends with each command."""
         self.intercepted: tuple[Rule, ...] = ()
         """System calls that the guest answers for every job, one rule for each."""
+        self.before_launch: Callable[[], None] | None = None
         self.workspace = workspace
         """Where `/workspace` really is."""
         self.memory_watch: MemoryWatch | None = None
@@ -54,6 +58,9 @@ class Guest:
         now, (earlier, since) = time.monotonic(), self._stopped_time
         self._stopped_time = earlier + now - (since or now), None if stopped is None else now
         self.stopped = stopped
+
+    def keep_run_folders(self) -> None:
+        """Called before a sleep or a snapshot. The agent does it."""
 
     def real_path(self, path: str) -> str:
         """Where a path of the Computer is in this guest."""

@@ -10,7 +10,7 @@ import msgspec
 
 from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
-from hutch.backends.container import cgroups, copies, layers, resource_limits, root, sandbox, users
+from hutch.backends.container import cgroups, copies, hardware, layers, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
 from hutch.backends.isolation import stage
 from hutch.backends.store import Store
@@ -47,7 +47,9 @@ class ContainerBackend(Backend):
         return True
 
     def meter(self, identity: Identity) -> Reading | None:
-        return cgroups.meter(identity["cgroup"])
+        if not (reading := cgroups.meter(identity["cgroup"])):
+            return None
+        return msgspec.structs.replace(reading, processes=max(reading.processes + 1 - identity.get("guestTasks", 1), 0))
 
     async def check(self, spec: Spec) -> None:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
@@ -57,6 +59,7 @@ class ContainerBackend(Backend):
     async def start(self, spec: Spec) -> Started:
         await self.check(spec)
         if spec.folder.exists():
+            self._store.discard(spec.folder / root.SCRATCH)  # Of a guest whose end no host saw.
             return await self._launch_in_thread(spec)
         if started := await self._spare.claim(spec):
             return started
@@ -83,15 +86,16 @@ class ContainerBackend(Backend):
     def _launch(self, spec: Spec) -> Started:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
+        guest_tasks = hardware.guest_tasks(asked)
         self._store.inodes.draw()
         tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
-        settings = tree.settings | resource_limits.guest_settings(limits)
+        settings = tree.settings | resource_limits.guest_settings(limits, guest_tasks) | hardware.settings(asked)
         settings |= {"users": users.kind(self._store, spec), "rootOnly": not users.are_wanted(spec)}
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)
                 undo.callback(cgroups.remove, group)
-                tasks = min(resource_limits.processes(asked) + 1, cgroups.MOST_TASKS)  # The guest is one.
+                tasks = min(resource_limits.processes(asked) + guest_tasks, cgroups.MOST_TASKS)
                 cgroups.limit(group, resource_limits.memory_mib(asked) * resource_limits.MIB, asked.cpus, tasks)
             fds = []
             if events := cgroups.memory_events(group):
@@ -104,13 +108,17 @@ class ContainerBackend(Backend):
                 cgroups.join(group, processes.pid_of(identity["process"]))
             undo.pop_all()
         identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits), "users": settings["users"]}
+        identity["guestTasks"] = guest_tasks
         return Started(stream, identity, tree.image_digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:
         return sandbox.connect(self._store, identity)
 
     async def stop(self, spec: Spec, identity: Identity) -> str:
-        return await self._stop(identity)
+        said = await self._stop(identity)
+        with contextlib.suppress(OSError):  # On a full disk. The next start tries again.
+            self._store.discard(spec.folder / root.SCRATCH)
+        return said
 
     async def _stop(self, identity: Identity) -> str:
         said = await sandbox.stop(self._store, identity)

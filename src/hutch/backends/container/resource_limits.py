@@ -15,12 +15,12 @@ MIB = 1024 * 1024
 DEFAULT_MEMORY_MIB = 4096
 DEFAULT_PROCESSES = 1024
 
-_IN_MEMORY = ("/tmp", "/dev/shm", "/run")
+_IN_MEMORY = ("/dev/shm", "/run")
 _GET_A_CGROUP = "Leave it out of the plan, use a vm backend, or see what `hutch doctor` says about cgroups."
 
 
 @functools.cache
-def _machine_mib() -> int:
+def machine_mib() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
 
 
@@ -30,11 +30,11 @@ def _counts_per_sandbox(release: str) -> bool:
 
 
 def memory_mib(asked: Limits) -> int:
-    return asked.memory_mib or min(DEFAULT_MEMORY_MIB, _machine_mib() // 2)
+    return asked.memory_mib or min(DEFAULT_MEMORY_MIB, machine_mib() // 2)
 
 
 def scratch_bytes(asked: Limits) -> int:
-    """The size of each of /tmp, /dev/shm and /run. Killing a process frees none of it, so they get 3/4 in all."""
+    """The size of each of /dev/shm and /run. Killing a process frees none of it, so they get half in all."""
     return memory_mib(asked) // 4 * MIB
 
 
@@ -48,7 +48,6 @@ def enforced(asked: Limits, controllers: Collection[str], release: str = os.unam
         EnforcedLimit(memory_mib(asked), "cgroup" if "memory" in controllers else "watch"),
         EnforcedLimit(asked.cpus, "cgroup") if asked.cpus and "cpu" in controllers else EnforcedLimit(),
         tasks if "pids" in controllers or _counts_per_sandbox(release) else EnforcedLimit(),
-        EnforcedLimit(scratch_bytes(asked) // MIB, "tmpfs"),
     )
 
 
@@ -63,13 +62,13 @@ def require(asked: Limits, limits: EnforcedLimits) -> None:
             )
 
 
-def guest_settings(limits: EnforcedLimits) -> dict[str, Any]:
+def guest_settings(limits: EnforcedLimits, guest_tasks: int = 1) -> dict[str, Any]:
     """What the guest must enforce itself. An rlimit on memory would stop every program that reserves address space."""
     settings: dict[str, Any] = {}
     if limits.memory_mib.enforced_by == "watch":
         settings["memoryWatch"] = {"bytes": int(limits.memory_mib.value or 0) * MIB, "folders": _IN_MEMORY}
     if limits.processes.enforced_by == "rlimit":
-        tasks = int(limits.processes.value or 0) + 1  # One more for the guest itself.
+        tasks = int(limits.processes.value or 0) + guest_tasks
         hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
         bound = tasks if hard == resource.RLIM_INFINITY else min(tasks, hard)
         settings["rlimits"] = {"RLIMIT_NPROC": (bound, bound)}

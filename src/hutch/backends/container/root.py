@@ -5,19 +5,22 @@ is one, over the image. Where none can be mounted, `copies.py` stands in. The `h
 """
 
 import os
+import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hutch.backends import runtime
 from hutch.backends.backend import Spec
-from hutch.backends.container import copies
+from hutch.backends.container import copies, hardware
 from hutch.backends.images import image_folder
 from hutch.backends.isolation import bubblewrap, host_image, stage
 from hutch.backends.store import Store, sync_folder
 
 _WHOLE = "whole"
 """In a Computer's folder: an empty file which says that `files` began as a copy of its snapshot."""
-_MOUNT_POINTS = ("proc", "dev", "tmp", "run", runtime.MOUNT[1:])
+SCRATCH = "scratch"
+"""In a Computer's folder: /tmp, and all else that lasts for one boot. The backend discards it."""
+_MOUNT_POINTS = ("proc", "sys", "dev", "tmp", "run", runtime.MOUNT[1:])
 # Handing its downloads to a faked user would gain apt nothing.
 _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
@@ -27,31 +30,51 @@ class Root(NamedTuple):
     env: dict[str, str]
     image_digest: str
     cwd: str | None = None
+    fresh_folders: dict[str, str] = {}
+    """Where the guest finds what the image has in /tmp and /run."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"env": self.env, "cwd": self.cwd}
+        return {"env": self.env, "cwd": self.cwd, "freshFolders": self.fresh_folders}
 
 
 def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
     """Make what is missing of the Computer's folders, and describe its tree to bubblewrap."""
     guest = store.runtime()
-    for folder in (spec.folder.parent, spec.folder):
+    for folder in (spec.folder.parent, spec.folder, scratch := spec.folder / SCRATCH):
         store.make_folder(folder)
+    store.make_folder(scratch / "tmp", 0o1777)
+    fresh_folders, originals = _originals(store, spec.image)
     temporary: stage.Tree = [
         "--ro-bind", store.seen(guest), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev",
-        stage.Tmpfs("/tmp", scratch_bytes),
+        *hardware.mounts(store, spec.plan.limits, scratch),
+        *originals,
+        "--bind", store.seen(scratch / "tmp"), "/tmp",
         stage.Tmpfs("/dev/shm", scratch_bytes),
         stage.Tmpfs("/run", scratch_bytes, 0o755),
         "--perms", "1777", "--dir", "/run/lock",
         "--remount-ro", "/dev",
     ]  # fmt: skip
     if spec.image:
-        return _on_image(store, spec, spec.image, temporary)
+        return _on_image(store, spec, spec.image, temporary)._replace(fresh_folders=fresh_folders)
     arguments = [*_layers(store, spec), *host_image.lent_mounts(), *temporary]
     return Root(arguments, host_image.WORKING_ENV, f"sha256:{guest.name}")
+
+
+def _originals(store: Store, image: Path | None) -> tuple[dict[str, str], list[str]]:
+    """Mount what an image has in /tmp and /run, for the guest to copy. Nothing changes an image, so this is no race."""
+    places, arguments = {}, []
+    for name in ("tmp", "run") if image else ():
+        if _is_folder(folder := Path(f"{image}/rootfs/{name}")) and os.access(folder, os.R_OK) and os.listdir(folder):
+            places[f"/{name}"] = f"/dev/.image/{name}"
+            arguments += ["--ro-bind", store.seen(folder), places[f"/{name}"]]
+    return places, arguments
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _on_image(store: Store, spec: Spec, folder: Path, temporary: stage.Tree) -> Root:
@@ -83,12 +106,15 @@ def _layers(store: Store, spec: Spec) -> stage.Tree:
             (spec.folder / _WHOLE).touch()
             sync_folder(spec.folder)
         store.make_folder(work)
+        store.make_folder(files)
+        if (mode := files.stat().st_mode) & stat.S_IRWXU != stat.S_IRWXU:  # After `chmod 0 /` no guest could start.
+            files.chmod(mode | stat.S_IRWXU)
         # A folder in the top layer hides whatever the layers below have in its place, such as a link that would
         # send a mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
-        for name in (".", *_MOUNT_POINTS, *([] if spec.image else host_image.lent_folders())):
-            if (files / name).is_symlink():  # Only a restored backup can have one.
-                (files / name).unlink()
-            store.make_folder(files / name)
+        for name in (*_MOUNT_POINTS, *([] if spec.image else host_image.lent_folders())):
+            if not _is_folder(files / name):  # The first release mounted nothing on /sys, and a backup may be forged.
+                (files / name).unlink(missing_ok=True)
+                store.make_folder(files / name)
         if not copies.is_needed(store, spec):
             return [stage.Overlay("/", [image, *([snapshot / "files"] if snapshot else [])], files, work)]
         copy = copies.make(store, spec.folder, snapshot, image)

@@ -87,11 +87,21 @@ def start_once(
     wait(call)
 
 
+def _hints(guest: Guest, env: dict[str, str]) -> dict[int, str]:
+    hints = {}
+    if {"$PATH", "${PATH}"}.intersection(env.get("PATH", "").split(":")):
+        hints[127] = "PATH holds `$PATH` as it was typed. To add to it, use the plan's `extendEnv`, or --extend-env"
+    if "freshFolders" in guest.settings:  # A container, whose filter sends this signal for nothing else.
+        hints[128 + signal.SIGSYS] = "a container runs no 32-bit program. Use a 64-bit build"
+    return hints
+
+
 def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
     shell = find_shell(guest, header["shell"])
     cwd = working_folder(call)
     env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
+    job.hints = _hints(guest, env)
     argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
     if header.get("input") and job.writes is None:
         job.writes = {}

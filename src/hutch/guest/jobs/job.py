@@ -39,6 +39,8 @@ class Job:
         """Or `timeout`, `cancelled`, `out_of_memory`, or `refused` if it could not start."""
         self.ended = False
         """Its first process has exited and, if the job was being ended, all of its others."""
+        self.hints: dict[int, str] = {}
+        """What to add to its stderr, by exit code."""
         self._timeout: Timer | None = None
         self.stdin: Stdin | None = None
         self.writes: dict[str, Reply] | None = None
@@ -181,6 +183,8 @@ class Job:
         self.pid, self.exit_code = None, code
         if self.reason == "exit" and code and self._memory_kills() > self._kills_before:
             self.reason = "out_of_memory"
+        if hint := self.hints.get(code):
+            self.remark(hint)
         self._end_if_over()
 
     def _memory_kills(self) -> int:

@@ -97,6 +97,7 @@ def pause_for_snapshot(call: Call[headers.Empty]) -> Reply:
     tag = guest.children.new_tag()
     try:
         _pause(guest)
+        guest.keep_run_folders()
         if any(_may_write_through_memory(pid) for pid in living() if pid != os.getpid()):
             os.sync()
         call.write(b"\0")

@@ -18,6 +18,7 @@ def terminate(call: Call[headers.Terminate]) -> None:
     """TERM to every process, daemons too, and KILL to those that are left after the grace. Nothing starts again."""
     guest, deadline = call.guest, time.monotonic() + call.header["graceMs"] / 1000
     guest.terminating = True
+    guest.keep_run_folders()
     for job in list(JOBS.values()):
         job.mark_ending("cancelled")
     processes = guest.children.everything()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
 
-_NOT_ON_DISK = ("/tmp/", "/dev/", "/run/", "/proc/", "/memfd:")
+_NOT_ON_DISK = ("/dev/", "/run/", "/proc/", "/memfd:")
 _NOTE = b"[hutch: a process was killed: it went on writing while the disk was nearly full]\n"
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
 
-_NOT_IN_SNAPSHOTS = ("/proc", "/sys", "/dev", "/tmp", "/run", "/.hutch")
+_NOT_IN_SNAPSHOTS = ("/proc", "/sys", "/dev", "/tmp", "/run", "/.hutch", "/.hutch-run")
 
 
 def _fingerprint(call: Call, entry: scan.Entry, status: os.stat_result) -> bytes | None:

@@ -30,6 +30,8 @@ def _rules(guest: Guest, command: str) -> tuple[Rule, ...]:
 
 class Launch:
     def __init__(self, guest: Guest, command: str) -> None:
+        if guest.before_launch:
+            guest.before_launch()
         self._interceptor = None
         if rules := _rules(guest, command):
             from hutch.guest.intercept import Interceptor

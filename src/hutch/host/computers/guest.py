@@ -96,7 +96,7 @@ class Guest:
         try:
             async with self._linking:
                 await self._ledger.write(("INSERT OR REPLACE INTO guests VALUES (?, ?, ?, ?)", row))
-                greeting = {"bind": started.settings}
+                greeting = {"bind": started.settings | {"extendEnv": self.spec.plan.extend_env}}
                 await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
         except GuestLost as error:
             raise BackendUnavailableError(

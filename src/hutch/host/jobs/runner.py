@@ -59,6 +59,8 @@ class Runner:
 
     def environment(self, computer: Computer, guest: Guest, carriage: Carriage | None) -> dict[str, str]:
         """The variables that the host gives a job. The guest adds its image's beneath."""
+        if computer.plan.extend_env:
+            guest.require_release(2, "`extendEnv`")
         return self.egress.environment(computer, guest) | computer.plan.env | (carriage.env if carriage else {})
 
     def check_fits(self, computer: Computer, guest: Guest, carriage: Carriage | None) -> None:
