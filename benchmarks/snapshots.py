@@ -112,8 +112,23 @@ def disk(client, folder):
             ratio(f"{what} of {SOURCE_FILES:,} files in {place}", ours, "the bare disk", bare, within=1.1)
 
 
+def renames(client):
+    """In a fork the guest looks at every rename, and a folder's first one copies its files."""
+    parent = client.computer()
+    run(parent, f"touch a && mkdir tree && cd tree && seq {SOURCE_FILES} | split -l 1 -a 4")
+    fork = parent.snapshots.fork()
+    loop = """python3 -c 'import os; [os.rename(*pair) for pair in ["ab", "ba"] * 5000]'"""
+    ours, theirs = in_turns(lambda _: run(fork, loop), lambda _: run(parent, loop))
+    ratio("10,000 renames of a file in a fork", ours, "in its parent", theirs)
+    copied, moved = in_turns(
+        lambda _: run(fork, "cp -a tree copy && sync"), lambda _: run(fork, "mv tree to"), rounds=1
+    )
+    ratio(f"the first rename of a snapshot's folder of {SOURCE_FILES:,} files", moved, "cp -a and sync", copied)
+
+
 if __name__ == "__main__":
     with scratch() as work, running_host() as host:
         make_sources(work)
         forks(host, snapshots(host, work))
         disk(host, work)
+        renames(host)

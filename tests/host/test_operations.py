@@ -88,6 +88,9 @@ images.list          reads
 images.get           reads
 images.delete        once unlimited
 images.export        reads unlimited
+volumes.create       repeatable unlimited adds
+volumes.list         reads unlimited
+volumes.delete       once unlimited
 limits.usage         reads watches
 network.get          reads watches
 network.update       repeatable unlimited

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from console.conftest import CHROMIUM, QUIET
+from hosts import eventually, run
 from needs import lacking, needs
 from playwright.sync_api import expect, sync_playwright
 
@@ -59,3 +60,23 @@ def test_vite_loads_through_its_preview_and_an_edit_hot_reloads_the_page(project
         expect(page.locator("h1")).to_have_css("color", "rgb(0, 0, 255)", timeout=60_000)
         assert page.evaluate("window.sameLoad") is True
         browser.close()
+
+
+def test_vite_meets_a_new_dependency_in_a_fork(project, client):
+    """It swaps the folder of its bundled dependencies, which here is the snapshot's, for a new one."""
+
+    def bundle(computer, package):
+        computer.files.write(f"node_modules/{package}/index.js", "module.exports = 1")
+        run(computer, f"echo 'import \"{package}\"' >> main.js")
+        server = computer.processes.start("/opt/tools/node_modules/.bin/vite --host 127.0.0.1", port=5173)
+        ask = "node -e 'fetch(`http://127.0.0.1:5173/main.js`)'; sleep 0.3"
+        eventually(lambda: computer.bash(f"{ask}; ls node_modules/.vite/deps/{package}.js").status == "succeeded", 90)
+        assert "EXDEV" not in str(computer.processes.logs(server.id))
+
+    with client.computer(mounts=[{"source": project, "target": "/opt/tools", "readOnly": True}]) as parent:
+        if parent.bash("command -v node").status != "succeeded":
+            lacking("node is not under /usr, so the host image lacks it")
+        parent.files.write("package.json", "{}")
+        bundle(parent, "first")
+        with parent.snapshots.fork() as fork:
+            bundle(fork, "second")

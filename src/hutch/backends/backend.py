@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import msgspec
 
 from hutch.contract.computers import Plan, Users
+from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
 from hutch.contract.usage import EnforcedLimits
 
@@ -53,6 +54,14 @@ class State(NamedTuple):
 
 class GuestGone(Exception):
     """That boot has ended for certain."""
+
+
+def refuse_mounts(plan: Plan, backend: str) -> None:
+    if plan.mounts:
+        raise BackendUnavailableError(
+            f"{backend} cannot have the plan's `mounts`: only `container` can. Copy the files in with `hutch cp`.",
+            badPlan=True,
+        )
 
 
 class Backend(Protocol):

@@ -1,12 +1,12 @@
 """A home as one file: a gzipped POSIX tar archive. gzip's checksum tells a file that is damaged.
 
-| member                  | what it is                                                                        |
-|-------------------------|-----------------------------------------------------------------------------------|
-| `backup.json`           | the `Label`, whose `version` is that of the whole file                            |
-| `ledger.db`, `token`    | as in a home                                                                      |
-| `snapshots/`, `images/` | as in a store. Each Computer's files are a snapshot, on which it starts           |
-| `disks/`                | a Computer's files on its other backends                                          |
-| `vm-images/`            | as in a store                                                                     |
+| member                   | what it is                                                                        |
+|--------------------------|-----------------------------------------------------------------------------------|
+| `backup.json`            | the `Label`, whose `version` is that of the whole file                            |
+| `ledger.db`, `token`     | as in a home                                                                      |
+| `snapshots/`, `images/`  | as in a store. Each Computer's files are a snapshot, on which it starts           |
+| `disks/`                 | a Computer's files on its other backends                                          |
+| `vm-images/`, `volumes/` | as in a store                                                                     |
 """
 
 import stat
@@ -21,7 +21,7 @@ from hutch.backends.snapshot_file import require
 from hutch.backends.store import Store
 from hutch.contract.errors import InvalidRequestError
 
-FOLDERS = ("disks", "images", "snapshots", "vm-images")
+FOLDERS = ("disks", "images", "snapshots", "vm-images", "volumes")
 _VERSION = 1
 _LABEL = "backup.json"
 
@@ -69,6 +69,7 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
         require(stat.S_ISREG, folder / "image.json", *folder.glob("vm-*"))
     for folder in (into / "vm-images").iterdir():
         require(stat.S_ISREG, *folder.iterdir())
+    require(stat.S_ISDIR, *into.glob("volumes/*/*"))
     for folder in into.glob("disks/*/*"):
         _inspect_disk(folder, disk_format(folder.name))
     return label

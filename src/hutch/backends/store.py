@@ -47,6 +47,7 @@ class Store:
         """Live guests' sockets, and the files that take what they print."""
         self.images = self.path / "images"
         self.snapshots = self.path / "snapshots"
+        self.volumes = self.path / "volumes"
         self.scratch = self.path / "scratch"
         """Work in progress, which the next host throws away."""
         self._trash = self.path / "trash"
@@ -62,6 +63,7 @@ class Store:
         """What is to end with the store."""
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
+        self.make_folder(self.volumes)
         self.inodes = inodes.Reserve(self.path / "inodes")
         self.inodes.draw()  # For the ledger's log and the host's socket.
         self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}
@@ -72,6 +74,10 @@ class Store:
     def snapshot_disk(self, snapshot_id: str) -> Path:
         """The part of a snapshot's folder that its backend fills and reads."""
         return self.snapshots / snapshot_id / "disk"
+
+    def volume_files(self, name: str) -> Path:
+        """Computers may change its owner and mode, so it is inside a folder that the host can always move."""
+        return self.volumes / name / "files"
 
     def make_folder(self, path: Path, mode: int = 0o755) -> None:
         """Make a folder, if it is missing, that belongs to sandboxes' user."""

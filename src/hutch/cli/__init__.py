@@ -29,6 +29,7 @@ _COMMANDS = {
     "preview": "preview:preview",
     "snapshot": "snapshot:snapshot",
     "image": "image:image",
+    "volume": "volume:volume",
     "network": "network:network",
     "vm": "vm:vm",
     "attach": "attach:attach",

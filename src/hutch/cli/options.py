@@ -24,6 +24,9 @@ _PLAN_OPTIONS = (
     click.option("--idle", metavar="SECONDS", type=int, help="Sleep after this long unused. Default: 600."),
     click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label to filter by."),
     click.option("--real-users", is_flag=True, default=None, help="Refuse to run where users can only be faked."),
+    click.option(
+        "--mount", metavar="SOURCE:TARGET[:ro]", multiple=True, help="Lend a folder, such as ./src, or a volume."
+    ),
 )
 
 
@@ -45,8 +48,20 @@ def plan_of(given: dict[str, Any]) -> dict[str, Any]:
         "idle_seconds": given["idle"],
         "labels": {key: value for key, _, value in (label.partition("=") for label in given["label"])} or None,
         "real_users": given["real_users"] or None,
+        "mounts": [_mount(text) for text in given["mount"]] or None,
     }
     return {key: value for key, value in plan.items() if value is not None}
+
+
+def _mount(text: str) -> dict[str, Any]:
+    """As in Docker, a SOURCE that does not look like a path names a volume."""
+    source, _, target = text.rpartition(":/")
+    target, _, mode = f"/{target}".partition(":")
+    if not source or mode not in ("", "ro", "rw"):
+        raise click.BadParameter(f"{text!r} is not SOURCE:/TARGET or SOURCE:/TARGET:ro.", param_hint="--mount")
+    is_path = "/" in source or source.startswith((".", "~"))
+    what = {"source": os.path.expanduser(source)} if is_path else {"volume": source}
+    return what | {"target": target, "read_only": mode == "ro"}
 
 
 def variables(entries: Sequence[str]) -> dict[str, str]:

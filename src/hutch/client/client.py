@@ -16,6 +16,7 @@ from hutch.contract import computers
 from hutch.contract.checks import CheckList
 from hutch.contract.computers import ComputerInfo, ComputerList, HostInfo, Limits, ListComputers, Network, Plan, Stopped
 from hutch.contract.errors import PlanConflictError
+from hutch.contract.mounts import Mount
 from hutch.contract.shape import Empty, Name, convert, decode, encode
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from hutch.client.snapshots import AsyncSnapshots, Snapshots
     from hutch.client.tokens import AsyncTokens, Tokens
     from hutch.client.vms import AsyncVms, Vms
+    from hutch.client.volumes import AsyncVolumes, Volumes
 
 
 class PlanKeys(TypedDict, total=False):
@@ -38,6 +40,7 @@ class PlanKeys(TypedDict, total=False):
     labels: Mapping[str, str]
     real_users: bool
     extend_env: Mapping[str, str]
+    mounts: Sequence[Mount | Mapping[str, str | os.PathLike[str] | bool | None]]
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
@@ -47,10 +50,22 @@ def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str
     return {spelling.get(key, key): value for key, value in plain.items()}
 
 
+def _mount_as_json(mount: object) -> object:
+    """A source may be a `Path`, and may start from the working folder."""
+    if not isinstance(mount, Mapping):
+        return mount
+    values = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in mount.items()}
+    if isinstance(source := values.get("source"), str) and source and not os.path.isabs(source):
+        values["source"] = os.path.join(os.getcwd(), source)
+    return _as_json(values, Mount)
+
+
 def _plan_of(keys: PlanKeys) -> Plan:
     values = _as_json(keys, Plan)
     if isinstance(values.get("limits"), dict):
         values["limits"] = _as_json(values["limits"], Limits)
+    if isinstance(values.get("mounts"), list | tuple):
+        values["mounts"] = [_mount_as_json(mount) for mount in values["mounts"]]
     return decode(encode(values), Plan)
 
 
@@ -89,6 +104,7 @@ class AsyncClient(Face):
     snapshots: "Group[AsyncSnapshots]" = Group()
     tokens: "Group[AsyncTokens]" = Group()
     vms: "Group[AsyncVms]" = Group()
+    volumes: "Group[AsyncVolumes]" = Group()
 
     def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
         """Open or create a Computer. Without plan keys, one that exists is opened whatever its plan.
@@ -164,6 +180,7 @@ class Client(Blocking[AsyncClient]):
     snapshots: "Group[Snapshots]" = Group()
     tokens: "Group[Tokens]" = Group()
     vms: "Group[Vms]" = Group()
+    volumes: "Group[Volumes]" = Group()
 
     computer = blocking_as(Computer, AsyncClient.computer)
     get = blocking_as(Computer, AsyncClient.get)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hutch.contract.keys import *
     from hutch.contract.limits import *
     from hutch.contract.losses import *
+    from hutch.contract.mounts import *
     from hutch.contract.network import *
     from hutch.contract.ports import *
     from hutch.contract.processes import *
@@ -60,6 +61,7 @@ __all__ = [
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
+    "MAX_MOUNTS", "Mount", "Volume", "VolumeName", "VolumeList",
     "Check", "CheckList",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
@@ -81,7 +83,8 @@ __all__ = [
 
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
-    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "catalog",
+    "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
+    "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from hutch.contract.checks import CheckList
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
+from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets
 from hutch.contract.operation import Operation
 from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
 
@@ -30,7 +31,7 @@ class Network(Input, frozen=True):
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
-    _added = ("real_users", "extend_env")
+    _added = ("real_users", "extend_env", "mounts")
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -41,12 +42,14 @@ class Plan(Input, frozen=True):
     labels: Annotated[dict[_Label, _Label], Meta(max_length=64)] = {}
     real_users: Annotated[bool, Meta(description="Refuse to run where users can only be faked.")] = False
     extend_env: Annotated[dict[str, str], Meta(description="Like `env`, but `$NAME` is the image's value.")] = {}
+    mounts: Annotated[tuple[Mount, ...], Meta(max_length=MAX_MOUNTS)] = ()
 
     def __post_init__(self) -> None:
         check_env(self.env)
         check_env(self.extend_env)
         if both := self.env.keys() & self.extend_env.keys():
             raise ValueError(f"{min(both)[:64]!r} is in both `env` and `extendEnv`")
+        check_targets(self.mounts)
         if len(set(self.backends)) < len(self.backends):
             raise ValueError("`backends` names a backend twice")
 

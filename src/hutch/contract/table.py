@@ -10,6 +10,7 @@ from hutch.contract import (
     keys,
     leases,
     losses,
+    mounts,
     network,
     ports,
     processes,
@@ -25,7 +26,7 @@ OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
-        tokens, keys, losses, leases,
+        tokens, keys, losses, leases, mounts,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

@@ -44,7 +44,7 @@ class AsyncHost(AsyncClient):
         if unknown := options.keys() - HostOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         self._home, self._options = Path(find_home(home)), options
-        self._direct = Direct(AsyncWaiting(), Principal(options.get("budget", OWNER_BUDGET)))
+        self._direct = Direct(AsyncWaiting(), Principal(options.get("budget", OWNER_BUDGET), is_owner=True))
         self._opened = contextlib.AsyncExitStack()
         super().__init__(self._direct)
 
@@ -96,7 +96,7 @@ class AsyncHost(AsyncClient):
         effect; if it raises, nothing is recorded or run.
         """
         encode(context)
-        principal = Principal(budget or self._direct.principal.budget)
+        principal = Principal(budget or self._direct.principal.budget, is_owner=True)
         direct = dataclasses.replace(self._direct, principal=principal, context=context, accept=accept)
         return AsyncComputer(direct, computer.name)
 

@@ -15,7 +15,7 @@ from hutch.guest.calls import Connection
 from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
-from hutch.guest.state import KEPT_RUN, STAGING_PATHS, Guest
+from hutch.guest.state import KEPT_RUN, REBUILDING_PATH, STAGING_PATHS, Guest
 from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
@@ -84,6 +84,17 @@ class Agent(Guest):
             from hutch.guest import variables
 
             variables.extend(self.env, values)
+        if settings.get("lowerFolders"):
+            from hutch.guest.overlay import git_links, renames
+
+            self.intercepted += (*renames.rules(self), git_links.RULE)
+        if self.workspace == "/workspace" and os.path.lexists(REBUILDING_PATH):
+            from hutch.guest.overlay import renames
+
+            try:
+                renames.clear_up()
+            except OSError:  # As on a full disk. The next rename of a folder tries again.
+                pass
         for path in STAGING_PATHS if self.workspace == "/workspace" else ():
             if os.path.isfile(path):
                 try:

@@ -17,9 +17,15 @@ _LEFT_OUT = ("/lock/", "/hutch")
 """A folder in /run/lock is a lock. Hutch makes its own afresh."""
 
 
+def _lent() -> set[str]:
+    """Among these are the plan's mounts in or on /tmp and /run, which are neither filled nor recorded."""
+    places = scan.mount_points()
+    return {place for place in places if place not in ("/tmp", "/run") or places.count(place) > 1}
+
+
 def _copy(source: str, target: str, only: set[str] | None = None) -> None:
     """Add what `target` lacks. Whatever cannot be copied is left out, since the Computer must wake all the same."""
-    folders = []
+    folders, lent = [], _lent()
     try:
         for entry in scan.walk(source):
             if only is not None and entry.path not in only:
@@ -30,7 +36,7 @@ def _copy(source: str, target: str, only: set[str] | None = None) -> None:
                     if not os.path.lexists(place):
                         os.mkdir(place, 0o700)
                         folders.append((source + entry.path, place, status))
-                    if stat.S_ISDIR(os.lstat(place).st_mode):
+                    if stat.S_ISDIR(os.lstat(place).st_mode) and place not in lent:
                         entry.enter(entry.names())
                 elif not flatten.is_deletion(status):
                     with _Opened(os.path.dirname(place)) as into:
@@ -61,11 +67,13 @@ class _Opened:
 
 def _folders(top: str) -> set[str]:
     found: set[str] = set()
+    lent = _lent()
     for folder, inner, _ in os.walk(top) if not os.path.islink(top) else ():
         if len(found) >= _MOST_KEPT:
             break
         found.add(path := folder[len(top) :])
-        inner[:] = sorted(name for name in inner if not f"{path}/{name}".startswith(_LEFT_OUT))
+        names = () if folder in lent else inner
+        inner[:] = sorted(name for name in names if not f"{path}/{name}".startswith(_LEFT_OUT))
     return found
 
 

@@ -19,11 +19,15 @@ import sys
 
 from hutch.channel import shortcuts
 from hutch.guest import syscalls
+from hutch.guest.libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from queue import SimpleQueue
+    from typing import TypeVar
+
+    T = TypeVar("T")
 else:
     SimpleQueue = shortcuts.module("_queue", "queue").SimpleQueue
 
@@ -104,6 +108,19 @@ class Request:
         """A field of the caller's /proc/self/status."""
         with open(f"/proc/{self.pid}/status", "rb", buffering=0) as file:
             return file.readall().partition(b"\n%b:" % field)[2].split(maxsplit=1)[0]
+
+    def as_caller(self, work: Callable[[], T]) -> T:
+        """Work with the caller's ids for files. Only so can this thread read the memory of another real user."""
+        caller = os.stat(f"/proc/{self.pid}")
+        if not (caller.st_uid or caller.st_gid):
+            return work()
+        libc("setfsgid", caller.st_gid)
+        libc("setfsuid", caller.st_uid)
+        try:
+            return work()
+        finally:
+            libc("setfsuid", 0)
+            libc("setfsgid", 0)
 
     def give(self, fd: int, flags: int) -> int:
         """Copy a descriptor into the caller. Returns its number there."""

@@ -97,6 +97,23 @@ def walk(top: str, dir_fd: int | None = None, *, paths: bool = True) -> Iterator
             stack.pop()._close()
 
 
+def mount_points() -> list[str]:
+    """One that has been mounted over is there twice."""
+    try:
+        with open("/proc/self/mountinfo", "rb") as file:
+            places = [os.fsdecode(line.split(b" ")[4]) for line in file]
+    except OSError:
+        return []
+    for character in " \t\n\\":
+        places = [place.replace(f"\\{ord(character):03o}", character) for place in places]
+    return places
+
+
+def mount_under(path: str) -> str | None:
+    """A mount point that is this resolved path, or lies under it."""
+    return next((place for place in mount_points() if f"{place}/".startswith(f"{path}/")), None)
+
+
 def check_length(path: str) -> None:
     """For a caller that hands on whole paths, which must fit in its messages."""
     if len(path) > MAX_PATH_BYTES // 4 and len(os.fsencode(path)) > MAX_PATH_BYTES:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import time
 
@@ -21,6 +22,8 @@ KEPT_RUN = "/.hutch-run"
 """The folders that /run had at the last sleep or snapshot."""
 STAGING_PATHS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
 """One for each lasting mount. A write's content passes through there, so a boot knows where a kill may have left it."""
+REBUILDING_PATH = "/.hutch-rebuilding"
+"""It exists only while `renames.py` is at work."""
 
 
 class Guest:
@@ -40,6 +43,8 @@ class Guest:
         """Only where the kernel does not bound the Computer's memory."""
         self.orphan_seconds: float = ORPHAN_SECONDS
         """How long it waits for a new host before it exits."""
+        self.rebuilding = _thread.allocate_lock()
+        """Held while `renames.py` has a folder in pieces, and while a snapshot is taken."""
         self.terminating = False
         """The Computer is going to sleep, so nothing more is started."""
         self.paused = False

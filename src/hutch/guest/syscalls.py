@@ -9,6 +9,7 @@ _NUMBERS = {
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
     "stat": (4, None), "fstat": (5, 80), "lstat": (6, None), "newfstatat": (262, 79), "statx": (332, 291),
     "open": (2, None), "openat": (257, 56), "mkdir": (83, None), "mkdirat": (258, 34),
+    "rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276), "link": (86, None), "linkat": (265, 37),
     "getuid": (102, 174), "geteuid": (107, 175), "getresuid": (118, 148),
     "getgid": (104, 176), "getegid": (108, 177), "getresgid": (120, 150), "getgroups": (115, 158),
     "setuid": (105, 146), "setreuid": (113, 145), "setresuid": (117, 147),

@@ -52,6 +52,7 @@ from hutch.host.storage.snapshot_exports import SnapshotExports
 from hutch.host.storage.snapshots import Snapshots
 from hutch.host.storage.sources import Sources
 from hutch.host.storage.vm_images import VmImages
+from hutch.host.storage.volumes import Volumes
 from hutch.host.workspace.attachments import Attachments
 from hutch.host.workspace.sync import Workspaces
 
@@ -93,6 +94,7 @@ class Host:
         attachments = Attachments(ledger, tasks, backends, computers, workspaces)
 
         sources = Sources(ledger, store, backends)
+        volumes = Volumes(store, computers)
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
 
@@ -111,7 +113,7 @@ class Host:
         handlers = handlers_in(
             tokens,
             leases,
-            ComputerOperations(computers, backends, store, status, check_allow_list=Policy, pin_sources=sources.pin),
+            ComputerOperations(computers, backends, store, status, Policy, sources.pin, volumes.pinning),
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
             losses,
@@ -125,6 +127,7 @@ class Host:
             ports,
             attachments,
             images,
+            volumes,
             snapshots,
             SnapshotChanges(store, tasks, backends, sources, snapshots),
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),

@@ -10,7 +10,7 @@ import msgspec
 
 from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
-from hutch.backends.container import cgroups, copies, hardware, layers, resource_limits, root, sandbox, users
+from hutch.backends.container import cgroups, copies, hardware, layers, mounts, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
 from hutch.backends.isolation import stage
 from hutch.backends.store import Store
@@ -52,12 +52,28 @@ class ContainerBackend(Backend):
         return msgspec.structs.replace(reading, processes=max(reading.processes + 1 - identity.get("guestTasks", 1), 0))
 
     async def check(self, spec: Spec) -> None:
+        await self._check_machine(spec)
+        if spec.plan.mounts:
+            await threads.run(mounts.binds, self._store, spec)
+
+    async def _check_machine(self, spec: Spec) -> None:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
         if users.are_wanted(spec):
             await threads.run(users.require, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
-        await self.check(spec)
+        await self._check_machine(spec)
+        started = await self._boot(spec)
+        if spec.plan.mounts:
+            try:
+                await threads.run(mounts.attach, self._store, spec, started.identity)
+            except BaseException:
+                started.stream.close()
+                await self._stop(started.identity)
+                raise
+        return started
+
+    async def _boot(self, spec: Spec) -> Started:
         if spec.folder.exists():
             self._store.discard(spec.folder / root.SCRATCH)  # Of a guest whose end no host saw.
             return await self._launch_in_thread(spec)
@@ -86,11 +102,15 @@ class ContainerBackend(Backend):
     def _launch(self, spec: Spec) -> Started:
         """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
-        guest_tasks = hardware.guest_tasks(asked)
+        # The `host` image alone has too few folders to be worth slower renames.
+        is_layered = bool(spec.image or spec.snapshot)
+        guest_tasks = hardware.guest_tasks(asked, intercepts=is_layered)
         self._store.inodes.draw()
         tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
         settings = tree.settings | resource_limits.guest_settings(limits, guest_tasks) | hardware.settings(asked)
         settings |= {"users": users.kind(self._store, spec), "rootOnly": not users.are_wanted(spec)}
+        if is_layered:
+            settings["lowerFolders"] = any(isinstance(part, stage.Overlay) for part in tree.arguments)
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
             with _cgroup_faults():
                 group = cgroups.create(self._cgroups)

@@ -31,9 +31,9 @@ def settings(asked: Limits) -> dict[str, Any]:
     return {"hardware": {"cpus": cpus, "memoryBytes": memory}} if cpus or memory else {}
 
 
-def guest_tasks(asked: Limits) -> int:
+def guest_tasks(asked: Limits, intercepts: bool = False) -> int:
     """The guest, and its two threads for intercepted calls."""
-    return 3 if settings(asked) else 1
+    return 3 if intercepts or settings(asked) else 1
 
 
 def mounts(store: Store, asked: Limits, scratch: Path) -> list[str]:

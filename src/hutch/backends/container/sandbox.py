@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,6 +42,16 @@ def launch(
             raise BackendUnavailableError(_clear(store, boot))
         undo.pop_all()
     return stream, {"boot": boot, "process": name}
+
+
+def wait_until_built(identity: Identity) -> None:
+    """Until bubblewrap has left the machine's files behind and become the guest. Raises OSError if it does not."""
+    name, deadline = identity["process"], time.monotonic() + 30
+    with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
+        while os.pread(comm.fileno(), 16, 0) != b"hutch-guest\n":
+            if time.monotonic() > deadline or not processes.is_alive(name):
+                raise ProcessLookupError
+            time.sleep(0.002)
 
 
 def _connect(store: Store, boot: str) -> socket.socket:

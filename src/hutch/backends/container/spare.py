@@ -16,7 +16,7 @@ import msgspec
 
 from hutch.backends import processes, threads
 from hutch.backends.backend import Identity, Spec, Started
-from hutch.backends.container import root, users
+from hutch.backends.container import root, sandbox, users
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import HutchError
 
@@ -48,12 +48,7 @@ def _make_claimable(started: Started, spec: Spec) -> None:
     """Make it ready to be renamed. Until bubblewrap has become the guest, it finds the folder by its path."""
     _identity_file(spec.folder.parent).write_bytes(msgspec.json.encode(started.identity))
     root.make_durable(spec.folder)
-    name, deadline = started.identity["process"], time.monotonic() + 30
-    with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
-        while os.pread(comm.fileno(), 16, 0) != b"hutch-guest\n":
-            if time.monotonic() > deadline or not processes.is_alive(name):
-                raise ProcessLookupError
-            time.sleep(0.002)
+    sandbox.wait_until_built(started.identity)
 
 
 class Spare:

@@ -5,6 +5,9 @@ that counts in them, does its work and exits. Only then does bubblewrap go on, b
 capabilities and load the filter. So nothing that runs in a sandbox ever has this stage's powers, and the stage never
 follows a path that a guest or an image controls: its mount points are in an empty tmpfs of its own.
 
+A plan's mounts do have such paths. So for those it comes back once the sandbox is built, and nothing outside it can be
+reached from its root any more.
+
 It also comes back to a running sandbox that has been given a network, and configures that. It then joins neither the
 sandbox's mounts nor its processes, so nothing there can see it.
 
@@ -19,12 +22,14 @@ import marshal
 import os
 import signal
 import socket
+import struct
 import sys
 from collections.abc import Iterator
 
 NAMESPACES = ("user", "mnt", "net")
 """In the order of joining: the first gives the capabilities for the others."""
 NETWORK_NAMESPACES = ("user", "net")
+BIND_NAMESPACES = ("user", "mnt")
 MOUNTS = "mounts"
 """A folder of the store. In a sandbox's mount namespace alone, it has a numbered mount point for each mount."""
 JOINING = "join the sandbox's namespaces"
@@ -32,6 +37,11 @@ JOINING = "join the sandbox's namespaces"
 _libc = ctypes.CDLL(None, use_errno=True)
 _setns, _mount = _libc.setns, _libc.mount
 _MS_NOSUID, _MS_NODEV = 2, 4
+_unshare, _syscall = _libc.unshare, _libc.syscall
+_NEW_MOUNTS, _NEW_USERS = 0x2_0000, 0x1000_0000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_CLONE, _WHOLE_TREE, _BETWEEN_DESCRIPTORS = 1, 0x9000, 0x44
+_MS_RDONLY, _MS_PRIVATE, _MAP_OWNERS = 1, 0x4_0000, 0x10_0000
 
 
 @contextlib.contextmanager
@@ -106,6 +116,76 @@ def configure_network(namespaces: list[int], requests: list[tuple[int, bytes]]) 
                     raise OSError(code, "")
 
 
+def _call(number: int, *arguments: int | bytes) -> int:
+    result: int = _syscall(*[ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments)])
+    _checked(result < 0)
+    return result
+
+
+def _owners_as_namespace(owner: tuple[int, int], sandbox_id: int) -> int:
+    """The map of an id-mapped mount. `owner` is the sandbox's root, and its other users keep their ids outside."""
+    ours, theirs = socket.socketpair()
+    if not (child := os.fork()):
+        ours.close()
+        theirs.send(b"%d" % _unshare(_NEW_USERS))
+        theirs.recv(1)
+        os._exit(0)
+    theirs.close()
+    with ours:
+        ours.recv(8)
+        for kind, own in zip(("uid", "gid"), owner, strict=True):
+            rows = [(own, sandbox_id, 1)]
+            if own not in range(sandbox_id + 1, sandbox_id + 65_536):
+                rows.append((sandbox_id + 1, sandbox_id + 1, 65_535))
+            with open(f"/proc/{child}/{kind}_map", "wb", buffering=0) as file:
+                file.write(b"".join(b"%d %d %d\n" % row for row in rows))
+        return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
+
+
+def _set_attributes(tree: int, flags: int, owners: int = 0) -> None:
+    """Private, so that no later mount passes between the machine and the sandbox."""
+    _call(_MOUNT_SETATTR, tree, b"", _WHOLE_TREE, struct.pack("4Q", flags, 0, _MS_PRIVATE, owners), 32)
+
+
+def bind(
+    namespaces: list[int], sandbox_id: int | None, source: str, target: str, read_only: bool,
+    owner: tuple[int, int] | None, reserved: tuple[str, ...],
+) -> None:  # fmt: skip
+    """`sandbox_id` is for a root host. Nothing may be imported here: it would come from the sandbox's files."""
+    users, mounts = namespaces
+    with step(JOINING):
+        if sandbox_id:
+            os.setgroups([])
+        else:  # An ordinary user can copy a mount only in a namespace of its own.
+            _checked(_setns(users, 0))
+            _checked(_unshare(_NEW_MOUNTS))
+    with step("open the folder"):
+        folder = os.open(source, os.O_PATH | os.O_DIRECTORY)
+        if os.readlink(f"/proc/self/fd/{folder}") != source:  # A link has been put in since the host looked.
+            raise OSError(errno.ELOOP, "")
+    with step("copy the folder's mount, which takes Linux 5.12"):
+        tree = _call(_OPEN_TREE, folder, b"", _CLONE | _WHOLE_TREE)
+        _set_attributes(tree, _MS_NOSUID | _MS_NODEV | _MS_RDONLY * read_only)
+    if owner and sandbox_id:
+        with step("map the folder's owner, as a root host must, on this kind of file system"):
+            _set_attributes(tree, _MAP_OWNERS, _owners_as_namespace(owner, sandbox_id))
+
+    with step(JOINING):
+        for namespace in namespaces if sandbox_id else [mounts]:
+            _checked(_setns(namespace, 0))
+        os.setresgid(0, 0, 0)
+        os.setresuid(0, 0, 0)
+    with step("make the target a folder"):
+        target = os.path.realpath(target)
+        if target == "/" or f"/{target.split('/')[1]}" in reserved:
+            raise OSError(errno.EBUSY, "")
+        os.umask(0o022)
+        os.makedirs(target, exist_ok=True)
+        place = os.open(target, os.O_PATH | os.O_DIRECTORY)
+    with step("mount the folder"):
+        _call(_MOVE_MOUNT, tree, b"", place, b"", _BETWEEN_DESCRIPTORS)
+
+
 def main() -> None:
     """Each request on stdin has a socket for the answer, and the namespaces. The end of stdin is that of the host."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the children.
@@ -118,7 +198,8 @@ def main() -> None:
                 is_child = not os.fork()
             if is_child:
                 asked = marshal.loads(message)
-                (configure_network if "requests" in asked else set_up)(namespaces, **asked)
+                work = bind if "source" in asked else configure_network if "requests" in asked else set_up
+                work(namespaces, **asked)
         except OSError as error:
             outcome = f"{error.errno} {error.strerror}"
         if is_child or outcome != "0":

@@ -49,6 +49,17 @@ class Overlay(NamedTuple):
         return [*sources, "--overlay", store.seen(self.upper), store.seen(self.work), self.place]
 
 
+class Bind(NamedTuple):
+    """A folder of the machine, for a sandbox that has been built."""
+
+    source: str
+    """With no symlink in it."""
+    target: str
+    read_only: bool
+    owner: tuple[int, int] | None
+    """For a root host: the user and group on disk that the sandbox's root stands for."""
+
+
 Tree = Sequence[str | Tmpfs | Overlay]
 """A sandbox's files: bubblewrap's arguments, in order, and among them the mounts that old versions cannot make."""
 
@@ -121,6 +132,11 @@ class Stage:
                     socket.send_fds(self._requests(), [request], fds)
             code, _, doing = ours.recv(4096).decode().partition(" ")
         return (int(code), doing) if code else (errno.ESRCH, "finish")
+
+    def bind(self, process: processes.ProcessName, bind: Bind, reserved: tuple[str, ...]) -> None:
+        """Mount a folder in the sandbox of this first process, anywhere but under the `reserved` folders."""
+        request = bind._asdict() | {"reserved": reserved, "sandbox_id": ids.SANDBOX_ID if ids.is_root() else None}
+        self._do(processes.pid_of(process), set_up.BIND_NAMESPACES, marshal.dumps(request), process)
 
     def _requests(self) -> socket.socket:
         if not self._running or self._running[0].poll() is not None:

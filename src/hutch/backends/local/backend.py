@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State, refuse_mounts
 from hutch.backends.local.dial import Dial
 from hutch.backends.local.messages import Answer
 from hutch.contract.errors import BackendUnavailableError
@@ -52,6 +52,7 @@ class LocalBackend(Backend):
             self._expected_until = 0
 
     async def check(self, spec: Spec) -> None:
+        refuse_mounts(spec.plan, self._id)
         if spec.plan.backends[0] == self._id:
             raise BackendUnavailableError(
                 f"{self._id} cannot hold a Computer's files, since it may be away. Put `container` or a VM first.",

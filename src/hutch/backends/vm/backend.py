@@ -9,7 +9,7 @@ import socket
 from pathlib import Path
 
 from hutch.backends import processes, threads
-from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State, StopAtFloor
+from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started, State, StopAtFloor, refuse_mounts
 from hutch.backends.images import image_folder
 from hutch.backends.isolation.host_image import ENV
 from hutch.backends.store import Store, sync_folder
@@ -65,6 +65,7 @@ class VmBackend(Backend):
         )
 
     async def check(self, spec: Spec) -> None:
+        refuse_mounts(spec.plan, spec.folder.name)
         qemu.program()
         machine = _machine(spec, accelerator.choose(self._store).accelerator)
         present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20

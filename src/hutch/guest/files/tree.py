@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 
+from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.commit import Scratch, Step, make_parents, rename_all, renaming
 from hutch.guest.files.paths import entry_path, erase, on_path, refusal, shown, staging_folder, sync_folder
@@ -39,6 +40,8 @@ def _check_removable(call: Call, path: str) -> None:
     """Refuse, before anything in it is touched, what could not be removed in the end."""
     if path == os.path.realpath(call.guest.workspace) or (os.path.isdir(path) and os.path.ismount(path)):
         raise Refused("invalid_request", f"{shown(path)} is a fixed part of the Computer. Name what is in it instead.")
+    if os.path.isdir(path) and (place := scan.mount_under(path)):
+        raise Refused("invalid_request", f"{shown(place)} is a mount, so {shown(path)} stays. Name what is in it.")
     folder = os.path.dirname(path)
     if not os.access(folder, os.W_OK):
         raise OSError(errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES, "")
@@ -92,6 +95,11 @@ def move(call: Call[headers.Move], path: str) -> Reply:
     if to == path:
         return {}
     _check_removable(call, path)
+    if is_folder and call.guest.settings.get("lowerFolders"):
+        from hutch.guest.overlay import renames
+
+        _check_destination(path, to, call.header["overwrite"])
+        renames.prepare(call.guest, path, folder)
     try:
         _place(call, Step(to, path), path)
     except Refused as error:
@@ -114,7 +122,7 @@ def _place(call: Call[headers.Move], step: Step, source: str) -> None:
 
 
 def _move_by_copy(call: Call[headers.Move], path: str, to: str, folder: str) -> None:
-    """Between file systems, or out of an overlay's lower layer. The source goes once the whole copy is on disk."""
+    """Between file systems, or out of the `host` image's layer. The source goes once the whole copy is on disk."""
     from hutch.guest.files.archive import copy
 
     with Scratch(call, folder) as token:

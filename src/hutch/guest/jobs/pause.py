@@ -100,8 +100,9 @@ def pause_for_snapshot(call: Call[headers.Empty]) -> Reply:
         guest.keep_run_folders()
         if any(_may_write_through_memory(pid) for pid in living() if pid != os.getpid()):
             os.sync()
-        call.write(b"\0")
-        call.read()
+        with guest.rebuilding:
+            call.write(b"\0")
+            call.read()
         return {"disturbed": guest.children.new_tag() != tag + 1}  # A job that was on its way has begun meanwhile.
     finally:
         if not guest.paused:

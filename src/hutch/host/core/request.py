@@ -18,12 +18,14 @@ class Principal:
     token: str | None = None
     """The name of its token, if that can be revoked."""
     expires_at: int | None = None
+    is_owner: bool = False
+    """It came with no token at all: by the home's socket, or from the host's own process."""
 
     def sees(self, name: str) -> bool:
         return self.computers is None or name in self.computers
 
 
-OWNER = Principal(OWNER_BUDGET)
+OWNER = Principal(OWNER_BUDGET, is_owner=True)
 
 
 @dataclass(slots=True)

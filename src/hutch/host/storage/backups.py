@@ -72,6 +72,7 @@ class Backups:
                 folder = vm_images.folder_of(store, name)
                 store.make_folder(staged / "vm-images" / name)
                 vm_images.share(folder, layers.numbers(folder), staged / "vm-images" / name)
+            stored += sorted(store.volumes.iterdir())
             with contextlib.suppress(FileNotFoundError):
                 shutil.copyfile(self._home.path / "token", staged / "token")
             async with contextlib.aclosing(backup_file.pack(store, staged, stored)) as file:

@@ -46,9 +46,18 @@ async def restore(backup: str, home_path: str | None = None) -> list[str]:
             raise
     finally:
         os.close(lock)
+    notes = [f"{name} is lent {source} of this machine when it wakes." for name, source in _lent(home / LEDGER)]
     if label.has_users and not ids.has_subordinates() and any((home / "store/images").iterdir()):
-        return ["There are no subordinate ids here, so root now owns every file of images and their Computers."]
-    return []
+        notes.append("There are no subordinate ids here, so root now owns every file of images and their Computers.")
+    return notes
+
+
+def _lent(path: Path) -> list[tuple[str, str]]:
+    """Each Computer's name with each of its mounts' sources, quoted."""
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        rows = db.execute("SELECT name, CAST(plan AS BLOB) FROM computers ORDER BY name").fetchall()
+    plans = [(name, msgspec.json.decode(plan, type=Plan)) for name, plan in rows]
+    return [(name, repr(mount.source)) for name, plan in plans for mount in plan.mounts if mount.source]
 
 
 def _require_empty(home: Path) -> None:

@@ -3,6 +3,7 @@
 import functools
 import sqlite3
 
+from hutch.backends.backend import refuse_mounts
 from hutch.backends.local import messages
 from hutch.backends.local.backend import LocalBackend
 from hutch.backends.local.dial import Dial
@@ -73,6 +74,7 @@ class Attachments:
     async def attach(self, request: Request, computer: Computer, asked: AttachBackend) -> Dial:
         if asked.created_at != computer.created_at:
             raise ComputerNotFoundError(f"{computer.name} was deleted, and this is a new one. Attach an empty folder.")
+        refuse_mounts(computer.plan, "An attached machine")
         return Dial(
             functools.partial(self._welcome, computer),
             lambda dial, hello: self._tasks.spawn(self._leave(computer, dial, hello)),

@@ -1,0 +1,1 @@
+"""Hiding what an overlay does differently from a plain disk."""
