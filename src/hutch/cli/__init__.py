@@ -13,6 +13,7 @@ _COMMANDS = {
     "shell": "shell:shell",
     "cp": "cp:cp",
     "code": "code:code",
+    "files": "files:files",
     "watch": "watch:watch",
     "create": "computers:create",
     "ls": "computers:ls",
