@@ -11,6 +11,7 @@ import platform
 import re
 import shutil
 import socket
+import struct
 import subprocess
 import tarfile
 import tempfile
@@ -38,6 +39,16 @@ def folder(name, **fields):
 
 def link(name, target):
     return entry(name, type=tarfile.SYMTYPE, linkname=str(target))
+
+
+def acl(*users):
+    """The fields of a folder whose ACL, and the one that it hands on, let just these users read."""
+    entries = [(1, 7, -1), *[(2, 5, user) for user in users], (4, 0, -1), (16, 5, -1), (32, 0, -1)]
+    value = os.fsdecode(struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries))
+    return {
+        "mode": 0o750,
+        "pax_headers": {f"SCHILY.xattr.system.posix_acl_{kind}": value for kind in ("access", "default")},
+    }
 
 
 def tar(*entries):

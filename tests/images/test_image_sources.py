@@ -6,13 +6,14 @@ import json
 import lzma
 import os
 import socket
+import struct
 import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 from hosts import eventually, free_port
-from images.samples import busybox, digest_of, entry, layout, link, skopeo_copy, tar
+from images.samples import acl, busybox, digest_of, entry, layout, link, skopeo_copy, tar
 from images.samples import folder as folder_entry
 from needs import needs
 from snapshots.trees import is_reclaimed, kill_during, sh, stored
@@ -204,3 +205,20 @@ def test_owners_beyond_the_mapped_ids_become_root(any_host, folder):
         assert sh(computer, "cd /; stat -c %u:%g far first high nfs last") == "0:0\n" * 4 + f"{last}:{last}\n"
         assert sh(computer, "chown 700123 /far && chgrp 65535 /far && stat -c %u:%g /far") == f"0:{last}\n"
     any_host.client.images.delete(image.digest)
+
+
+def test_an_acl_loses_only_the_ids_that_a_container_lacks(any_host, folder):
+    below = tar(*busybox(), folder_entry("shared", **acl(0, 1000, 700_123)), entry("gone"), entry("owned", uid=7))
+    digest = layout(
+        folder / "a", below, tar(entry(".wh.gone"), entry("shared/file", b"kept")).rstrip(b"\0").ljust(1536, b"\0")
+    )
+    assert any_host.client.images.import_(folder / "a").digest == digest
+    for kind in ("access", "default"):
+        stored_acl = os.getxattr(any_host.home / f"store/images/{digest[7:]}/rootfs/shared", f"system.posix_acl_{kind}")
+        kinds = [entry_kind for entry_kind, _, _ in struct.iter_unpack("<HHi", stored_acl[4:])]
+        assert kinds == [1, *[2] * (2 if any_host.has_users else 1), 4, 16, 32]
+    with any_host.client.computer(image=digest) as computer:
+        said = sh(computer, "cat /shared/file; ls /gone 2>&-; echo; : su; stat -c %u /owned")
+        assert said.split() == ["kept", "7"]
+    assert any_host.client.images.export(digest, folder / "out") == digest
+    any_host.client.images.delete(digest)

@@ -59,6 +59,8 @@ def tiny(host):
     lower = tar(
         *samples.busybox(),
         entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\nann:x:1000:1000::/:/bin/sh\n"),
+        folder("for-ann", **samples.acl(1000)),
+        folder("for-another", **samples.acl(1001)),
         entry("etc/hosts", b"the builder's", uid=7, mode=0o600),
         folder("data"),
         *[entry(f"data/{name}", b"old", uid=9) for name in ("gone", "replaced", "emptied/old", "emptied/sub/old")],
@@ -117,6 +119,7 @@ def test_the_root_is_the_image_as_its_layers_have_it(host, tiny):
         assert sh(vm, "ls /out/; su ann -c 'id -u; cat /data/was-folder 2>&- || echo denied'").split() == [
             *("planted", "1000", "denied")
         ]
+        assert sh(vm, "su ann -c 'cd /for-ann && pwd; cd /for-another 2>&- || echo denied'") == "/for-ann\ndenied\n"
     assert not list((host.folder / "outside").iterdir())
     subprocess.run(["qemu-img", "convert", "-fqcow2", *disks(host, tiny), host.folder / "raw"], check=True)
     subprocess.run(["/sbin/e2fsck", "-fn", host.folder / "raw"], check=True)

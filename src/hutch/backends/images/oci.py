@@ -43,6 +43,8 @@ elif has 'manifest\.json'; then echo docker-archive
 elif has 'index\.json'; then echo oci-archive
 fi
 """
+# A layer may lack the empty block that ends an archive.
+_FILTER_LAYER = '{ gzip -dcf "$0" && head -c 512 /dev/zero; } | "${@:2}" > "$1"'
 
 
 class _Blob(msgspec.Struct):
@@ -178,9 +180,24 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
             os.lchown(path, ids.SANDBOX_ID, ids.SANDBOX_ID)
         path.chmod(0o755 if path.is_dir() else 0o644)
         os.utime(path, (0, 0))
-    store.make_folder(folder / "rootfs")
+    with _as_bad_image():
+        try:
+            await _unpack_layout(store, folder / "oci", folder / "rootfs", description)
+        except tool_sandbox.Failed as error:
+            if "xattr" not in error.message:
+                raise
+            # umoci gives up at an ACL that names an id which the sandbox lacks. That is too rare to look for first.
+            store.discard(folder / "rootfs")
+            with store.scratch_folder() as narrowed:
+                await _narrow_acls(store, folder, narrowed)
+                await _unpack_layout(store, narrowed / "oci", folder / "rootfs", description)
+    (folder / "image.json").write_bytes(msgspec.json.encode(description))
+
+
+async def _unpack_layout(store: Store, layout: Path, rootfs: Path, description: Description) -> None:
+    store.make_folder(rootfs)
     prepare = [*runtime.guest_command("prepare_image"), "/rootfs", description.working_dir or "/workspace"]
-    reads, writes = {"/oci": folder / "oci"}, {"/rootfs": folder / "rootfs"}
+    reads, writes = {"/oci": layout}, {"/rootfs": rootfs}
     umoci = [*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image"]
     if await threads.run(bubblewrap.has_real_users, store):
         commands = [[*umoci, "/rootfs"], prepare]
@@ -190,10 +207,20 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
         commands = [[*umoci, "--rootless", "/rootfs"], prepare]
     else:  # Root is then bound by the modes of its own files, and images count on its not being so.
         commands = [[*umoci, "--rootless", "/rootfs"], ["chmod", "-R", "u+rwX", "/rootfs"], prepare]
-    with _as_bad_image():
-        for command in commands:
-            await tool_sandbox.run(store, command, reads=reads, writes=writes)
-    (folder / "image.json").write_bytes(msgspec.json.encode(description))
+    for command in commands:
+        await tool_sandbox.run(store, command, reads=reads, writes=writes)
+
+
+async def _narrow_acls(store: Store, folder: Path, into: Path) -> None:
+    """Write `into`/oci, with the image's layers as a container can hold them. The image itself keeps its ACLs."""
+    program = [*tool_sandbox.BOUNDED, "bash", "-o", "pipefail", "-c", _FILTER_LAYER]
+    layers = layer_files(folder)
+    with store.scratch_folder() as plain:
+        for number, layer in enumerate(layers):
+            command = [*program, f"/{layer.relative_to(folder)}", f"/source/{number}"]
+            command += runtime.guest_command("narrow_acls")
+            await tool_sandbox.run(store, command, reads={"/oci": folder / "oci"}, writes={"/source": plain})
+        await convert(store, "tarball", plain, ":/source/".join(map(str, range(len(layers)))), into)
 
 
 def archive(store: Store, folder: Path) -> AsyncGenerator[bytes, None]:
