@@ -2,15 +2,18 @@
 
 import contextlib
 import shutil
+import subprocess
 import tarfile
 
 import pytest
 import unprivileged
-from hosts import Host, scratch
+from hosts import Host, eventually, scratch
 from images.samples import busybox, entry, link, tar
 from images.samples import folder as folder_entry
 from needs import needs_root
-from snapshots.trees import listing, sh
+from snapshots.trees import is_reclaimed, listing, sh
+
+from hutch.contract import DiskFullError
 
 _ON_AN_OVERLAY = """
 cd "$0" && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay home/store && cd / && exec "$@"
@@ -56,6 +59,27 @@ def host_on_an_overlay(ordinary_user):
 def copying_host(request):
     with host_on_an_overlay(request.param == "ordinary-user") as host:
         yield host
+
+
+@contextlib.contextmanager
+def mounted(kind, options, place):
+    place.mkdir()
+    subprocess.run(["mount", "-t", kind, "-o", options, kind, place], check=True)
+    try:
+        yield place
+    finally:
+        subprocess.run(["umount", "--lazy", place], check=True)
+
+
+@contextlib.contextmanager
+def layer_over(layers, name, lower="empty"):
+    """One step of a Docker image's life. What it writes is left in `layers`/`name`."""
+    for made in (lower, name, f"{name}-work"):
+        (layers / made).mkdir(exist_ok=True)
+    unprivileged.give(layers / name)
+    options = f"lowerdir={layers / lower},upperdir={layers / name},workdir={layers / name}-work,redirect_dir=nofollow"
+    with mounted("overlay", options, layers / f"{name}-root") as root:
+        yield root
 
 
 def imported(host, *entries):
@@ -162,3 +186,46 @@ def test_images_work_where_capabilities_are_denied(folder, ordinary_user):
         with computer.snapshots.fork() as fork:
             assert sh(fork, "cat /closed/shadow /closed/hostname") == "secrethutch\n"
             assert listing(fork, "/data") == listing(computer, "/data")
+
+
+def test_a_copy_stops_at_the_floor_and_leaves_nothing(folder):
+    needs_root("to mount a small disk")
+    with (
+        mounted("tmpfs", "size=256m", folder / "disk") as disk,
+        layer_over(disk, "top") as root,
+        Host(home=root / "home") as host,
+    ):
+        computer = host.client.computer(image=imported(host, entry("large", b"x" * 2**24)))
+        is_reclaimed(host)
+        # The copy would fit, but only below the floor of 32 MiB.
+        subprocess.run(["fallocate", "-l", str(shutil.disk_usage(disk).free - 34 * 2**20), disk / "other"], check=True)
+        with pytest.raises(DiskFullError, match="nearly full"):
+            computer.wake()
+        eventually(lambda: shutil.disk_usage(disk).free > 32 * 2**20)
+        (disk / "other").unlink()
+        assert sh(computer, "wc -c < /large") == f"{2**24}\n"
+
+
+@pytest.mark.parametrize("ordinary_user", [False, True])
+def test_a_home_that_is_baked_into_a_lower_layer_works(folder, ordinary_user):
+    needs_root("to put a home on an overlay")
+    with layer_over(folder, "baked") as root, Host(home=root / "home", ordinary_user=ordinary_user) as host:
+        image = imported(host)
+        computer = host.client.computer("dev", image=image)
+        sh(computer, "echo baked > /note; mkdir -p /closed/inner; chmod 0 /closed")
+        snapshot = computer.snapshots.create()
+        for name in ("spares/left/over", "scratch/left/over"):
+            (host.home / "store" / name).mkdir(parents=True)
+        if ordinary_user:
+            unprivileged.give(host.home / "store")
+    with layer_over(folder, "run", "baked") as root, Host(home=root / "home", ordinary_user=ordinary_user) as host:
+        computer = host.client.computer("dev")
+        assert sh(computer, "echo more >> /note; cat /note") == "baked\nmore\n"
+        with computer.snapshots.fork() as fork:
+            assert sh(fork, "cat /note") == "baked\nmore\n"
+        computer.snapshots.restore(snapshot.id)
+        assert sh(computer, "cat /note") == "baked\n"
+        computer.delete()
+        host.client.snapshots.delete(snapshot.id)
+        host.client.images.delete(image)
+        assert is_reclaimed(host, "disks", "snapshots", "images")

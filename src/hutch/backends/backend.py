@@ -1,7 +1,7 @@
 """What every backend does."""
 
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -14,8 +14,8 @@ from hutch.contract.usage import EnforcedLimits
 
 Identity = dict[str, Any]
 """JSON by which a backend finds one boot of a guest again, from any later host. Pid reuse must not fool it."""
-StopAtFloor = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
-"""Does work that fills the home's disk, and ends it with `disk_full` if too little is left free."""
+StopAtFloor = Callable[[Coroutine[Any, Any, None]], Coroutine[Any, Any, None]]
+"""Does work that fills the home's disk, and ends it with `disk_full` if too little is free. On any event loop."""
 
 
 class Spec(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ def make(store: Store, backend_id: str, has_attached: Callable[[], bool], stop_a
     """`has_attached` says whether a machine with this id has ever attached to the host."""
     kind, _, name = backend_id.partition("-")
     if kind == "container":
-        return ContainerBackend(store)
+        return ContainerBackend(store, stop_at_floor)
     if kind == "vm":
         from hutch.backends.vm.backend import VmBackend  # Slow to import, and most hosts never need it.
 

@@ -7,6 +7,7 @@ it enters by a mount namespace in which the store is also at a path that it can 
 """
 
 import asyncio
+import errno
 import os
 import stat
 import subprocess
@@ -37,6 +38,14 @@ def sync_folder(path: Path) -> None:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def _remove(folder: Path, names: list[str]) -> bool:
+    """Whether they have all gone."""
+    subprocess.run(["nice", "sh", "-c", _REMOVE, "sh", *names], cwd=folder, stderr=subprocess.DEVNULL)
+    if left := [path for name in names if os.path.lexists(path := f"{folder}/{name}")]:
+        ids.remove_subordinates_files(left)
+    return not any(map(os.path.lexists, left))
 
 
 class Store:
@@ -158,6 +167,10 @@ class Store:
             path.rename(self._trash / os.urandom(8).hex())
         except FileNotFoundError:
             return
+        except OSError as error:
+            # A folder in an overlay's lower layer cannot be renamed, as in a home that came with a Docker image.
+            if error.errno != errno.EXDEV or not _remove(path.parent, [path.name]):
+                raise
         self._trashed.set()
 
     def discard_or_leave(self, path: Path) -> None:
@@ -189,11 +202,7 @@ class Store:
         if not (names := os.listdir(self._trash)):
             return True
         batch = names[:_REMOVED_AT_ONCE]
-        argv = ["nice", "sh", "-c", _REMOVE, "sh", *batch]
-        await asyncio.to_thread(subprocess.run, argv, cwd=self._trash, stderr=subprocess.DEVNULL)
-        if left := [path for name in batch if os.path.lexists(path := f"{self._trash}/{name}")]:
-            await asyncio.to_thread(ids.remove_subordinates_files, left)
-        return batch == names and not any(map(os.path.lexists, left))
+        return await asyncio.to_thread(_remove, self._trash, batch) and batch == names
 
     def close(self) -> None:
         self.closing.close()

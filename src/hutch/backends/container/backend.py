@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from hutch.backends import processes, shortages, threads
-from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State
+from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State, StopAtFloor
 from hutch.backends.container import cgroups, copies, hardware, layers, mounts, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
 from hutch.backends.isolation import stage
@@ -23,8 +23,8 @@ class ContainerBackend(Backend):
     patience = 30.0
     disk_format = "folders"
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, stop_at_floor: StopAtFloor) -> None:
+        self._store, self._stop_at_floor = store, stop_at_floor
         self._cgroups = cgroups.find()
         cgroups.sweep(self._cgroups)
         self._spare = Spare(store, self._launch, self._stop)
@@ -106,7 +106,7 @@ class ContainerBackend(Backend):
         is_layered = bool(spec.image or spec.snapshot)
         guest_tasks = hardware.guest_tasks(asked, intercepts=is_layered)
         self._store.inodes.draw()
-        tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked))
+        tree = root.prepare(self._store, spec, resource_limits.scratch_bytes(asked), self._stop_at_floor)
         settings = tree.settings | resource_limits.guest_settings(limits, guest_tasks) | hardware.settings(asked)
         settings |= {"users": users.kind(self._store, spec), "rootOnly": not users.are_wanted(spec)}
         if is_layered:
@@ -147,7 +147,7 @@ class ContainerBackend(Backend):
         return said
 
     async def snapshot(self, spec: Spec, identity: Identity | None, into: Path, previous: Path | None) -> None:
-        await layers.take(self._store, spec, into, previous)
+        await layers.take(self._store, spec, into, previous, self._stop_at_floor)
 
     async def close(self) -> None:
         for started in await asyncio.gather(*self._unwanted, return_exceptions=True):

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from hutch.backends import runtime
-from hutch.backends.backend import Spec
+from hutch.backends.backend import Spec, StopAtFloor
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
@@ -17,7 +17,7 @@ STAND_INS = "stand-ins"
 """In a snapshot, beside `files`: an empty file which says that they have those of `guest/snapshots/stand_ins.py`."""
 _MAKE = """
 cd /disk; rm -rf copying
-"$@" && sync -f . && mv copying copy && sync . || { rm -rf copying 2>/dev/null; exit 1; }
+"$@" && sync -f . && mv copying copy && sync . || exit 1
 rm -rf files work || true
 """
 
@@ -35,12 +35,18 @@ def is_needed(store: Store, spec: Spec) -> bool:
     return has_stand_ins(spec.snapshot) or probes.overlay_fault(store) is not None
 
 
-def make(store: Store, folder: Path, snapshot: Path | None, image: Path) -> Path:
+def make(store: Store, folder: Path, snapshot: Path | None, image: Path, stop_at_floor: StopAtFloor) -> Path:
     """Copy the image, the snapshot and what the Computer wrote over them. The copy appears whole or not at all."""
     layers = {"/upper": folder / "files", "/image": image} | ({"/base": snapshot / "files"} if snapshot else {})
     expand = [*runtime.guest_command("snapshots.expand"), "copying", "/base" if has_stand_ins(snapshot) else ""]
+
+    async def copy() -> None:
+        await tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": folder})
+
     try:
-        asyncio.run(tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": folder}))
+        asyncio.run(stop_at_floor(copy()))
     except tool_sandbox.Failed as error:
         raise BackendUnavailableError(f"The Computer's files could not be copied: {error}") from None
+    finally:
+        store.discard(folder / "copying")
     return folder / "copy"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hutch.backends import runtime, threads
-from hutch.backends.backend import Spec
+from hutch.backends.backend import Spec, StopAtFloor
 from hutch.backends.container import copies, root
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
@@ -13,13 +13,13 @@ STAMPS = "stamps-1"
 """In a snapshot, beside `files`: how the next snapshot tells which files are unchanged. Valid in this home only."""
 
 
-async def take(store: Store, spec: Spec, into: Path, previous: Path | None) -> None:
+async def take(store: Store, spec: Spec, into: Path, previous: Path | None, stop_at_floor: StopAtFloor) -> None:
     """Copy the files. The caller keeps the Computer's processes still meanwhile, and syncs the disk after."""
 
     def inside(snapshot: Path | None, name: str) -> str:
         return f"/snapshots/{snapshot.relative_to(store.snapshots)}/{name}" if snapshot else ""
 
-    await threads.run(root.copy_before_snapshot, store, spec)
+    await threads.run(root.copy_before_snapshot, store, spec, stop_at_floor)
     copy = copies.find(spec.folder)
     files = (copy or spec.folder) / "files"
     reads = {"/upper": files} if files.exists() else {}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hutch.backends import runtime
-from hutch.backends.backend import Spec
+from hutch.backends.backend import Spec, StopAtFloor
 from hutch.backends.container import copies, hardware
 from hutch.backends.images import image_folder
 from hutch.backends.isolation import bubblewrap, host_image, stage
@@ -38,7 +38,7 @@ class Root(NamedTuple):
         return {"env": self.env, "cwd": self.cwd, "freshFolders": self.fresh_folders}
 
 
-def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
+def prepare(store: Store, spec: Spec, scratch_bytes: int, stop_at_floor: StopAtFloor) -> Root:
     """Make what is missing of the Computer's folders, and describe its tree to bubblewrap."""
     guest = store.runtime()
     for folder in (spec.folder.parent, spec.folder, scratch := spec.folder / SCRATCH):
@@ -57,9 +57,10 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int) -> Root:
         "--perms", "1777", "--dir", "/run/lock",
         "--remount-ro", "/dev",
     ]  # fmt: skip
+    layers = _layers(store, spec, stop_at_floor)
     if spec.image:
-        return _on_image(store, spec, spec.image, temporary)._replace(fresh_folders=fresh_folders)
-    arguments = [*_layers(store, spec), *host_image.lent_mounts(), *temporary]
+        return _on_image(store, spec.image, [*layers, *temporary])._replace(fresh_folders=fresh_folders)
+    arguments = [*layers, *host_image.lent_mounts(), *temporary]
     return Root(arguments, host_image.WORKING_ENV, f"sha256:{guest.name}")
 
 
@@ -77,9 +78,9 @@ def _is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _on_image(store: Store, spec: Spec, folder: Path, temporary: stage.Tree) -> Root:
+def _on_image(store: Store, folder: Path, tree: stage.Tree) -> Root:
     image = image_folder.describe(folder)
-    arguments = [*_layers(store, spec), *temporary]
+    arguments = [*tree]
     if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
         arguments += ["--dir", image.working_dir]
     env = host_image.ENV | image.env
@@ -99,7 +100,7 @@ def snapshot_beneath(spec: Spec) -> Path | None:
     return None if is_whole or (spec.folder / _WHOLE).exists() or copies.find(spec.folder) else spec.snapshot
 
 
-def _layers(store: Store, spec: Spec) -> stage.Tree:
+def _layers(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> stage.Tree:
     files, work, image = spec.folder / "files", spec.folder / "work", image_files(store, spec)
     if not (copy := copies.find(spec.folder)):
         if not (snapshot := snapshot_beneath(spec)) and spec.snapshot:
@@ -117,7 +118,7 @@ def _layers(store: Store, spec: Spec) -> stage.Tree:
                 store.make_folder(files / name)
         if not copies.is_needed(store, spec):
             return [stage.Overlay("/", [image, *([snapshot / "files"] if snapshot else [])], files, work)]
-        copy = copies.make(store, spec.folder, snapshot, image)
+        copy = copies.make(store, spec.folder, snapshot, image, stop_at_floor)
     return ["--bind", store.seen(copy / "files"), "/"]
 
 
@@ -128,12 +129,12 @@ def _apt_settings(store: Store) -> Path:
     return path
 
 
-def copy_before_snapshot(store: Store, spec: Spec) -> None:
+def copy_before_snapshot(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> None:
     """A Computer that has never started has no files of its own, and only a copy can be made of stand-ins."""
     if copies.has_stand_ins(spec.snapshot):
         for folder in (spec.folder.parent, spec.folder):
             store.make_folder(folder)
-        _layers(store, spec)
+        _layers(store, spec, stop_at_floor)
 
 
 def make_durable(folder: Path) -> None:
