@@ -103,7 +103,7 @@ class Checks:
             self._run("sh", "-c", "touch /tmp/file && chown 1000:1000 /tmp/file && [ $(stat -c %u /tmp/file) = 1000 ]")
             return "an image can have real users of its own"
         cause = "Its root has no capabilities." if ids.has_subordinates() else "This host has no subordinate ids."
-        raise Off(f"An image has no real user but root. {cause} {apparmor.advice()}")
+        raise Off(f"In a container, users other than root are faked; a VM has real ones. {cause} {apparmor.advice()}")
 
     def _network(self) -> str:
         from hutch.backends.vm import images
