@@ -7,13 +7,38 @@ from langchain_tests.integration_tests import SandboxIntegrationTests
 import hutch
 from hutch.integrations.deepagents import HutchSandbox
 
+OUTDATED = {
+    "test_write_existing_file_fails", "test_glob", "test_glob_basic_pattern", "test_glob_with_directories",
+    "test_glob_hidden_files_explicitly", "test_glob_with_character_class", "test_glob_with_question_mark",
+}  # fmt: skip
+
 
 class TestLangChainsSuite(SandboxIntegrationTests):
+    @pytest.fixture(autouse=True)
+    def outdated(self, request):
+        if request.node.name in OUTDATED:
+            reason = "it expects the `write` or `glob` of deepagents 0.6"
+            request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+
     @pytest.fixture(scope="class")
     @classmethod
     def sandbox(cls, host):
         with host.client.computer() as computer:
             yield HutchSandbox(computer)
+
+
+def test_write_overwrites_and_glob_gives_the_whole_paths_of_files(computer):
+    backend = HutchSandbox(computer)
+    for name in ("a1.txt", "a1.txt", "a2.txt", "b.py", ".hidden", "folder/c.md"):
+        assert backend.write(f"/workspace/{name}", name).error is None
+    for pattern, names in {
+        "*.py": ["b.py"],
+        "a[1].txt": ["a1.txt"],
+        "a?.txt": ["a1.txt", "a2.txt"],
+        ".*": [".hidden"],
+    }.items():
+        found = backend.glob(pattern, "/workspace").matches
+        assert sorted(match["path"] for match in found) == [f"/workspace/{name}" for name in names]
 
 
 def test_an_agent_works_and_a_long_result_goes_to_a_file_and_not_to_its_model(computer):
