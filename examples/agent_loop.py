@@ -23,7 +23,7 @@ def think(messages, tools):
 
 with hutch.connect() as client, client.computer() as computer:
     computer.files.write("greet.py", "prnt('hello')\n")
-    tools = Tools(computer)
+    tools = Tools(computer, toolset="coding")
     messages = [{"role": "user", "content": "Make greet.py work."}]
     while True:
         blocks = think(messages, tools.anthropic())

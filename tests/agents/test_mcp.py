@@ -1,14 +1,18 @@
 import asyncio
+import base64
 import contextlib
+import io
 import json
 import subprocess
 
 import httpx2
 import pytest
 from hosts import eventually
+from images import samples
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
+from PIL import Image
 
 import hutch
 from hutch.integrations.mcp import HutchServer
@@ -77,6 +81,38 @@ async def test_the_official_client_fixes_a_bug_with_the_tools_alone(host, served
         await call("edit", path=found["path"], oldText=wrong, newText=right)
         passed = await call("bash", **tests)
         assert passed["status"] == "succeeded" and "Ran 2 tests" in passed["output"]["stderr"]
+
+
+async def test_the_coding_toolset_gives_text_and_pictures(host, computer):
+    Image.new("RGB", (3, 2)).save(data := io.BytesIO(), "PNG")
+    computer.files.write_bytes("shots/a.png", data.getvalue())
+    async with Client(on_stdio(host, computer.name, "--toolset", "coding")) as client:
+        assert "Commands start in /workspace." in client.instructions
+        hints = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
+        assert hints["read"].read_only_hint and hints["run_code"].destructive_hint
+        assert not hints["mkdir"].destructive_hint
+        moved = await client.call_tool("bash", {"command": "cd shots"})
+        assert moved.content[0].text.startswith("[exit code 0]") and moved.structured_content is None
+        _, image = (await client.call_tool("read", {"path": "a.png"})).content
+        assert image.mime_type == "image/png" and Image.open(io.BytesIO(base64.b64decode(image.data))).size == (3, 2)
+        assert (await client.call_tool("read", {"path": "missing"})).is_error
+    assert "can write" in host.cli("mcp", computer.name, "--toolset", "openai", "--read-only").stderr
+
+
+async def test_the_instructions_and_the_tools_use_the_images_working_folder(host, folder):
+    samples.layout(folder / "image", samples.tar(*samples.busybox()), WorkingDir="/app")
+    host.client.images.import_(folder / "image", name="mcp-in-app")
+    with host.client.computer(image="mcp-in-app") as computer:
+        async with Client(on_stdio(host, computer.name, "--toolset", "coding")) as client:
+
+            async def call(name, **arguments):
+                return (await client.call_tool(name, arguments)).content[0].text
+
+            assert "Commands start in /app." in client.instructions
+            assert await call("write", path="a", content="text") == "Wrote 4 bytes to /app/a"
+            assert await call("bash", command="export B=b; cat a") == "text\n[exit code 0]"
+            assert await call("grep", pattern="text") == "a:1:text"
+            assert (await call("start_process", command="echo $B $PWD", waitFor="app")).startswith("b /app\n")
 
 
 def test_http_is_on_loopback_and_needs_its_token_its_host_and_no_foreign_origin(served):

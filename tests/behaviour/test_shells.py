@@ -104,3 +104,19 @@ def test_commands_take_turns_and_one_that_waits_can_time_out(computer, sh):
         run(computer, "touch /tmp/go")
     assert impatient.exit_code == 124 and "busy" in impatient.stderr
     assert (first.result().exit_code, second.result().stdout) == (0, "set\n")
+
+
+@pytest.mark.places("container", "vm")
+def test_a_shell_is_described_without_running_anything_in_it(computer):
+    def describe(**more):
+        return computer.call("shells.describe", {"shell": "described", **more})
+
+    first = describe()
+    assert (first.cwd, first.start_cwd, first.home) == ("/workspace", "/workspace", "/root")
+    ran = computer.bash("mkdir -p 'é x' && cd 'é x'; sleep 100 & echo $!", shell="described")
+    after = describe(requestId=ran.request_id)
+    assert after.cwd == "/workspace/é x" and after.boot == first.boot
+    assert [it.pid for it in after.left_running] == [int(ran.output.stdout)]
+    assert describe(requestId=computer.bash("true", shell="described").request_id).left_running == []
+    computer.sleep()
+    assert describe().boot != first.boot and describe().cwd == "/workspace"

@@ -103,6 +103,7 @@ vms.delete           once unlimited
 tokens.create        once owner
 tokens.list          reads owner
 tokens.revoke        repeatable owner
+shells.describe      repeatable
 requests.identify    repeatable
 losses.count         reads watches
 leases.renew         repeatable

@@ -43,6 +43,7 @@ JOBS_TERMINATE: Action[headers.Terminate] = Action("jobs.terminate", "terminal-s
 JOBS_SHUTDOWN: Action[headers.Empty] = Action("jobs.shutdown", "shutdown")
 
 SESSIONS_RUN: Action[headers.StartJob] = Action("sessions.run", "spawn-process")
+SESSIONS_DESCRIBE: Action[headers.DescribeSession] = Action("sessions.describe", "quiesce")
 SESSIONS_CLOSE: Action[headers.SessionName] = Action("sessions.close", "terminal-signal")
 
 TERMINALS_START: Action[headers.StartTerminal] = Action("terminals.start", "open-pty")

@@ -55,6 +55,12 @@ class SessionName(TypedDict):
     session: str
 
 
+class DescribeSession(SessionName):
+    key: str
+    """Of a job whose live processes are wanted, up to `limit`."""
+    limit: int
+
+
 class FollowJob(JobKey):
     offsets: list[int]
     paces: bool

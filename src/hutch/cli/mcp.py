@@ -12,22 +12,29 @@ import click
 import hutch
 from hutch.cli.options import plan_of, plan_options
 
+_TOOLSETS = ("basic", "coding", "anthropic", "openai")
+"""Importing them from `hutch.tools` would slow `hutch --help`."""
+
 
 @click.command()
 @click.argument("name")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, not stdio. Default HOST: 127.0.0.1.")
 @click.option("--read-only", is_flag=True, help="Offer only the tools that change nothing.")
-@click.option("--budget", metavar="SECONDS", default=120, type=click.IntRange(1, 86_400), help="The longest command.")
+@click.option("--budget", metavar="SECONDS", type=click.IntRange(1, 86_400), help="The longest command.")
+@click.option("--toolset", type=click.Choice(_TOOLSETS), default="basic", help="Default: basic. Prefer coding.")
 @plan_options
-def mcp(name: str, listen: str | None, read_only: bool, budget: int, **given: Any) -> None:
+def mcp(name: str, listen: str | None, read_only: bool, budget: int | None, toolset: str, **given: Any) -> None:
     """Give an MCP client the tools of the Computer NAME, which is created if need be.
 
     HTTP needs a bearer token: HUTCH_MCP_TOKEN, or else a new one, which is printed.
     """
     if not importlib.util.find_spec("mcp"):
         raise click.ClickException("This needs the MCP SDK. Install Hutch with its `mcp` extra.")
+    if read_only and toolset in ("anthropic", "openai"):
+        raise click.UsageError(f"Every tool of {toolset} can write. With --read-only, use --toolset coding.")
+    longest = hutch.Budget(budget * 1000) if budget else None
     with _listener(listen) if listen else contextlib.nullcontext() as listener, contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_serve(name, plan_of(given), listener, read_only, hutch.Budget(budget * 1000)))
+        asyncio.run(_serve(name, plan_of(given), listener, read_only, longest, toolset))
 
 
 def _listener(listen: str) -> socket.socket:
@@ -42,17 +49,25 @@ def _listener(listen: str) -> socket.socket:
 
 
 async def _serve(
-    name: str, plan: dict[str, Any], listener: socket.socket | None, read_only: bool, budget: hutch.Budget
+    name: str,
+    plan: dict[str, Any],
+    listener: socket.socket | None,
+    read_only: bool,
+    budget: hutch.Budget | None,
+    toolset: str,
 ) -> None:
     import secrets
 
-    from hutch.contract import capabilities
     from hutch.integrations.mcp import HutchServer
     from hutch.tools import AsyncTools
 
-    only = [tool.name for tool in capabilities() if tool.kind == "read" or not read_only]
     async with hutch.connect_async() as client:
-        server = HutchServer(AsyncTools(await client.computer(name, **plan), only=only, budget=budget))
+        computer, folder = await client.computer(name, **plan), None
+        with contextlib.suppress(hutch.HutchError):  # The first tool that is called will say what is wrong.
+            folder = (await computer.call("shells.describe", {"shell": "tools"})).start_cwd
+        every = AsyncTools(computer, toolset=toolset).capabilities()
+        only = [tool.name for tool in every if tool.kind == "read" or not read_only]
+        server = HutchServer(AsyncTools(computer, only=only, budget=budget, toolset=toolset), folder=folder)
         if listener is None:
             await server.run_stdio_async()
             return

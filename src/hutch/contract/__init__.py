@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hutch.contract.ports import *
     from hutch.contract.processes import *
     from hutch.contract.seam import *
+    from hutch.contract.shells import *
     from hutch.contract.snapshots import *
     from hutch.contract.terminals import *
     from hutch.contract.text import *
@@ -61,6 +62,7 @@ __all__ = [
     "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
+    "DescribeShell", "LeftRunning", "ShellState",
     "MAX_MOUNTS", "Mount", "Volume", "VolumeName", "VolumeList",
     "Check", "CheckList",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
@@ -84,7 +86,7 @@ __all__ = [
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
-    "catalog",
+    "shells", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

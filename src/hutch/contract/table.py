@@ -14,6 +14,7 @@ from hutch.contract import (
     network,
     ports,
     processes,
+    shells,
     snapshots,
     terminals,
     tokens,
@@ -26,7 +27,7 @@ OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
-        tokens, keys, losses, leases, mounts,
+        tokens, shells, keys, losses, leases, mounts,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

@@ -26,6 +26,7 @@ HANDLERS = {
     actions.JOBS_TERMINATE.name: ("jobs.terminate", "terminate"),
     actions.JOBS_SHUTDOWN.name: ("jobs.handlers", "shutdown"),
     actions.SESSIONS_RUN.name: ("sessions.handlers", "run"),
+    actions.SESSIONS_DESCRIBE.name: ("sessions.describing", "describe"),
     actions.SESSIONS_CLOSE.name: ("sessions.handlers", "close"),
     actions.TERMINALS_START.name: ("jobs.terminals", "start"),
     actions.TERMINALS_SURVEY.name: ("jobs.terminals", "survey"),

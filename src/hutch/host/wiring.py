@@ -31,6 +31,7 @@ from hutch.host.files.commits import Commits
 from hutch.host.files.patching import Patches
 from hutch.host.files.transfers import Transfers
 from hutch.host.files.watching import Watches
+from hutch.host.jobs.commands import shells
 from hutch.host.jobs.commands.cells import Cells
 from hutch.host.jobs.commands.history import History
 from hutch.host.jobs.commands.keys import RequestKeys
@@ -135,6 +136,7 @@ class Host:
             VmImages(store, free_space),
             commands,
             Cells(commands, history),
+            shells,
             RequestKeys(ledger, window),
             processes,
             terminals,

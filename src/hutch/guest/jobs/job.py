@@ -25,6 +25,8 @@ _PIPE_BYTES = 1024 * 1024
 
 JOBS: dict[str, Job] = {}
 """By key."""
+FORGOTTEN: list[Job] = []
+"""The last few, of which the host may still ask what they left running."""
 
 
 class Job:
@@ -256,6 +258,7 @@ class Job:
 
     def forget(self) -> None:
         """Free its output. The job itself stays in memory for as long as some child holds its pipes open."""
+        FORGOTTEN[:] = [*FORGOTTEN[-7:], self]
         if not self._followers:
             for log in self.logs:
                 log.tail.clear()
