@@ -70,6 +70,11 @@ def test_the_machines_programs_find_their_configuration(computer):
     assert "Java version" in sh(computer, "mvn -v 2>&1")
 
 
+def test_it_has_the_accounts_that_debians_configuration_names(computer):
+    on_the_machine("dpkg")
+    assert sh(computer, "su -s /bin/sh www-data -c 'id -u'; grep -c ^root: /etc/passwd") == "33\n1\n"
+
+
 def test_apt_says_to_use_an_image(computer):
     on_the_machine("apt-get")
     refused = computer.bash("apt-get -y install sl")

@@ -66,6 +66,8 @@ _WRITTEN = {
     "resolv.conf": "nameserver 127.0.0.1\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "gitconfig": "[user]\n\tname = Hutch\n\temail = hutch@example.com\n[init]\n\tdefaultBranch = main\n",
+    # For `su` and `runuser`. No account has a password.
+    "pam.d/other": "auth required pam_rootok.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
     # Both then install under ~/.local, whose `bin` is in PATH.
     "pip.conf": "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n",
     "npmrc": "prefix=${HOME}/.local\n",
@@ -100,6 +102,8 @@ def ensure_etc(store: Store) -> Path:
 def _fill(root: Path, sources: list[str]) -> None:
     """Links are made last, so nothing is written through one."""
     files = {f"etc/{name}": (text.encode(), 0o644) for name, text in _WRITTEN.items()}
+    for name in ("passwd", "group"):
+        files[f"etc/{name}"] = (_WRITTEN[name] + _standard_accounts(name)).encode(), 0o644
     for name in _INSTALLERS:
         if os.path.exists(f"/usr/bin/{name}"):
             files[f"etc/hutch/sbin/{name}"] = _USE_AN_IMAGE.encode(), 0o755
@@ -122,6 +126,13 @@ def _fill(root: Path, sources: list[str]) -> None:
         for name in (".", *inner, *names) if ids.is_root() else ():
             os.lchown(f"{folder}/{name}", ids.SANDBOX_ID, ids.SANDBOX_ID)
     (root / "var/tmp").chmod(0o1777)
+
+
+def _standard_accounts(name: str) -> str:
+    """Those that every Debian has, such as www-data, which its packages' configuration counts on."""
+    master = Path(f"/usr/share/base-passwd/{name}.master")
+    lines = master.read_text().splitlines(keepends=True) if master.exists() else []
+    return "".join(line for line in lines if not line.startswith(("root:", "nobody:", "nogroup:")))
 
 
 def _read_public(source: Path, into: shipped.Safe) -> None:

@@ -20,6 +20,7 @@ DATABASES = ("var/lib/dpkg/status", "var/lib/rpm", "usr/lib/sysimage/rpm")
 _LEFT_OUT = re.compile(
     r"etc/(profile|bash\.bashrc|bashrc)$"  # They would replace a Computer's PATH and prompt.
     r"|etc/(systemd|rc.\.d|localtime)(/|$)"  # Their links tell how the machine is set up.
+    r"|etc/pam\.d(/|$)"  # Its files include others, which are generated.
     r"|var/(run|lock|tmp)(/|$)"
 )
 _HASHES = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _USER_PROGRAMS = {
     "su", "runuser", "setpriv", "sudo", "useradd", "adduser", "apt", "apt-get", "dpkg", "dnf", "yum", "apk",
+    "nginx",
 }  # fmt: skip
 """They become other users, or add them."""
 _BETWEEN_WORDS = str.maketrans(dict.fromkeys("/;&|()`'\"", " "))
