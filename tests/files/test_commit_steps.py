@@ -29,7 +29,7 @@ def ask(handler, data=b"", **header):
     def fail(error):
         raise error
 
-    guest, pieces, answers = SimpleNamespace(real_path=str), iter([data]), []
+    guest, pieces, answers = SimpleNamespace(settings={}, user_fault=None, real_path=str), iter([data]), []
     call = SimpleNamespace(header=header | {"limit": LIMIT}, guest=guest, closed=False, write=len)
     call.read, call.answer, call.fail = lambda: next(pieces), answers.append, fail
     handler(call)

@@ -74,6 +74,7 @@ def test_its_home_opens_whole_and_its_guests_are_adopted(release, ordinary_user)
         assert set(now.pop("names")) == {*told.pop("names"), "lost", "torn", *(f"busy-{name}" for name in guests)}
         assert without_new_keys(now, told) == told
         for backend, pids in guests.items():
+            check_users_are_refused(host.client.get(f"busy-{backend}"))
             check_adopted(host, host.client.get(f"busy-{backend}"), begun[backend], pids)
         check_lost(host.client.get("lost"), begun["lost"])
         check_torn(host.client.get("torn"), begun["patch"])
@@ -89,6 +90,20 @@ def test_its_home_opens_whole_and_its_guests_are_adopted(release, ordinary_user)
         assert (process.state, lent.processes.logs(process.id).text) == ("running", "value\n")
         host.kill(signal.SIGTERM)
         assert host.program("lend") == [["process", {"user": "é"}, "reconstructed"]]
+
+
+def check_users_are_refused(computer):
+    """An adopted guest would pass over `user`, and act as root."""
+    for attempt in (
+        lambda: computer.bash("touch as-root", user="nobody"),
+        lambda: computer.processes.start("touch as-root", user="nobody"),
+        lambda: computer.terminals.open("touch as-root", user="nobody"),
+        lambda: computer.files.as_user("nobody").write("as-root", ""),
+        lambda: computer.files.as_user("nobody").patch("--- /dev/null\n+++ b/as-root\n@@ -0,0 +1 @@\n+a\n"),
+    ):
+        with pytest.raises(BackendUnavailableError, match="older Hutch"):
+            attempt()
+    assert computer.bash("test ! -e as-root", user="root", timeout_ms=60_000).status == "succeeded"
 
 
 def check_adopted(host, computer, begun, pids):

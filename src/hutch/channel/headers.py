@@ -10,6 +10,11 @@ from typing import Literal, NotRequired, TypedDict
 class Empty(TypedDict): ...
 
 
+class AsUser(TypedDict, total=False):
+    user: str | None
+    """By default, the one that the guest was bound with, or else root."""
+
+
 class Port(TypedDict):
     port: int
 
@@ -31,7 +36,7 @@ class WaitForJob(JobKey, total=False):
     until: Literal["ended", "drained"]
 
 
-class StartJob(WaitForJob):
+class StartJob(WaitForJob, AsUser):
     kind: Literal["command", "process"]
     shell: str
     command: str
@@ -100,7 +105,7 @@ class ResizeTerminal(JobKey):
     rows: int
 
 
-class StartTerminal(ResizeTerminal):
+class StartTerminal(ResizeTerminal, AsUser):
     command: str | None
     cwd: str | None
     env: dict[str, str]
@@ -113,7 +118,7 @@ class SignalTerminal(JobKey):
     signal: str
 
 
-class OnPath(TypedDict):
+class OnPath(AsUser):
     path: str
 
 
@@ -191,7 +196,7 @@ class Unpack(OnPath):
     streamed: bool
 
 
-class LookAtFiles(TypedDict):
+class LookAtFiles(AsUser):
     paths: list[tuple[str, bool]]
     """Each with whether to follow a symlink at its end."""
     limit: int
@@ -206,7 +211,7 @@ class CommitStep(TypedDict):
     mode: int | None
 
 
-class Commit(TypedDict):
+class Commit(AsUser):
     steps: list[CommitStep]
 
 

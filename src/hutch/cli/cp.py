@@ -7,6 +7,7 @@ import signal
 import click
 
 import hutch
+from hutch.cli.options import user_option
 from hutch.cli.progress import quiet_option, transfer
 from hutch.contract import ComputerFileNotFoundError
 
@@ -15,9 +16,10 @@ _REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
 
 @click.command()
 @quiet_option
+@user_option
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination")
-def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
+def cp(quiet: bool, user: str | None, sources: tuple[str, ...], destination: str) -> None:
     """Copy files or folders into a Computer, or out of one.
 
     A path in a Computer is NAME:PATH, and a relative one starts at /workspace. If DESTINATION is a folder or ends with
@@ -28,7 +30,7 @@ def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
         raise click.UsageError("Exactly one side must be NAME:PATH. Write a local name that has a colon as ./NAME.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what was half received is removed.
     with hutch.connect() as client:
-        into = target.endswith("/") or (_is_folder(client.get(name), target) if name else os.path.isdir(target))
+        into = target.endswith("/") or (_is_folder(client.get(name), user, target) if name else os.path.isdir(target))
         if len(sources) > 1 and not into:
             raise click.UsageError(f"{destination} is not a folder. End it with a slash to make one.")
         for source_name, source in map(_split, sources):
@@ -38,7 +40,7 @@ def cp(quiet: bool, sources: tuple[str, ...], destination: str) -> None:
             if (remote := place if name else source) != click.format_filename(remote):
                 shown = click.format_filename(remote)
                 raise click.ClickException(f"{shown} is not UTF-8. Give it another name, or copy the folder it is in.")
-            files = client.get(name or source_name).files
+            files = client.get(name or source_name).files.as_user(user)
             if inside and not name and os.path.islink(place) and os.path.isdir(place):  # A download may have made it.
                 raise click.ClickException(f"{place} is a symlink, which a download does not follow. Move it first.")
             with transfer(own_name or source, quiet) as show:
@@ -53,8 +55,8 @@ def _split(argument: str) -> tuple[str, str]:
     return (remote[1], remote[2] or ".") if remote else ("", argument)
 
 
-def _is_folder(computer: "hutch.Computer", path: str) -> bool:
+def _is_folder(computer: "hutch.Computer", user: str | None, path: str) -> bool:
     try:
-        return computer.files.stat(path, follow_symlinks=True).type == "directory"
+        return computer.files.as_user(user).stat(path, follow_symlinks=True).type == "directory"
     except ComputerFileNotFoundError:
         return False

@@ -23,11 +23,16 @@ _PLAN_OPTIONS = (
     click.option("--processes", metavar="N", type=int, help="A limit on processes."),
     click.option("--idle", metavar="SECONDS", type=int, help="Sleep after this long unused. Default: 600."),
     click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label to filter by."),
+    click.option("-u", "--user", metavar="USER", help="Who commands run as. It is made if the image lacks it."),
+    click.option("--sudo", is_flag=True, default=None, help="That user's sudo works, with no password."),
     click.option("--real-users", is_flag=True, default=None, help="Refuse to run where users can only be faked."),
     click.option(
         "--mount", metavar="SOURCE:TARGET[:ro]", multiple=True, help="Lend a folder, such as ./src, or a volume."
     ),
 )
+
+
+user_option = click.option("-u", "--user", metavar="USER", help="A name or a uid. Default: the plan's, or else root.")
 
 
 def plan_options(command: F) -> F:
@@ -47,6 +52,8 @@ def plan_of(given: dict[str, Any]) -> dict[str, Any]:
         "limits": {key: value for key, value in limits.items() if value is not None} or None,
         "idle_seconds": given["idle"],
         "labels": {key: value for key, _, value in (label.partition("=") for label in given["label"])} or None,
+        "user": given["user"],
+        "sudo": given["sudo"] or None,
         "real_users": given["real_users"] or None,
         "mounts": [_mount(text) for text in given["mount"]] or None,
     }

@@ -6,7 +6,7 @@ import os
 import click
 
 import hutch
-from hutch.cli.options import command_text, variables
+from hutch.cli.options import command_text, user_option, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
 from hutch.contract import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
 
@@ -20,13 +20,14 @@ _scope_option = click.option("--scope", default="default", help="The request sco
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this process. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
+@user_option
 @click.option("--restart", type=click.Choice(["wake", "always"]), help="At each wake; or also whenever it fails.")
 @click.option("-i", "--open-stdin", is_flag=True, help="Leave its stdin open for `hutch write`.")
 @click.option("-t", "--terminal", is_flag=True, help="Run it on a terminal, to which `hutch write` types.")
 @_scope_option
 def start(
     name: str, command: tuple[str, ...], port: int | None, cwd: str | None, env: tuple[str, ...], backend: str | None,
-    scope: str, restart: Restart | None, open_stdin: bool, terminal: bool,
+    scope: str, restart: Restart | None, open_stdin: bool, terminal: bool, user: str | None,
 ) -> None:  # fmt: skip
     """Start a long-running process, and print its id.
 
@@ -36,7 +37,7 @@ def start(
         processes = client.get(name).processes
         process = processes.start(
             command_text(command), cwd=cwd, port=port, backend=backend, request_scope=scope, env=variables(env),
-            restart=restart, open_stdin=open_stdin, terminal=terminal,
+            restart=restart, open_stdin=open_stdin, terminal=terminal, user=user,
         )  # fmt: skip
         click.echo(process.id)
         if code := processes.wait(process.id, timeout_ms=100).process.exit_code:  # A mistyped name or folder, say.

@@ -41,10 +41,12 @@ def run(
     """Run a command in a throwaway Computer, or a named one.
 
     Piped stdin goes in and all output comes out. Ctrl-C cancels. It exits with the command's code, or with 125 if Hutch
-    could not run it.
+    could not run it. With -c and no other part of a plan, --user is for this command alone.
     """
     options: dict[str, Any] = {"cwd": cwd, "backend": backend, "env": variables(env), "stdin": _piped_stdin()}
-    options["shell"] = shell or "auto"
+    options["shell"], options["user"] = shell or "auto", plan["user"]
+    if name and plan_of(plan).keys() == {"user"}:
+        plan["user"] = None
     options["timeout_ms"] = round(timeout * 1000) if timeout and timeout > 0 else None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -52,7 +54,7 @@ def run(
     try:
         with hutch.connect() as client, client.computer(name, **plan_of(plan)) as computer:
             if folder:
-                computer.files.upload(folder, "/workspace")
+                computer.files.as_user(options["user"]).upload(folder, "/workspace")
             result = _stream(computer, command_text(command), options)
     except _Signalled as signalled:
         sys.exit(128 + signalled.args[0])

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 import hutch
-from hutch.cli.options import command_text
+from hutch.cli.options import command_text, user_option
 from hutch.cli.show import json_option, moment, print_json, print_table
 from hutch.contract import ConflictError, HostUnavailableError, NotFoundError, OutcomeUnknownError
 
@@ -47,19 +47,20 @@ class _Options(click.Command):
 @click.argument("command", nargs=-1)
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
+@user_option
 @click.option("--attach", metavar="ID", help="Join a terminal, with its recent output.")
 @click.option("--close", metavar="ID", help="End a terminal, and all that was started on it.")
 @click.option("--list", "listing", is_flag=True, help="List the Computer's terminals.")
 @json_option
 def shell(
     name: str, command: tuple[str, ...], cwd: str | None, backend: str | None, attach: str | None, close: str | None,
-    listing: bool, as_json: bool,
+    listing: bool, as_json: bool, user: str | None,
 ) -> None:  # fmt: skip
     """Open a terminal in a Computer, which is created if need be.
 
     It exits with the shell's or the command's code. Enter followed by `~.` detaches and leaves the terminal running.
     """
-    if sum(map(bool, (command or cwd or backend, attach, close, listing or as_json))) > 1:
+    if sum(map(bool, (command or cwd or backend or user, attach, close, listing or as_json))) > 1:
         raise click.UsageError("Give only one of: a new terminal's command and options, --attach, --close and --list.")
     if not (listing or as_json or close or os.isatty(0)):
         raise click.UsageError(f"Its input is not a terminal. For piped input, use: hutch run -c {name} COMMAND")
@@ -75,7 +76,8 @@ def shell(
         else:
             computer, (columns, rows) = client.computer(name), _size()
             text = command_text(command) if command else None
-            _view(computer, computer.terminals.open(text, cwd=cwd, backend=backend, columns=columns, rows=rows).id)
+            opened = computer.terminals.open(text, cwd=cwd, backend=backend, columns=columns, rows=rows, user=user)
+            _view(computer, opened.id)
 
 
 def _list(computer: "hutch.Computer", as_json: bool) -> None:

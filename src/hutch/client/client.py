@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 import msgspec
 
 from hutch.client.computer import AsyncComputer, Computer
-from hutch.client.face import Blocking, Face, Group, blocking, blocking_as
+from hutch.client.face import Blocking, Face, Group, blocking, blocking_as, user_text
 from hutch.client.leases import HeldLease
 from hutch.client.remote import Remote
 from hutch.client.transport import AsyncWaiting, Waiting, drive
@@ -41,6 +41,8 @@ class PlanKeys(TypedDict, total=False):
     real_users: bool
     extend_env: Mapping[str, str]
     mounts: Sequence[Mount | Mapping[str, str | os.PathLike[str] | bool | None]]
+    user: str | int | None
+    sudo: bool
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
@@ -62,6 +64,7 @@ def _mount_as_json(mount: object) -> object:
 
 def _plan_of(keys: PlanKeys) -> Plan:
     values = _as_json(keys, Plan)
+    values["user"] = user_text(keys.get("user"))
     if isinstance(values.get("limits"), dict):
         values["limits"] = _as_json(values["limits"], Limits)
     if isinstance(values.get("mounts"), list | tuple):

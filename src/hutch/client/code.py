@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 
 from hutch.client.commands import carriage_of
-from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
 from hutch.contract import code as contract
 from hutch.contract.code import CodeContext, CodeEvent, CodeResult, Language, RunCode, StreamCode
 from hutch.contract.commands import OutputChunk
@@ -19,6 +19,8 @@ from hutch.contract.shape import Empty
 class CellOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str] | None
     backend: str | None
+    user: str | int | None
+    """A name or a uid. By default the plan's `user`, or else root."""
     timeout_ms: int | None
     request_id: str | None
     env: Mapping[str, str] | None
@@ -31,7 +33,7 @@ def _request(code: str, language: Language, context: str, options: CellOptions) 
     cwd = options.get("cwd")
     return RunCode(
         code, language, context, None if cwd is None else resolve(cwd), options.get("backend"),
-        options.get("timeout_ms"), options.get("request_id") or mint_request_id(),
+        options.get("timeout_ms"), options.get("request_id") or mint_request_id(), user=user_text(options.get("user")),
     )  # fmt: skip
 
 

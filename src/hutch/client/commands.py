@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal, TypedDict, Unpack
 
 import msgspec
 
-from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
 from hutch.contract import commands
 from hutch.contract.commands import (
     FRESH_SHELLS,
@@ -35,6 +35,8 @@ _INPUT_PIECE_BYTES = 512 * 1024
 class _AnyShellOptions(TypedDict, total=False):
     cwd: str | os.PathLike[str] | None
     backend: str | None
+    user: str | int | None
+    """A name or a uid. By default the plan's `user`, or else root."""
     timeout_ms: int | None
     request_id: str | None
     """Give one to get the same result again later, say after your own program has restarted."""
@@ -66,7 +68,7 @@ def _prepare(command: str, options: CommandOptions) -> tuple[CommandRequest, Car
     cwd, stdin = options.get("cwd"), options.get("stdin")
     request = CommandRequest(
         command, None if cwd is None else resolve(cwd), options.get("backend"), options.get("timeout_ms"),
-        options.get("request_id") or mint_request_id(), options.get("shell"),
+        options.get("request_id") or mint_request_id(), options.get("shell"), user=user_text(options.get("user")),
     )  # fmt: skip
     if isinstance(stdin, bytearray | memoryview):
         stdin = bytes(stdin)

@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from hutch.client.transport import Body, Transport, drive
 from hutch.contract.leases import Lease
@@ -21,6 +21,11 @@ def resolve(path: str | os.PathLike[str]) -> str:
     """A path inside a Computer. A relative one starts at /workspace."""
     text = os.fspath(path)
     return "/workspace" if text == "." else os.path.join("/workspace", text.removeprefix("./"))
+
+
+def user_text(user: str | int | None) -> str | None:
+    """A user as a request spells it."""
+    return str(user) if type(user) is int else cast("str | None", user)
 
 
 class Face:

@@ -1,14 +1,19 @@
 """`computer.files`."""
 
 import contextlib
+import copy
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from typing import Any, Self, TypeVar
 
-from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+import msgspec
+
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
 from hutch.contract import files
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
 
+R = TypeVar("R")
 _Path = str | os.PathLike[str]
 _Progress = Callable[[int, int | None], object]
 
@@ -30,6 +35,16 @@ class AsyncFiles(Face):
     """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
 
     _operations = files.OPERATIONS
+    _user: str | None = None
+
+    def as_user(self, user: str | int | None) -> Self:
+        """The same operations with a user's permissions, and that user owns what they make. None is the plan's."""
+        other = copy.copy(self)
+        other._user = user_text(user)
+        return other
+
+    async def _call(self, operation: str, asked: Any, reply: type[R], **options: Any) -> R:
+        return await super()._call(operation, msgspec.structs.replace(asked, user=self._user), reply, **options)
 
     async def read(self, path: _Path) -> files.FileContent:
         """A whole UTF-8 file of up to 128 KiB, exactly."""
@@ -53,6 +68,7 @@ class AsyncFiles(Face):
         return self._pieces(files.Download(resolve(path)))
 
     def _pieces(self, asked: files.Download) -> AsyncGenerator[bytes, None]:
+        asked = msgspec.structs.replace(asked, user=self._user)
         return self._transport.stream(self._operation("files.download"), self._name, asked)
 
     async def write(self, path: _Path, content: str) -> files.FileWritten:
@@ -118,7 +134,7 @@ class AsyncFiles(Face):
 
     async def watch(self, path: _Path = ".", *, recursive: bool = True) -> AsyncGenerator[files.FileEvent, None]:
         """Yield `ready`, and then each change to a folder or a file. It begins when the first event is asked for."""
-        asked, begun = files.WatchFiles(resolve(path), recursive), False
+        asked, begun = files.WatchFiles(resolve(path), recursive, user=self._user), False
         events = self._transport.stream(self._operation("files.watch"), self._name, asked, resume=lambda: asked)
         async with contextlib.aclosing(events):
             async for event in events:
@@ -193,6 +209,10 @@ class AsyncFiles(Face):
 
 class Files(Blocking[AsyncFiles]):
     """A relative path inside the Computer starts at /workspace. Every write is atomic, and on disk when it returns."""
+
+    def as_user(self, user: str | int | None) -> "Files":
+        """The same operations with a user's permissions, and that user owns what they make. None is the plan's."""
+        return Files(self._inner.as_user(user))
 
     read = blocking(AsyncFiles.read)
     read_bytes = blocking(AsyncFiles.read_bytes)

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Mapping
 
 from hutch.client.commands import carriage_of
-from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
 from hutch.contract import processes
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS
@@ -36,7 +36,7 @@ class AsyncProcesses(Face):
         self, command: str, *, cwd: str | os.PathLike[str] | None = None, port: int | None = None,
         backend: str | None = None, request_id: str | None = None, request_scope: str = "default",
         env: Mapping[str, str] | None = None, stdin: bytes | str | None = None, restart: Restart | None = None,
-        open_stdin: bool = False, terminal: bool = False,
+        open_stdin: bool = False, terminal: bool = False, user: str | int | None = None,
     ) -> Process:  # fmt: skip
         """Start a command that runs for as long as it likes. The same `request_id` and scope name the same process.
 
@@ -54,6 +54,7 @@ class AsyncProcesses(Face):
             restart,
             open_stdin,
             terminal,
+            user=user_text(user),
         )
         return await self._call("processes.start", asked, Process, carriage=carriage_of(env, stdin))
 

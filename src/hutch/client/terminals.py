@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve, user_text
 from hutch.client.transport import Waiting
 from hutch.contract import terminals
 from hutch.contract.errors import ConflictError, HostUnavailableError, HutchError, NotFoundError
@@ -201,10 +201,12 @@ class AsyncTerminals(Face):
 
     async def open(
         self, command: str | None = None, *, cwd: str | os.PathLike[str] | None = None, backend: str | None = None,
-        columns: int = 80, rows: int = 24,
+        columns: int = 80, rows: int = 24, user: str | int | None = None,
     ) -> Terminal:  # fmt: skip
         """Start an interactive shell, or `command`, on a new terminal. It runs whether or not anyone is attached."""
-        asked = OpenTerminal(command, None if cwd is None else resolve(cwd), backend, columns, rows)
+        asked = OpenTerminal(
+            command, None if cwd is None else resolve(cwd), backend, columns, rows, user=user_text(user)
+        )
         return await self._call("terminals.open", asked, Terminal)
 
     async def attach(self, id: str, *, offset: int = 0) -> AsyncViewer:

@@ -7,7 +7,7 @@ from msgspec import Meta
 from hutch.contract.commands import CommandStatus, OutputChunk, Truncation
 from hutch.contract.limits import OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
-from hutch.contract.shape import BackendId, Empty, Input, Offset, Path, Reply, RequestId, SessionName, whole
+from hutch.contract.shape import AsUser, BackendId, Empty, Input, Offset, Path, Reply, RequestId, SessionName, whole
 
 MAX_CODE_LENGTH = 131_072
 MAX_RESULTS_BYTES = 8 * 1024 * 1024
@@ -23,7 +23,7 @@ class CodeContext(Input, frozen=True):
     backend: BackendId | None = None
 
 
-class RunCode(Input, frozen=True):
+class RunCode(AsUser, frozen=True):
     code: Annotated[str, Meta(pattern=whole(r"[^\x00]*"), max_length=MAX_CODE_LENGTH)]
     language: Language = "python"
     context: Annotated[SessionName, Meta(description="Cells of one language and context share their state.")] = (

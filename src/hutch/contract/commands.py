@@ -8,7 +8,7 @@ from msgspec import Meta
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_ENTRIES, OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Budget
-from hutch.contract.shape import BackendId, CommandText, Input, Offset, Path, Reply, RequestId, SessionName
+from hutch.contract.shape import AsUser, BackendId, CommandText, Input, Offset, Path, Reply, RequestId, SessionName
 
 CommandStatus = Literal["accepted", "running", "succeeded", "failed", "unknown", "expired"]
 EndReason = Literal["exit", "timeout", "cancelled", "out_of_memory", "lost"]
@@ -19,7 +19,7 @@ _FRESH = "`bash`, `sh`, or `auto` (bash if the image has it) is a fresh shell."
 _NAMED = "A named shell keeps its folder, variables, functions and jobs."
 
 
-class CommandRequest(Input, frozen=True):
+class CommandRequest(AsUser, frozen=True):
     command: CommandText
     cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     backend: BackendId | None = None

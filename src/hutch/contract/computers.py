@@ -9,7 +9,7 @@ from hutch.contract.checks import CheckList
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets
 from hutch.contract.operation import Operation
-from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, check_env
+from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, User, check_env
 
 _Label = Annotated[str, Meta(max_length=256)]
 _Reference = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -31,7 +31,7 @@ class Network(Input, frozen=True):
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
-    _added = ("real_users", "extend_env", "mounts")
+    _added = ("real_users", "extend_env", "mounts", "user", "sudo")
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -43,6 +43,8 @@ class Plan(Input, frozen=True):
     real_users: Annotated[bool, Meta(description="Refuse to run where users can only be faked.")] = False
     extend_env: Annotated[dict[str, str], Meta(description="Like `env`, but `$NAME` is the image's value.")] = {}
     mounts: Annotated[tuple[Mount, ...], Meta(max_length=MAX_MOUNTS)] = ()
+    user: Annotated[User, Meta(description="For commands and files. It is made if the image lacks it.")] | None = None
+    sudo: Annotated[bool, Meta(description="That user's `sudo` works, with no password.")] = False
 
     def __post_init__(self) -> None:
         check_env(self.env)

@@ -8,7 +8,7 @@ from hutch.contract.commands import CommandOutput
 from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_PATTERN_LENGTH
 from hutch.contract.operation import Operation
-from hutch.contract.shape import Input, Offset, Path, Reply, whole
+from hutch.contract.shape import AsUser, Offset, Path, Reply, whole
 
 MAX_PATCH_BYTES = 8 * 1024 * 1024
 MAX_PATCH_FILES = 1024
@@ -37,7 +37,7 @@ WatchReason = Literal["overflow", "limit", "unreadable", "disconnected", "remove
 GrepOutput = Literal["lines", "files", "counts"]
 
 
-class ReadFile(Input, frozen=True):
+class ReadFile(AsUser, frozen=True):
     path: Path
 
 
@@ -46,7 +46,7 @@ class FileContent(Reply, frozen=True):
     content: str
 
 
-class ReadBytes(Input, frozen=True):
+class ReadBytes(AsUser, frozen=True):
     path: Path
     byte_offset: Offset = 0
     byte_length: Annotated[int, Meta(ge=1, le=MAX_FILE_BYTES)] = MAX_FILE_BYTES
@@ -62,7 +62,7 @@ class FileBytes(Reply, frozen=True):
     truncated: Annotated[bool, Meta(description="The file goes on after this window.")]
 
 
-class ReadLines(Input, frozen=True):
+class ReadLines(AsUser, frozen=True):
     path: Path
     offset: Annotated[int, Meta(ge=-(2**53), le=2**53, description="The first line: 1 is the top, -1 the last.")] = 1
     limit: Annotated[int, Meta(ge=1, le=MAX_READ_LINES)] = 2_000
@@ -80,16 +80,16 @@ class FileLines(Reply, frozen=True):
     replaced: Annotated[bool, Meta(description="Some bytes were not valid text, and are shown as U+FFFD.")]
 
 
-class WriteFile(Input, frozen=True):
+class WriteFile(AsUser, frozen=True):
     path: Path
     content: str
 
 
-class WriteBytes(Input, frozen=True):
+class WriteBytes(AsUser, frozen=True):
     path: Path
 
 
-class ReplaceFile(Input, frozen=True):
+class ReplaceFile(AsUser, frozen=True):
     path: Path
     expected_content: str
     content: str
@@ -100,7 +100,7 @@ class FileWritten(Reply, frozen=True):
     bytes: int
 
 
-class ListFiles(Input, frozen=True):
+class ListFiles(AsUser, frozen=True):
     path: Path = "/"
     limit: _Limit = 100
     offset: Annotated[Offset, Meta(description="The `nextOffset` of the page before.")] = 0
@@ -119,7 +119,7 @@ class FileList(Reply, frozen=True):
     next_offset: int | None
 
 
-class GlobFiles(Input, frozen=True):
+class GlobFiles(AsUser, frozen=True):
     path: Path
     pattern: Annotated[_Pattern, Meta(description="Relative to path, such as **/*.py. End it with / to find folders.")]
     limit: _Limit = MAX_ENTRIES
@@ -134,7 +134,7 @@ class GlobMatches(Reply, frozen=True):
     truncated: bool
 
 
-class GrepFiles(Input, frozen=True):
+class GrepFiles(AsUser, frozen=True):
     path: Annotated[Path, Meta(description="A folder or a file.")]
     pattern: Annotated[_Pattern, Meta(description="Literal text, unless regex is true.")]
     regex: bool = False
@@ -170,7 +170,7 @@ class GrepMatches(Reply, frozen=True, omit_defaults=True):
     counts: dict[str, int] = {}
 
 
-class EditFile(Input, frozen=True):
+class EditFile(AsUser, frozen=True):
     path: Path
     old_text: Annotated[str, Meta(min_length=1, description="Must occur exactly once in the file.")]
     new_text: str
@@ -186,7 +186,7 @@ class FileEdited(Reply, frozen=True, omit_defaults=True):
     replacements: int = 1
 
 
-class PatchFiles(Input, frozen=True):
+class PatchFiles(AsUser, frozen=True):
     patch: str
     cwd: Annotated[Path, Meta(description="Where the patch's relative paths start.")] = "/workspace"
     _added = ("cwd",)
@@ -202,7 +202,7 @@ class PatchOutput(CommandOutput, frozen=True, omit_defaults=True):
     error: PatchError | None = None
 
 
-class MakeFolder(Input, frozen=True):
+class MakeFolder(AsUser, frozen=True):
     path: Path
     recursive: Annotated[bool, Meta(description="Make missing parents, and accept a folder that exists.")] = True
 
@@ -211,7 +211,7 @@ class FilePath(Reply, frozen=True):
     path: str
 
 
-class StatFile(Input, frozen=True):
+class StatFile(AsUser, frozen=True):
     path: Path
     follow_symlinks: Annotated[bool, Meta(description="Describe a symlink's target instead of the link.")] = False
 
@@ -225,13 +225,13 @@ class FileInfo(Reply, frozen=True):
     target: Annotated[str | None, Meta(description="What a symlink points to.")]
 
 
-class MoveFile(Input, frozen=True):
+class MoveFile(AsUser, frozen=True):
     path: Path
     to: Annotated[Path, Meta(description="Its whole new path.")]
     overwrite: bool = False
 
 
-class RemoveFile(Input, frozen=True):
+class RemoveFile(AsUser, frozen=True):
     path: Path
     recursive: Annotated[bool, Meta(description="Needed for a folder that is not empty.")] = False
 
@@ -241,7 +241,7 @@ class FileRemoved(Reply, frozen=True):
     removed: Annotated[bool, Meta(description="False if nothing was there.")]
 
 
-class WatchFiles(Input, frozen=True):
+class WatchFiles(AsUser, frozen=True):
     path: Annotated[Path, Meta(description="A folder or a file.")]
     recursive: bool = True
 
@@ -255,13 +255,13 @@ class FileEvent(Reply, frozen=True):
     reason: Annotated[WatchReason, Meta(description="Of `missed` and `ended`.")] | None = None
 
 
-class Upload(Input, frozen=True):
+class Upload(AsUser, frozen=True):
     path: Path
     archive: Annotated[bool, Meta(description="True for a folder, which is sent as a tar archive.")] = False
     mode: Annotated[int, Meta(ge=0, le=0o777, description="Of a file. Default: its own, or 420 (0o644).")] | None = None
 
 
-class Download(Input, frozen=True):
+class Download(AsUser, frozen=True):
     path: Path
     archive: Annotated[bool, Meta(description="True for a folder, which comes as a tar archive.")] = False
 

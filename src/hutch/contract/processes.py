@@ -7,7 +7,7 @@ from msgspec import Meta
 from hutch.contract.limits import DEFAULT_TIMEOUT_MS, MAX_OUTPUT_BYTES, MAX_PATTERN_LENGTH, OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Liveness
-from hutch.contract.shape import BackendId, CommandText, Empty, Input, Offset, Path, Port, Reply
+from hutch.contract.shape import AsUser, BackendId, CommandText, Empty, Input, Offset, Path, Port, Reply
 
 _Scope = Annotated[str, Meta(min_length=1, max_length=512)]
 _ProcessId = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -15,7 +15,7 @@ Restart = Literal["wake", "always"]
 _RESTART = "`wake`: start it again at each wake, in forks too, until it is killed. `always`: also whenever it fails."
 
 
-class StartProcess(Input, frozen=True):
+class StartProcess(AsUser, frozen=True):
     command: CommandText
     cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     port: Annotated[Port, Meta(description="A port that it will listen on, to admit for preview.")] | None = None

@@ -18,6 +18,7 @@ def whole(pattern: str) -> str:
 
 
 _NAME = "[a-z0-9][a-z0-9-]{0,62}"
+_ACCOUNT = "[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,31}"
 _UUID7 = "[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-7[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}"
 _RULES = {
     whole(_NAME): "a name of 1 to 63 lower-case letters, digits and dashes that does not start with a dash",
@@ -26,8 +27,9 @@ _RULES = {
     whole(r"/[^\x00]*"): "an absolute path with no NUL",
     whole(r"[^\x00]*"): "text with no NUL",
     whole(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"): "a name of 1 to 64 letters, digits, dots, dashes and underscores",
+    whole(f"{_ACCOUNT}(?::{_ACCOUNT})?"): "a user's name or number, and perhaps a colon and a group's",
 }
-_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT, _IS_SESSION = _RULES
+_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT, _IS_SESSION, _IS_USER = _RULES
 
 Name = Annotated[str, Meta(pattern=_IS_NAME)]
 BackendId = Annotated[str, Meta(pattern=_IS_BACKEND)]
@@ -35,6 +37,7 @@ RequestId = Annotated[str, Meta(pattern=_IS_UUID7)]
 Path = Annotated[str, Meta(pattern=_IS_PATH, max_length=MAX_PATH_LENGTH)]
 CommandText = Annotated[str, Meta(pattern=_IS_TEXT, min_length=1, max_length=MAX_COMMAND_LENGTH)]
 SessionName = Annotated[str, Meta(pattern=_IS_SESSION)]
+User = Annotated[str, Meta(pattern=_IS_USER)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -43,7 +46,19 @@ class Input(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=T
     """What a caller sends. An unknown key is an error."""
 
     _added: ClassVar[tuple[str, ...]] = ()
-    """Its fields that the first release did not have."""
+    """Its fields that the first release did not have. Those of its bases count too."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        inherited = (name for base in cls.__mro__ for name in vars(base).get("_added", ()))
+        cls._added = tuple(dict.fromkeys(inherited))
+
+
+class AsUser(Input, frozen=True, kw_only=True):
+    """The input of something that is done as a user."""
+
+    _added: ClassVar[tuple[str, ...]] = ("user",)
+    user: Annotated[User, Meta(description="A name or a uid. Default: the plan's `user`, or else root.")] | None = None
 
 
 class Reply(msgspec.Struct, rename="camel", frozen=True):

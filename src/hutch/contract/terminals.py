@@ -25,7 +25,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from hutch.contract.operation import Operation
-from hutch.contract.shape import BackendId, CommandText, Empty, Input, Offset, Path, Reply
+from hutch.contract.shape import AsUser, BackendId, CommandText, Empty, Input, Offset, Path, Reply
 
 MAX_TERMINALS = 16
 """Running terminals of one Computer on one backend. As many that have exited are remembered."""
@@ -39,7 +39,7 @@ _Cells = Annotated[int, Meta(ge=1, le=10_000)]
 _TerminalId = Annotated[str, Meta(min_length=1, max_length=256)]
 
 
-class OpenTerminal(Input, frozen=True):
+class OpenTerminal(AsUser, frozen=True):
     command: Annotated[CommandText, Meta(description="Default: an interactive bash, or else sh.")] | None = None
     cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     backend: BackendId | None = None

@@ -95,6 +95,14 @@ class Agent(Guest):
                 renames.clear_up()
             except OSError:  # As on a full disk. The next rename of a folder tries again.
                 pass
+        if "user" in settings:
+            from hutch.guest.users import default_user
+
+            default_user.prepare(self, settings["user"])
+        if "sudo" in settings:
+            from hutch.guest.jobs import sudo
+
+            sudo.serve(self, settings["sudo"])
         for path in STAGING_PATHS if self.workspace == "/workspace" else ():
             if os.path.isfile(path):
                 try:

@@ -100,6 +100,11 @@ class Children:
         self._last_tag += 1
         return self._last_tag
 
+    def tag_of(self, pid: int) -> int | None:
+        """None if the process has gone, or has put the limit back."""
+        soft = read_proc(f"/proc/{pid}/limits").partition(_TAG_LIMITS[self._tag_limit])[2].split()[:1]
+        return int(soft[0]) if soft and soft[0].isdigit() else None
+
     def spawn(
         self, program: str, argv: list[str], env: dict[str, str], cwd: str, fds: Iterable[int],
         on_exit: Callable[[int], object], tag: int | None = None,

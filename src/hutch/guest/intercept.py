@@ -74,15 +74,27 @@ class Request:
         """An argument that is a C int."""
         return (self.arguments[index] + 2**31) % 2**32 - 2**31
 
+    def _open_memory(self, flags: int) -> int:
+        """Root here may not trace other users, so for a real user's process this thread passes for that user."""
+        try:
+            return os.open(f"/proc/{self.pid}/mem", flags)
+        except PermissionError:
+            owner = os.stat(f"/proc/{self.pid}")
+        try:
+            _set_file_ids(owner.st_uid, owner.st_gid)
+            return os.open(f"/proc/{self.pid}/mem", flags)
+        finally:
+            _set_file_ids(0, 0)
+
     def read(self, address: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
+        memory = self._open_memory(os.O_RDONLY)
         try:
             return os.pread(memory, size, address)
         finally:
             os.close(memory)
 
     def write(self, address: int, data: bytes) -> None:
-        memory = os.open(f"/proc/{self.pid}/mem", os.O_WRONLY)
+        memory = self._open_memory(os.O_WRONLY)
         try:
             fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._key))  # Or the memory is in other use by now.
             os.pwrite(memory, data, address)
@@ -126,6 +138,12 @@ class Request:
         """Copy a descriptor into the caller. Returns its number there."""
         asked = bytearray(struct.pack("QIIII", self._key, 0, fd, 0, flags))
         return int(fcntl.ioctl(self._listener, _ADD_FD, asked))
+
+
+def _set_file_ids(uid: int, gid: int) -> None:
+    syscalls.call("setfsgid", gid)
+    syscalls.call("setfsuid", uid)
+    syscalls.stay_undumpable()
 
 
 def _program(rules: Sequence[Rule], listens: bool) -> bytes:

@@ -37,6 +37,8 @@ class Guest:
         self.intercepted: tuple[Rule, ...] = ()
         """System calls that the guest answers for every job, one rule for each."""
         self.before_launch: Callable[[], None] | None = None
+        self.user_fault: str | None = None
+        """Why the plan's user could not be set up."""
         self.workspace = workspace
         """Where `/workspace` really is."""
         self.memory_watch: MemoryWatch | None = None

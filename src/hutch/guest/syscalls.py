@@ -4,6 +4,7 @@ import os
 
 from hutch.guest.libc import libc
 
+_PR_SET_DUMPABLE = 4
 _MACHINES = ("x86_64", "aarch64")
 _NUMBERS = {
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
@@ -14,6 +15,7 @@ _NUMBERS = {
     "getgid": (104, 176), "getegid": (108, 177), "getresgid": (120, 150), "getgroups": (115, 158),
     "setuid": (105, 146), "setreuid": (113, 145), "setresuid": (117, 147),
     "setgid": (106, 144), "setregid": (114, 143), "setresgid": (119, 149), "setgroups": (116, 159),
+    "setfsuid": (122, 151), "setfsgid": (123, 152),
     "getsockopt": (55, 209), "setrlimit": (160, 164), "prlimit64": (302, 261),
     "sysinfo": (99, 179), "sched_getaffinity": (204, 123),
     "seccomp": (317, 277), "pidfd_open": (434, 434), "pidfd_getfd": (438, 438),
@@ -31,3 +33,8 @@ def call(name: str, *arguments: int | bytes) -> int:
     if (known := number(name)) is None or (result := libc("syscall", known, *arguments)) < 0:
         raise OSError(f"{name} failed")
     return result
+
+
+def stay_undumpable() -> None:
+    """A change of ids puts back the machine's default, which may open the guest's memory to its commands."""
+    libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)

@@ -11,7 +11,7 @@ from hutch.contract.errors import BackendUnavailableError
 
 def are_wanted(spec: Spec) -> bool:
     """Otherwise it gets one id and no capability, which is the quickest to start and the tightest."""
-    return bool(spec.image or spec.plan.real_users)
+    return bool(spec.image or spec.plan.real_users or spec.plan.user)
 
 
 def kind(store: Store, spec: Spec) -> Users:

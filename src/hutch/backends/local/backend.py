@@ -20,6 +20,7 @@ class LocalBackend(Backend):
     patience = 30.0
     disk_format = None
     may_be_away = True
+    has_users = False
 
     def __init__(self, backend_id: str, is_known: Callable[[], bool]) -> None:
         self._id, self._is_known = backend_id, is_known

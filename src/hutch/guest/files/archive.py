@@ -17,6 +17,7 @@ from hutch.guest.files.paths import check_folder, on_path, open_regular, refusal
 from hutch.guest.files.reading import send_content
 from hutch.guest.files.staging import fill
 from hutch.guest.libc import libc
+from hutch.guest.users import acting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -148,6 +149,7 @@ def _extract(call: Call[headers.Unpack], tree: str) -> tuple[dict[str, tarfile.T
     folders: dict[str, tarfile.TarInfo] = {}
     links: dict[str, str] = {}
     made = {tree}
+    acting.claim(tree)
     entries = size = 0
     while entry := _next_entry(incoming):
         path = _inside(tree, entry.name)
@@ -161,6 +163,7 @@ def _extract(call: Call[headers.Unpack], tree: str) -> tuple[dict[str, tarfile.T
                 os.makedirs(folder, exist_ok=True)
                 while folder not in made:
                     made.add(folder)
+                    acting.claim(folder)
                     folder = os.path.dirname(folder)
             if entry.isdir():
                 folders[path] = entry
@@ -191,6 +194,7 @@ def _extract_file(entry: tarfile.TarInfo, path: str, incoming: Incoming, flush: 
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         size = fill(fd, incoming.exactly(entry.size))
+        acting.claim(fd)
         _set_mode_and_time(fd, entry, flush)
     finally:
         os.close(fd)

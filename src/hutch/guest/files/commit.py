@@ -13,7 +13,7 @@ import os
 import stat
 
 from hutch.channel.codecs import sha256
-from hutch.guest.calls import Refused, threaded
+from hutch.guest.calls import Refused
 from hutch.guest.files.paths import (
     check_regular,
     entry_path,
@@ -28,6 +28,7 @@ from hutch.guest.files.paths import (
     sync_folder,
 )
 from hutch.guest.files.staging import Staged
+from hutch.guest.users import acting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def make_parents(path: str, undo: list[Callable[[], object]]) -> set[str]:
             os.mkdir(folder)
         except FileExistsError:
             continue  # A command has just made it. If it made a file, the next step fails.
+        acting.claim(folder)
         undo.append(lambda folder=folder: os.rmdir(folder))  # type: ignore[misc]
     return set(folders)
 
@@ -196,7 +198,7 @@ def _state(path: str, limit: int) -> tuple[Reply, bytes]:
     return {"version": f"{status.st_mode:o}:{size}:{sha256(content)}", "mode": status.st_mode, "size": size}, content
 
 
-@threaded
+@acting.threaded_as_user
 def look(call: Call[headers.LookAtFiles]) -> Reply:
     """Describe the files that a commit will be made from, and stream the content of each that is within `limit`."""
     found, limit = [], call.header["limit"]
@@ -231,7 +233,7 @@ def _discard(steps: list[Step]) -> None:
         erase(step.aside)
 
 
-@threaded
+@acting.threaded_as_user
 def stage(call: Call[headers.Commit]) -> Reply:
     """Make the token of each step, from the stream. No file changes."""
     steps, incoming = _steps(call), Incoming(call)
@@ -259,7 +261,7 @@ def _has_version(step: Step, version: str | None, limit: int) -> bool:
         return False
 
 
-@threaded
+@acting.threaded_as_user
 def apply(call: Call[headers.ApplyCommit]) -> Reply:
     """Take the staged steps if every file is as the host saw it, or finish them if they were begun.
 
@@ -289,7 +291,7 @@ def apply(call: Call[headers.ApplyCommit]) -> Reply:
     return {"changed": None}
 
 
-@threaded
+@acting.threaded_as_user
 def discard(call: Call[headers.Commit]) -> Reply:
     steps = _steps(call)
     for step in steps:

@@ -7,7 +7,8 @@ import os
 import stat
 
 from hutch.guest import scan
-from hutch.guest.calls import Refused, threaded
+from hutch.guest.calls import Refused
+from hutch.guest.users.acting import threaded_as_user
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def refusal(error: OSError, path: str) -> Refused:
 
 
 def on_path(work: Callable[[Call[P], str], Result]) -> Handler[P]:
-    """A threaded handler of the header's `path`. It must raise OSError only if it has changed nothing."""
+    """A threaded handler of the header's `path`, as its `user`. It may raise OSError only if it has changed nothing."""
 
     def run(call: Call[P]) -> Result:
         try:
@@ -69,7 +70,7 @@ def on_path(work: Callable[[Call[P], str], Result]) -> Handler[P]:
         except OSError as error:
             raise refusal(error, call.header["path"]) from None
 
-    return threaded(run)
+    return threaded_as_user(run)
 
 
 def kind(mode: int) -> str:

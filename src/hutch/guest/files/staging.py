@@ -7,7 +7,7 @@ import os
 import stat
 
 from hutch.guest.state import STAGING_PATHS
-from hutch.guest.users import faked_owners
+from hutch.guest.users import acting, faked_owners
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Staged:
             before: os.stat_result | None = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             before = None
+        if before and stat.S_ISREG(before.st_mode) and not acting.may_write(path):
+            raise OSError(errno.EROFS if os.statvfs(path).f_flag & os.ST_RDONLY else errno.EACCES, "")
         try:
             self._fd, self._named = os.open(os.path.dirname(token), os.O_WRONLY | os.O_TMPFILE, 0o600), False
         except OSError as error:
@@ -55,6 +57,8 @@ class Staged:
                     pass  # Only a guest that is truly root can give a file away.
                 if (owner := faked_owners.of(path)) != faked_owners.ROOT:
                     faked_owners.assign(self._fd, owner)
+            else:
+                acting.claim(self._fd)
             os.fchmod(self._fd, 0o644 if mode is None else mode)
             os.fsync(self._fd)
         except BaseException:

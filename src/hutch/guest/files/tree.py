@@ -10,6 +10,7 @@ from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.commit import Scratch, Step, make_parents, rename_all, renaming
 from hutch.guest.files.paths import entry_path, erase, on_path, refusal, shown, staging_folder, sync_folder
+from hutch.guest.users import acting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def mkdir(call: Call[headers.ChangeTree], path: str) -> Reply:
         folders = make_parents(path, [])
         try:
             os.mkdir(path)
+            acting.claim(path)
         except FileExistsError:
             if not (call.header["recursive"] and os.path.isdir(path)):
                 raise

@@ -100,7 +100,8 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
     shell = find_shell(guest, header["shell"])
     cwd = working_folder(call)
-    env = {**guest.env, **header.get("env", {}), "PWD": cwd, "_HUTCH": header["command"]}
+    job.set_launch(Launch(guest, header["command"], header.get("user")))
+    env = {**job.launch.environment(header.get("env", {})), "PWD": cwd, "_HUTCH": header["command"]}
     job.hints = _hints(guest, env)
     argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
     if header.get("input") and job.writes is None:
@@ -120,8 +121,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
 def _spawn_on_pipes(
     job: Job, call: Call[headers.StartJob], shell: str, argv: list[str], env: dict[str, str], cwd: str
 ) -> None:
-    guest, header = call.guest, call.header
-    launch = Launch(guest, header["command"])
+    guest, header, launch = call.guest, call.header, job.launch
     theirs: list[int] = []
     try:
         if header.get("stdin") or header.get("input"):
@@ -135,6 +135,7 @@ def _spawn_on_pipes(
             reader, writer = os.pipe()
             theirs.append(writer)
             job.read_from(reader, log)
+        launch.hand_over(theirs)
         job.pid = guest.children.spawn(
             shell, argv, env, cwd, (*theirs[:2], theirs[-1]), job.exited, job.tag, launch.run
         )

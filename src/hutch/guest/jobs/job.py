@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hutch.guest.calls import Call, Reply, Result
     from hutch.guest.loop import Timer
     from hutch.guest.state import Guest
+    from hutch.guest.users.launch import Launch
 
 _HOLD_SECONDS = 5
 _PIPE_BYTES = 1024 * 1024
@@ -45,6 +46,7 @@ class Job:
         """What to add to its stderr, by exit code."""
         self._timeout: Timer | None = None
         self.stdin: Stdin | None = None
+        self.launch: Launch
         self.writes: dict[str, Reply] | None = None
         """If callers may write to it: the answers to their latest writes, by id."""
         self._watchers: list[Callable[[], bool]] = []
@@ -78,6 +80,13 @@ class Job:
     def processes(self) -> set[int]:
         """All that it has started and that live."""
         return self.guest.children.tree(self.tag, self.pid)
+
+    def set_launch(self, launch: Launch) -> None:
+        """Its user is to own the files of its output too."""
+        self.launch = launch
+        for log in self.logs:
+            if isinstance(log, Capture):
+                log.hand_over = launch.hand_over
 
     def read_from(self, fd: int, log: Log) -> None:
         """Take ownership of a descriptor that the job prints to."""
@@ -233,7 +242,7 @@ class Job:
         if self.guest.terminating:  # As if the sleep's TERM had come a moment later.
             self.reason, code = "cancelled", 128 + signal.SIGTERM
         else:
-            self.reason, code = "refused", 127 if isinstance(error, Refused) else 126
+            self.reason, code = "refused", 127 if isinstance(error, Refused) and error.code == "no_shell" else 126
         self.exited(code)
 
     def end(self, reason: str, grace: float, call: Call | None = None) -> None:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 TAIL_BYTES = 1024 * 1024
 HEAD_BYTES = 65_536
 SPILL_HEAD_BYTES = 7 * 1024 * 1024
@@ -52,6 +56,8 @@ class Capture(Log):
         super().__init__()
         self.head = b""
         self.path: str | None = None
+        self.hand_over: Callable[[list[int]], None] | None = None
+        """Gives the file to the command's user."""
         self._name = name
         self._file: int | None = None
         self._spilled = 0
@@ -97,12 +103,18 @@ class Capture(Log):
 
     def _open(self) -> None:
         try:
-            os.mkdir(SPILL_FOLDER, 0o700)
+            os.mkdir(SPILL_FOLDER, 0o711)
         except FileExistsError:
             pass
-        path = f"{SPILL_FOLDER}/{self._name}"
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self.path = path
+        # Any user can put a link there first, and root must not write where that leads.
+        folder = os.open(SPILL_FOLDER, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            self._file = os.open(self._name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        finally:
+            os.close(folder)
+        self.path = f"{SPILL_FOLDER}/{self._name}"
+        if self.hand_over:
+            self.hand_over([self._file])
 
 
 def _retain(path: str, size: int) -> None:

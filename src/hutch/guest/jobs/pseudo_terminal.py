@@ -8,17 +8,16 @@ import termios
 
 from hutch.guest.jobs.job import Job, Stdin
 from hutch.guest.stdlib import signal
-from hutch.guest.users.launch import Launch
 
 _IUTF8 = 0o40000
 
 
 def spawn(job: Job, program: str, argv: list[str], env: dict[str, str], cwd: str, size: tuple[int, int]) -> int:
     """Returns a descriptor of the terminal's master side, which the caller owns. `size` is rows and columns."""
-    launch = Launch(job.guest, env.get("_HUTCH", ""))
     master, slave = os.openpty()
     owned = [master]
     try:
+        job.launch.hand_over([slave])
         modes = termios.tcgetattr(slave)
         modes[0] |= _IUTF8  # Backspace then erases a character, and not a byte of one.
         if job.kind == "process":  # Its output is read as a log, so an LF stays an LF.
@@ -28,7 +27,7 @@ def spawn(job: Job, program: str, argv: list[str], env: dict[str, str], cwd: str
         for _ in range(2):  # The loop watches a descriptor for one purpose.
             owned.append(os.dup(master))
         job.pid = job.guest.children.start(
-            lambda: launch.run(lambda: _fork(program, argv, env, slave)), cwd, job.exited, job.tag
+            lambda: job.launch.run(lambda: fork_session(program, argv, env, slave)), cwd, job.exited, job.tag
         )
     except BaseException:
         for fd in owned:
@@ -41,7 +40,7 @@ def spawn(job: Job, program: str, argv: list[str], env: dict[str, str], cwd: str
     return master
 
 
-def _fork(program: str, argv: list[str], env: dict[str, str], slave: int) -> int:
+def fork_session(program: str, argv: list[str], env: dict[str, str], slave: int) -> int:
     """Start a session on the terminal, which `posix_spawn` cannot do in every build. Returns once the program runs."""
     started, starting = os.pipe()
     try:

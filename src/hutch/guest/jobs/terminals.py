@@ -11,6 +11,7 @@ from hutch.guest.jobs import pseudo_terminal
 from hutch.guest.jobs.handlers import RUN_COMMAND, find_shell, working_folder
 from hutch.guest.jobs.job import JOBS, Job
 from hutch.guest.stdlib import signal
+from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ def start(call: Call[headers.StartTerminal]) -> None:
 def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
     guest, header = call.guest, call.header
     shell, cwd = find_shell(guest, "auto"), working_folder(call)
-    env = {**guest.env, "TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd}
+    terminal.set_launch(launch := Launch(guest, header["command"] or "", header.get("user")))
+    env = launch.environment({"TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd})
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
     if header["command"]:
         argv[1:], env["_HUTCH"] = ["-c", RUN_COMMAND], header["command"]

@@ -7,6 +7,7 @@ import os
 from hutch.guest.children import living, read_proc
 from hutch.guest.jobs.job import FORGOTTEN, JOBS
 from hutch.guest.sessions.session import SESSIONS
+from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ def describe(call: Call[headers.DescribeSession]) -> None:
     start = guest.settings.get("cwd") or "/workspace"
     cwd = _folder(session.pid, start) if session and session.pid else start
     left = _left_running(call.header["key"])[: call.header["limit"]]
-    call.finish({"cwd": cwd, "startCwd": start, "home": guest.env.get("HOME", "/root"), "leftRunning": left})
+    home = Launch(guest, "", None).environment({}).get("HOME", "/root")
+    call.finish({"cwd": cwd, "startCwd": start, "home": home, "leftRunning": left})
 
 
 def _folder(pid: int, start: str) -> str:

@@ -10,6 +10,7 @@ from hutch.guest.sessions.kernel import Kernel
 from hutch.guest.sessions.session import MAX_SESSIONS, SESSIONS, SessionJob
 from hutch.guest.sessions.shell import Shell
 from hutch.guest.stdlib import signal
+from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ def run(call: Call[headers.StartJob]) -> None:
 
 def _submit(job: SessionJob, call: Call[headers.StartJob]) -> None:
     header, name = call.header, call.header["session"]
+    job.set_launch(Launch(call.guest, header["command"], header.get("user")))
     if name not in SESSIONS:
         if len(SESSIONS) >= MAX_SESSIONS:
             raise Refused("process_limit", f"{MAX_SESSIONS} shells and code contexts are open. Exit or reset one")

@@ -14,7 +14,6 @@ from hutch.guest.children import living, read_proc, signal_each, with_descendant
 from hutch.guest.jobs.job import Job, Stdin
 from hutch.guest.loop import READ
 from hutch.guest.stdlib import signal
-from hutch.guest.users.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -93,6 +92,7 @@ class Session:
         self._reports = -1
         self._unread = b""
         self._tag = 0
+        self._ids = 0, 0
 
     def launch(self, job: SessionJob, env: dict[str, str], orders: int, reports: int) -> int:
         """Start the program, with `spawn`. It reads from `orders` and writes to `reports`."""
@@ -118,7 +118,9 @@ class Session:
     def spawn(self, argv: list[str], env: dict[str, str], fds: list[int]) -> int:
         cwd = self.guest.real_path(self.guest.settings.get("cwd") or "/workspace")
         self._tag = self.guest.children.new_tag()
-        launch = Launch(self.guest, self.job.header["command"] if self.job else "")
+        assert self.job
+        launch = self.job.launch
+        launch.hand_over(fds)
         env = {**env, "PWD": cwd}
         return self.guest.children.spawn(argv[0], argv, env, cwd, fds, self._exited, self._tag, launch.run)
 
@@ -144,8 +146,10 @@ class Session:
             raise Refused("conflict", "the Computer is going to sleep")
         env = job.header.get("env", {})
         if self.pid is None:
-            self._start(job, {**self.guest.env, **env})
-            self.env, job.fresh = env, True
+            self._start(job, job.launch.environment(env))
+            self.env, self._ids, job.fresh = env, job.launch.ids, True
+        elif job.launch.ids != self._ids:
+            raise Refused("conflict", f"{describe(self.name)} runs as another user. Give this one a name of its own")
         assert self.pid and self._orders
         job.tag, job.since = self._tag, _newest_process()
         order = self.order(job, {name: value for name, value in env.items() if self.env.get(name) != value})

@@ -72,6 +72,7 @@ class Shell(Session):
         path = f"/dev/shm/.hutch-{os.urandom(12).hex()}"
         os.mkfifo(path, 0o600)
         fd = os.open(path, flags | os.O_NONBLOCK)
+        job.launch.hand_over([fd])
         self._pipes.setdefault(job, {})[number] = path, fd
         return fd
 

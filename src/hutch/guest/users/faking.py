@@ -21,7 +21,7 @@ _UNUSED_ACCOUNTS = ("_apt", "node", "ubuntu")
 
 
 def has_added_accounts() -> bool:
-    return any(int(row[2]) in _ADDED_IDS and row[0] not in _UNUSED_ACCOUNTS for row in accounts.rows("passwd", 7))
+    return any(it.uid in _ADDED_IDS and it.name not in _UNUSED_ACCOUNTS for it in accounts.listed())
 
 
 def rules(shows_owners: bool) -> tuple[Rule, ...]:

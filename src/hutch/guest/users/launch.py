@@ -1,14 +1,22 @@
-"""Starting a job's first process, with its system calls intercepted as this Computer needs."""
+"""Starting a job's first process: as its user, and with its system calls intercepted as this Computer needs."""
 
 from __future__ import annotations
 
+import os
+import stat
+
+from hutch.guest.calls import Refused
+from hutch.guest.users import acting
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from hutch.guest.intercept import Interceptor, Rule
     from hutch.guest.state import Guest
+    from hutch.guest.users.accounts import Account
 
+SUDO_FOLDER = "/run/hutch/bin"
 _USER_PROGRAMS = {
     "su", "runuser", "setpriv", "sudo", "useradd", "adduser", "apt", "apt-get", "dpkg", "dnf", "yum", "apk",
     "nginx",
@@ -18,27 +26,82 @@ _BETWEEN_WORDS = str.maketrans(dict.fromkeys("/;&|()`'\"", " "))
 _interceptors: dict[tuple[Rule, ...], Interceptor] = {}
 
 
-def _rules(guest: Guest, command: str) -> tuple[Rule, ...]:
-    if guest.settings.get("users") != "faked":
+def _rules(guest: Guest, command: str, as_user: bool) -> tuple[Rule, ...]:
+    if not acting.are_faked(guest):
         return guest.intercepted
-    meets_users = not _USER_PROGRAMS.isdisjoint(command.translate(_BETWEEN_WORDS).split())
+    meets_users = as_user or not _USER_PROGRAMS.isdisjoint(command.translate(_BETWEEN_WORDS).split())
     if guest.settings.get("rootOnly") and not meets_users:
         return guest.intercepted
     from hutch.guest.users import faking
 
-    return (*guest.intercepted, *faking.rules(meets_users))
+    return (*guest.intercepted, *faking.rules(meets_users or "user" in guest.settings))
 
 
 class Launch:
-    def __init__(self, guest: Guest, command: str) -> None:
+    def __init__(self, guest: Guest, command: str, user: str | None) -> None:
         if guest.before_launch:
             guest.before_launch()
+        self._guest, self.account = guest, acting.account_for(guest, user)
         self._interceptor = None
-        if rules := _rules(guest, command):
+        if rules := _rules(guest, command, self.account is not None):
             from hutch.guest.intercept import Interceptor
 
             self._interceptor = _interceptors[rules] = _interceptors.get(rules) or Interceptor(rules)
+        if self.account and acting.are_faked(guest) and not (self._interceptor and self._interceptor.listens):
+            message = "this machine can neither give a container users nor fake them. `hutch doctor` says what to do."
+            raise Refused("backend_unavailable", message)
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return (self.account.uid, self.account.gid) if self.account else (0, 0)
+
+    def environment(self, given: dict[str, str]) -> dict[str, str]:
+        """The image's variables, then the user's own, then those that are given."""
+        env = dict(self._guest.env)
+        if account := self.account:
+            env["USER"] = env["LOGNAME"] = account.name
+            if env.get("HOME", "/root") == "/root":
+                env["HOME"] = account.home
+            env["PATH"] = env.get("PATH", "").replace("/root/.local/bin", f"{account.home.rstrip('/')}/.local/bin")
+        env |= given
+        if "sudo" in self._guest.settings and not env.get("PATH", "").startswith(f"{SUDO_FOLDER}:"):
+            env["PATH"] = ":".join(filter(None, (SUDO_FOLDER, env.get("PATH"))))
+        return env
+
+    def hand_over(self, fds: Iterable[int]) -> None:
+        """Give the user its pipes or its terminal, without which a real one could not open /dev/stderr."""
+        for fd in fds if self.account else ():
+            try:
+                is_own = not stat.S_ISCHR(os.fstat(fd).st_mode) and not acting.are_faked(self._guest)  # Not /dev/null.
+                if self.account and (is_own or os.isatty(fd)):
+                    acting.give(self._guest, fd, self.account)
+            except OSError:  # The start will say why.
+                pass
 
     def run(self, create: Callable[[], int]) -> int:
-        """`create` starts the process, and gives its pid."""
+        """`create` starts the process, and gives its pid. For a holder of the lock of `Children`."""
+        if not (account := self.account):
+            return self._filtered(create)
+        if not acting.are_faked(self._guest):
+            return self._filtered(lambda: _as_real_user(account, create))
+        from hutch.guest.users import faked_ids
+
+        faked_ids.assign(0, ((account.uid,) * 3, (account.gid,) * 3, account.groups))  # For the child to inherit.
+        try:
+            return self._filtered(create)
+        finally:
+            faked_ids.assign(0, faked_ids.ROOT)
+
+    def _filtered(self, create: Callable[[], int]) -> int:
         return self._interceptor.run(create) if self._interceptor else create()
+
+
+def _as_real_user(account: Account, create: Callable[[], int]) -> int:
+    from hutch.guest.intercept import Task, start_thread
+
+    def work() -> int:
+        acting.become(account)
+        return create()
+
+    start_thread((task := Task(work)).run)
+    return task.result()

@@ -8,7 +8,8 @@ import os
 from hutch.channel import versions
 from hutch.channel.codecs import sha256
 from hutch.channel.payloads import PIECE_BYTES
-from hutch.guest.calls import Refused, threaded
+from hutch.guest.calls import Refused
+from hutch.guest.users import acting
 from hutch.guest.workspace import changes
 from hutch.guest.workspace.tree import Tree
 
@@ -52,7 +53,7 @@ def _exclusive(work: Callable[[Call[H], int], Result]) -> Callable[[Call[H], int
 
 def _in_workspace(work: Callable[[Call[H], int], Result]) -> Handler[H]:
     """A threaded handler that is given the open workspace, and sends heartbeats while it works."""
-    run: Handler[H] = threaded(lambda call: work(call, _root(call.guest.workspace)))
+    run: Handler[H] = acting.threaded_as_user(lambda call: work(call, _root(call.guest.workspace)))
 
     def start(call: Call[H]) -> None:
         run(call)

@@ -21,6 +21,7 @@ from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started
 from hutch.channel import actions, headers
 from hutch.contract.errors import BackendUnavailableError, HutchError
 from hutch.contract.shape import Reply
+from hutch.host.computers import users
 from hutch.host.computers.link import PATIENCE, Done, H, Link
 from hutch.host.core.errors import GuestLost
 from hutch.host.core.tasks import Tasks
@@ -90,13 +91,20 @@ class Guest:
                 "to sleep first, or upgrade `hutch attach`."
             )
 
+    def check_user(self, user: str | None) -> None:
+        """Refuse a job that would not run as `user`, or with None as the plan's."""
+        users.check_backend(self.spec.plan, self.backend, user)
+        if self._link:
+            self._link.check_user(user)
+
     async def bind(self, started: Started) -> None:
         """Record a guest that has just been started, and only then make it ours with the first handshake."""
         row = self.computer_id, self.backend_id, msgspec.json.encode(self.binding), msgspec.json.encode(self.identity)
         try:
             async with self._linking:
                 await self._ledger.write(("INSERT OR REPLACE INTO guests VALUES (?, ?, ?, ?)", row))
-                greeting = {"bind": started.settings | {"extendEnv": self.spec.plan.extend_env}}
+                settings = started.settings | users.guest_settings(self.spec.plan, self.backend)
+                greeting = {"bind": settings | {"extendEnv": self.spec.plan.extend_env}}
                 await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
         except GuestLost as error:
             raise BackendUnavailableError(

@@ -19,6 +19,7 @@ from hutch.channel.envelope import MAX_PAYLOAD_BYTES, Violation
 from hutch.channel.frames import Channel, Message
 from hutch.contract.errors import DiskFullError, HutchError, InvalidRequestError, OutcomeUnknownError
 from hutch.contract.shape import Reply
+from hutch.host.computers import users
 from hutch.host.core.errors import GuestLost
 
 T = TypeVar("T")
@@ -230,10 +231,14 @@ class Link(asyncio.Protocol):
             raise
         return link
 
+    def check_user(self, user: object) -> None:
+        users.check_guest(bool(self.greeting and self.greeting.release >= 2), user)
+
     def open(self, action: "Action[H]", header: H, body: bytes = b"", *, patience: float | None = PATIENCE) -> Exchange:
         """Send a request, which must fit in 1 MiB."""
         if self.closed:
             raise GuestLost("the connection to the guest closed")
+        self.check_user(header.get("user"))
         operation = str(next(self._numbers))
         payload = b"%b\n%b" % (msgspec.json.encode({"do": action.name, **header}), body)
         if len(payload) > MAX_PAYLOAD_BYTES:

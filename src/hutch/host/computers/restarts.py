@@ -28,9 +28,11 @@ def inherit(db: sqlite3.Connection, computer_id: int, backend_id: str, wanted: l
     for asked in wanted:
         db.execute(
             "INSERT INTO processes (id, computer, scope, request, digest, command, cwd, port, backend, restart, "
-            "started_at, ended_at, sync) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?11, ?11, 'synced') "
+            "started_at, ended_at, sync, user) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?11, ?11, 'synced', ?12) "
             "ON CONFLICT (computer, scope, request) DO UPDATE SET digest = excluded.digest, "
-            "command = excluded.command, cwd = excluded.cwd, port = excluded.port, restart = excluded.restart",
+            "command = excluded.command, cwd = excluded.cwd, port = excluded.port, restart = excluded.restart, "
+            "user = excluded.user",
             (mint_process_id(), computer_id, asked.request_scope, asked.request_id, digest(asked, backend_id),
-             asked.command, asked.cwd, asked.port, backend_id, msgspec.json.encode(without_added(asked)), now),
+             asked.command, asked.cwd, asked.port, backend_id, msgspec.json.encode(without_added(asked)), now,
+             asked.user),
         )  # fmt: skip

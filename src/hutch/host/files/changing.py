@@ -37,8 +37,8 @@ async def compute(size: int, work: Callable[[], T]) -> T:
     return work() if size <= _QUICK_BYTES else await asyncio.to_thread(work)
 
 
-async def _existing(link: Link, path: str) -> tuple[commits.Found, edits.File]:
-    found, file = (await commits.look(link, {path: True}))[path]
+async def _existing(link: Link, path: str, user: str | None) -> tuple[commits.Found, edits.File]:
+    found, file = (await commits.look(link, {path: True}, user))[path]
     if file is None:
         raise ComputerFileNotFoundError(f"{path} does not exist. List its folder to see what does, or write it.")
     return found, file
@@ -51,7 +51,14 @@ class FileChanges:
     @handles("files.write")
     async def write(self, request: Request, computer: Computer, asked: files.WriteFile) -> files.FileWritten:
         data = bounded_text(asked.content)
-        await turns.call(computer, "quick", actions.FILES_COMMIT_WRITE, headers.WriteFile(path=asked.path), Done, data)
+        await turns.call(
+            computer,
+            "quick",
+            actions.FILES_COMMIT_WRITE,
+            headers.WriteFile(path=asked.path, user=asked.user),
+            Done,
+            data,
+        )
         return files.FileWritten(asked.path, len(data))
 
     @handles("files.replace", accepts_itself=True)
@@ -61,7 +68,7 @@ class FileChanges:
 
         async def decide(link: Link) -> tuple[files.FileWritten, commits.Changes]:
             try:
-                found, file = await _existing(link, asked.path)
+                found, file = await _existing(link, asked.path, asked.user)
             except ComputerFileTooLargeError:
                 raise ComputerFileConflict(conflict) from None
             if file.content != expected:
@@ -77,7 +84,7 @@ class FileChanges:
         commits.check_size("`newText`", len(new.encode()), "is")
 
         async def decide(link: Link) -> tuple[files.FileEdited, commits.Changes]:
-            found, file = await _existing(link, asked.path)
+            found, file = await _existing(link, asked.path, asked.user)
             try:
                 size = found.size * (len(new) + 1 if asked.replace_all else 1) + len(old) + len(new)
                 edited = await compute(size, lambda: edits.edit(file.content, old, new, asked.path, asked.replace_all))
@@ -97,19 +104,19 @@ class FileChanges:
 
     @handles("mkdir")
     async def mkdir(self, request: Request, computer: Computer, asked: files.MakeFolder) -> files.FilePath:
-        header = headers.ChangeTree(path=asked.path, recursive=asked.recursive)
+        header = headers.ChangeTree(path=asked.path, user=asked.user, recursive=asked.recursive)
         await turns.call(computer, "quick", actions.FILES_TREE_MKDIR, header, Done)
         return files.FilePath(asked.path)
 
     @handles("files.move")
     async def move(self, request: Request, computer: Computer, asked: files.MoveFile) -> files.FilePath:
-        header = headers.Move(path=asked.path, to=asked.to, overwrite=asked.overwrite)
+        header = headers.Move(path=asked.path, user=asked.user, to=asked.to, overwrite=asked.overwrite)
         await turns.call(computer, "tree", actions.FILES_TREE_MOVE, header, Done, patience=_TREE_SECONDS)
         return files.FilePath(asked.to)
 
     @handles("files.remove")
     async def remove(self, request: Request, computer: Computer, asked: files.RemoveFile) -> files.FileRemoved:
-        header = headers.ChangeTree(path=asked.path, recursive=asked.recursive)
+        header = headers.ChangeTree(path=asked.path, user=asked.user, recursive=asked.recursive)
         result, _ = await turns.call(
             computer, "tree", actions.FILES_TREE_REMOVE, header, _Removed, patience=_TREE_SECONDS
         )

@@ -111,11 +111,11 @@ def _check_fits(paths: object, most_bytes: int) -> None:
         raise InvalidRequestError("The patch's paths are too long in all. Send it in parts.")
 
 
-async def look(link: Link, paths: Mapping[str, bool]) -> dict[str, Seen]:
+async def look(link: Link, paths: Mapping[str, bool], user: str | None) -> dict[str, Seen]:
     """Read the files at `paths`, each of which says whether to follow a symlink at its end."""
     spelled = [(_spelled(path), follow) for path, follow in paths.items()]
     _check_fits(spelled, _PATHS_BYTES)
-    header = headers.LookAtFiles(paths=spelled, limit=MAX_EDIT_FILE_BYTES)
+    header = headers.LookAtFiles(paths=spelled, limit=MAX_EDIT_FILE_BYTES, user=user)
     content = bytearray()
     with link.open(actions.FILES_COMMIT_LOOK, header) as exchange:
         async for piece in exchange:
@@ -152,9 +152,9 @@ Changes = list[tuple[Found, File | None]]
 """What each file is to become. None removes it."""
 
 
-def _begin(computer: Computer, commit_id: str, steps: list[CommitStep]) -> Statement:
-    row = commit_id, msgspec.json.encode(steps), computer.id  # The Computer may just have been deleted.
-    return "INSERT INTO commits (id, steps, computer) SELECT ?, ?, id FROM computers WHERE id = ?", row
+def _begin(computer: Computer, commit_id: str, work: headers.Commit) -> Statement:
+    row = commit_id, msgspec.json.encode(work["steps"]), work["user"], computer.id  # That may just have been deleted.
+    return "INSERT INTO commits (id, steps, user, computer) SELECT ?, ?, ?, id FROM computers WHERE id = ?", row
 
 
 def _end(commit_id: str) -> Statement:
@@ -189,7 +189,9 @@ class Commits:
                             if link.closed:
                                 raise GuestLost("the connection to the guest closed")
                             begun, keep = True, receipt.keep(reply)
-                            changed = await self._commit(computer, link, commit_id, changes, request.key, keep)
+                            changed = await self._commit(
+                                computer, link, commit_id, changes, asked.user, request.key, keep
+                            )
                 except GuestLost:
                     link.close()  # Also if the guest only fell silent: it is the next link that settles the commit.
                     try:
@@ -208,8 +210,9 @@ class Commits:
         )
 
     async def _commit(
-        self, computer: Computer, link: Link, commit_id: str, changes: Changes, key: str | None, keep: list[Statement]
-    ) -> str | None:
+        self, computer: Computer, link: Link, commit_id: str, changes: Changes, user: str | None, key: str | None,
+        keep: list[Statement],
+    ) -> str | None:  # fmt: skip
         """Returns the file that has changed since it was seen, if that is why nothing was done."""
         ledger = self._ledger
         steps = []
@@ -218,31 +221,32 @@ class Commits:
             size, mode = (len(file.content), file.mode) if file else (None, None)
             steps.append(CommitStep(token=token, path=found.path, version=found.version, size=size, mode=mode))
         _check_fits(steps, _STEPS_BYTES)
-        await ledger.write(_begin(computer, commit_id, steps))
+        work = headers.Commit(steps=steps, user=user)
+        await ledger.write(_begin(computer, commit_id, work))
         try:
-            with link.open(actions.FILES_COMMIT_STAGE, headers.Commit(steps=steps)) as exchange:
+            with link.open(actions.FILES_COMMIT_STAGE, work) as exchange:
                 for _, file in changes:
                     await exchange.send(file.content if file else b"")
                 await exchange.result(Done)
             decision = "UPDATE commits SET decided = 1, receipt = ? WHERE id = ?", (key, commit_id)
             await ledger.write(decision, *keep)
         except HutchError:
-            await self._discard(link, commit_id, steps)
+            await self._discard(link, commit_id, work)
             raise
-        return await self._apply(link, commit_id, steps, key, again=False)
+        return await self._apply(link, commit_id, work, key, again=False)
 
     async def _apply(
-        self, link: Link, commit_id: str, steps: list[CommitStep], key: str | None, *, again: bool
+        self, link: Link, commit_id: str, work: headers.Commit, key: str | None, *, again: bool
     ) -> str | None:
         ledger = self._ledger
 
         async def retract(statement: str) -> None:
             await ledger.write(("UPDATE commits SET decided = 0 WHERE id = ?", (commit_id,)), (statement, (key,)))
-            await self._discard(link, commit_id, steps)
+            await self._discard(link, commit_id, work)
 
         void = "DELETE FROM receipts WHERE key = ?"
         try:
-            header = headers.ApplyCommit(steps=steps, again=again, limit=MAX_EDIT_FILE_BYTES)
+            header = headers.ApplyCommit(**work, again=again, limit=MAX_EDIT_FILE_BYTES)
             applied, _ = await link.call(actions.FILES_COMMIT_APPLY, header, _Applied)
         except HutchError as error:
             unknown = isinstance(error, OutcomeUnknownError)
@@ -255,22 +259,23 @@ class Commits:
                 await ledger.write(_end(commit_id))
         return applied.changed
 
-    async def _discard(self, link: Link, commit_id: str, steps: list[CommitStep]) -> None:
+    async def _discard(self, link: Link, commit_id: str, work: headers.Commit) -> None:
         with contextlib.suppress(HutchError):  # What cannot be removed now must not keep the Computer from waking.
-            await link.call(actions.FILES_COMMIT_DISCARD, headers.Commit(steps=steps), Done)
+            await link.call(actions.FILES_COMMIT_DISCARD, work, Done)
         with contextlib.suppress(HutchError):
             await self._ledger.write(_end(commit_id))
 
     @contextlib.asynccontextmanager
-    async def staging(self, computer: Computer, link: Link, token: bytes) -> AsyncIterator[None]:
+    async def staging(self, computer: Computer, link: Link, token: bytes, user: str | None) -> AsyncIterator[None]:
         """While a guest fills `token` from a stream. If that fails, the token goes soon, or with the next link."""
         commit_id = mint_request_id()
         steps = [CommitStep(token=token[:8192].decode("latin-1"), path="", version=None, size=None, mode=None)]
-        await self._ledger.write(_begin(computer, commit_id, steps))
+        work = headers.Commit(steps=steps, user=user)
+        await self._ledger.write(_begin(computer, commit_id, work))
         try:
             yield
         except BaseException:
-            self._tasks.spawn(self._discard(link, commit_id, steps))
+            self._tasks.spawn(self._discard(link, commit_id, work))
             raise
         with contextlib.suppress(HutchError):
             await self._ledger.write(_end(commit_id))
@@ -282,12 +287,13 @@ class Commits:
         async with commits.rows:
             for row in self._ledger.read("SELECT * FROM commits WHERE computer = ?", computer.id):
                 steps = msgspec.json.decode(row["steps"], type=list[CommitStep])
+                work = headers.Commit(steps=steps, user=row["user"])
                 if not row["decided"]:
-                    await self._discard(link, row["id"], steps)
+                    await self._discard(link, row["id"], work)
                     continue
                 commits.recovered = row["id"], "unknown"
                 try:
-                    changed = await self._apply(link, row["id"], steps, row["receipt"], again=True)
+                    changed = await self._apply(link, row["id"], work, row["receipt"], again=True)
                     commits.recovered = row["id"], "made" if changed is None else "not made"
                 except HutchError as error:
                     commits.recovered = row["id"], "unknown" if isinstance(error, OutcomeUnknownError) else "not made"

@@ -92,7 +92,7 @@ class Patches:
             going = [change for change in changes if change.kind in ("delete", "move")]
             removed = {path for change in going for path in (change.path, *change.fallbacks)}
             try:
-                seen = await commits.look(link, {path: path not in removed for path in paths})
+                seen = await commits.look(link, {path: path not in removed for path in paths}, asked.user)
             except InvalidRequestError as error:
                 if error.details.get("errno") != "EISDIR":
                     raise

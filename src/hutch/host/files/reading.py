@@ -40,16 +40,18 @@ class _Lines(Reply, frozen=True):
     truncated: bool
 
 
-async def _window(computer: Computer, path: str, offset: int, length: int) -> tuple[int, bytes]:
+async def _window(
+    computer: Computer, asked: files.ReadFile | files.ReadBytes, offset: int, length: int
+) -> tuple[int, bytes]:
     """The file's size, and one byte more than `length` if it goes on."""
-    header = headers.ReadFile(path=path, offset=offset, length=length + 1)
+    header = headers.ReadFile(path=asked.path, user=asked.user, offset=offset, length=length + 1)
     sized, data = await turns.call(computer, "quick", actions.FILES_READ, header, _Sized)
     return sized.size, data
 
 
 @handles("files.read")
 async def read(request: Request, computer: Computer, asked: files.ReadFile) -> files.FileContent:
-    size, data = await _window(computer, asked.path, 0, MAX_FILE_BYTES)
+    size, data = await _window(computer, asked, 0, MAX_FILE_BYTES)
     if len(data) > MAX_FILE_BYTES:
         raise ComputerFileTooLargeError(
             f"{asked.path} is {size} bytes and one read holds {MAX_FILE_BYTES}. Grep it, print some of its lines with "
@@ -69,7 +71,7 @@ async def read(request: Request, computer: Computer, asked: files.ReadFile) -> f
 @handles("files.readBytes")
 async def read_bytes(request: Request, computer: Computer, asked: files.ReadBytes) -> files.FileBytes:
     offset, length = asked.byte_offset, asked.byte_length
-    size, data = await _window(computer, asked.path, offset, length)
+    size, data = await _window(computer, asked, offset, length)
     if offset > size:
         message = f"`byteOffset` is {offset} and {asked.path} is {size} bytes. Ask for an offset up to its size."
         raise ComputerFileRangeError(message, size=size)
@@ -83,18 +85,19 @@ async def read_lines(request: Request, computer: Computer, asked: files.ReadLine
     header = headers.ReadLines(
         path=asked.path, offset=asked.offset, limit=asked.limit, width=files.MAX_LINE_LENGTH, room=MAX_FILE_BYTES
     )
+    header["user"] = asked.user
     return (await turns.call(computer, "search", actions.FILES_LINES_READ, header, files.FileLines))[0]
 
 
 @handles("files.stat")
 async def stat(request: Request, computer: Computer, asked: files.StatFile) -> files.FileInfo:
-    header = headers.StatFile(path=asked.path, follow=asked.follow_symlinks)
+    header = headers.StatFile(path=asked.path, user=asked.user, follow=asked.follow_symlinks)
     return (await turns.call(computer, "quick", actions.FILES_STAT, header, files.FileInfo))[0]
 
 
 @handles("files.list")
 async def page(request: Request, computer: Computer, asked: files.ListFiles) -> files.FileList:
-    header = headers.ListFolder(path=asked.path, offset=asked.offset, limit=asked.limit)
+    header = headers.ListFolder(path=asked.path, user=asked.user, offset=asked.offset, limit=asked.limit)
     listed, _ = await turns.call(computer, "quick", actions.FILES_LIST, header, files.FileList)
     return files.FileList(asked.path, listed.entries[: asked.limit], listed.next_offset)
 
@@ -110,6 +113,7 @@ def _search(asked: files.GlobFiles | files.GrepFiles, exclude: list[str]) -> hea
     prefix = asked.path.rstrip("/") + "/"
     return {
         "path": asked.path,
+        "user": asked.user,
         "prefix": prefix,
         "pattern": asked.pattern,
         "limit": asked.limit,

@@ -1,7 +1,7 @@
 """Streams of any size, in and out. The host holds only the channel's window of one."""
 
 from collections.abc import AsyncIterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from hutch.channel import actions, headers
 from hutch.channel.payloads import PIECE_BYTES
@@ -61,10 +61,11 @@ class Transfers:
     async def _stream(
         self, computer: Computer, action: "actions.Action[H]", header: H, shape: type[T], body: _Body, piece: bytes
     ) -> T:
+        user = cast("str | None", header.get("user"))
         async with turns.TransferTurn(computer) as turn:
             link = await computer.link()
             with link.open(action, header, patience=_PATIENCE) as exchange:
-                async with self._commits.staging(computer, link, await exchange.receive()):
+                async with self._commits.staging(computer, link, await exchange.receive(), user):
                     while piece:
                         await exchange.send(piece)
                         async with turn.waiting_for_client():
@@ -76,7 +77,7 @@ class Transfers:
     async def write_bytes(self, request: Request, computer: Computer, asked: files.WriteBytes) -> files.FileWritten:
         if len(data := await _Body(request).piece()) > MAX_FILE_BYTES:
             raise ComputerFileTooLargeError(f"One write holds {MAX_FILE_BYTES} bytes. Send this body to files.upload.")
-        await _write(computer, headers.WriteFile(path=asked.path), data)
+        await _write(computer, headers.WriteFile(path=asked.path, user=asked.user), data)
         return files.FileWritten(asked.path, len(data))
 
     @handles("files.upload")
@@ -84,7 +85,7 @@ class Transfers:
         body = _Body(request)
         piece = await body.piece()
         if not asked.archive:
-            header = headers.WriteFile(path=asked.path, mode=asked.mode, streamed=not body.ended)
+            header = headers.WriteFile(path=asked.path, user=asked.user, mode=asked.mode, streamed=not body.ended)
             if body.ended:
                 await _write(computer, header, piece)
             else:
@@ -96,13 +97,15 @@ class Transfers:
             raise InvalidRequestError(
                 "The archive is compressed. Send a plain tar, or upload it as a file and run `tar`."
             )
-        unpack = headers.Unpack(path=asked.path, entries=files.MAX_TRANSFER_ENTRIES, streamed=True)
+        unpack = headers.Unpack(path=asked.path, user=asked.user, entries=files.MAX_TRANSFER_ENTRIES, streamed=True)
         return await self._stream(computer, actions.FILES_ARCHIVE_UNPACK, unpack, files.Transferred, body, piece)
 
     @handles("files.download")
     async def download(self, request: Request, computer: Computer, asked: files.Download) -> AsyncIterator[bytes]:
         action = actions.FILES_ARCHIVE_PACK if asked.archive else actions.FILES_EXPORT
-        header = headers.Download(path=asked.path, limit=files.MAX_TRANSFER_BYTES, entries=files.MAX_TRANSFER_ENTRIES)
+        header = headers.Download(
+            path=asked.path, user=asked.user, limit=files.MAX_TRANSFER_BYTES, entries=files.MAX_TRANSFER_ENTRIES
+        )
         size = 0
         async with turns.TransferTurn(computer) as turn:
             link = await computer.link()

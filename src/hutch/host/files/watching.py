@@ -52,7 +52,7 @@ class Watches:
 async def _events(computer: Computer, asked: WatchFiles) -> AsyncGenerator[FileEvent, None]:
     """It stays with one guest, so that it never wakes a Computer that was put to sleep."""
     guest, begun = await computer.guest(), False
-    header = headers.Watch(path=asked.path, recursive=asked.recursive, folders=MAX_WATCHED_FOLDERS)
+    header = headers.Watch(path=asked.path, user=asked.user, recursive=asked.recursive, folders=MAX_WATCHED_FOLDERS)
     reason: WatchReason = "removed"
     try:
         while True:

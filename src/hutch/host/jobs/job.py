@@ -34,6 +34,8 @@ class Job(abc.ABC):
         """It is in `open_jobs`, by its key, until it has reached a final state."""
         self.runner, self.computer, self.key = runner, computer, key
         self.state = State.CLAIMED
+        self.user: str | None = None
+        """The one that was asked for."""
         self.guest: Guest | None = None
         self.hooks: HookSession | None = None
         self.report: Report | None = None
@@ -70,6 +72,7 @@ class Job(abc.ABC):
             try:
                 guest = self.guest = self.guest or await self.computer.guest(backend_id)
                 self.check(guest)
+                guest.check_user(self.user)
                 await request.accept()
                 if self.hook_kind:
                     invocation = Invocation(self.key, self.hook_kind)

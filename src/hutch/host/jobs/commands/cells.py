@@ -40,9 +40,10 @@ class Cells:
         budget, backend_id = request.principal.budget, computer.route(asked.backend)
         timeout_ms = budget.timeout(asked.timeout_ms or min(DEFAULT_CELL_TIMEOUT_MS, budget.maximum_time_ms))
         session = f"{asked.language}:{asked.context}"
-        digest = digest_of(session, asked.code, asked.cwd, backend_id, asked.timeout_ms or DEFAULT_CELL_TIMEOUT_MS)
+        time = asked.timeout_ms or DEFAULT_CELL_TIMEOUT_MS
+        digest = digest_of(session, asked.code, asked.cwd, backend_id, time, asked.user)
         request_id = (asked.request_id or mint_request_id()).lower()
-        return Asked(request_id, digest, asked.code, asked.cwd, backend_id, timeout_ms, session, "bash")
+        return Asked(request_id, digest, asked.code, asked.cwd, backend_id, timeout_ms, session, "bash", asked.user)
 
     def _result(self, computer: Computer, result: CommandResult) -> CodeResult:
         if (output := result.output) is None:

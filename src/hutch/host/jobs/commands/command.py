@@ -44,7 +44,7 @@ class Command(Job):
         self, runner: Runner, computer: Computer, commands: OpenCommands, asked: history.Asked, streamed: bool = False
     ) -> None:
         super().__init__(runner, computer, asked.request_id, commands.in_flight)
-        self.asked = asked
+        self.asked, self.user = asked, asked.user
         self._commands, self._streamed = commands, streamed
         self._began = runner.clock.now_ms()
         self._output = history.CANCELLED_UNSTARTED
@@ -59,7 +59,7 @@ class Command(Job):
         asked = self.asked
         header = headers.StartJob(
             key=self.key, kind="command", shell=asked.shell, command=asked.command, cwd=asked.cwd,
-            timeoutMs=asked.timeout_ms, hold=self._streamed, until="ended",
+            timeoutMs=asked.timeout_ms, hold=self._streamed, until="ended", user=self.user,
         )  # fmt: skip
         if asked.session:
             header["session"] = asked.session

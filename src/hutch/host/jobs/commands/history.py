@@ -33,6 +33,8 @@ class Asked(NamedTuple):
     session: str | None = None
     shell: str = ""
     """Not recorded, since only the host that accepts a command sends it."""
+    user: str | None = None
+    """Not recorded either."""
 
 
 def packed(request_id: str) -> bytes:

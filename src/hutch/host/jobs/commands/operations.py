@@ -201,10 +201,11 @@ def _asked(request: Request, computer: Computer, asked: CommandRequest, shell: s
     budget, backend_id = request.principal.budget, computer.route(asked.backend)
     whole = isinstance(asked, StreamRequest) and asked.whole_budget and asked.timeout_ms is None
     timeout_ms = budget.maximum_time_ms if whole else budget.timeout(asked.timeout_ms)
-    digest = digest_of(shell, asked.command, asked.cwd, backend_id, whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS)
+    time = whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS
+    digest = digest_of(shell, asked.command, asked.cwd, backend_id, time, *filter(None, [asked.user]))
     session, program = (None, shell) if shell in FRESH_SHELLS else (f"shell:{shell}", "auto")
     request_id = (asked.request_id or mint_request_id()).lower()
-    return Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, session, program)
+    return Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, session, program, asked.user)
 
 
 async def _renew_if_running(command: Command) -> None:

@@ -85,7 +85,7 @@ class Processes:
             _check_can_restart(request, computer, backend_id)
         row = {"id": mint_process_id(), "computer": computer.id, "scope": scope, "request": asked.request_id}
         row |= {"digest": digest, "command": asked.command, "cwd": asked.cwd, "port": asked.port}
-        row |= {"backend": backend_id, "started_at": self._runner.clock.now_ms()}
+        row |= {"backend": backend_id, "user": asked.user, "started_at": self._runner.clock.now_ms()}
         row |= (
             {"restart": encode(without_added(asked)), "context": encode(request.context)}
             if asked.restart

@@ -30,7 +30,7 @@ class ProcessJob(Job):
     ) -> None:  # fmt: skip
         """With `again`, it has a record from an earlier boot, which this run takes over."""
         super().__init__(runner, computer, row["id"], open_jobs)
-        self.row, self.again = row, again
+        self.row, self.again, self.user = row, again, row["user"]
         self.restart = records.restart_of(row)
         self._asked = asked or records.request_of(row)
         self._release_port = release_port if row["port"] and (again or row.get("ended_at") is None) else None
@@ -51,7 +51,7 @@ class ProcessJob(Job):
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         row = self.row
         header = headers.StartJob(key=self.key, kind="process", shell="auto", command=row["command"], cwd=row["cwd"])
-        header["restart"] = self.restart == "always"
+        header["restart"], header["user"] = self.restart == "always", self.user
         if self._asked and (self._asked.open_stdin or self._asked.terminal):
             header["input"] = "terminal" if self._asked.terminal else "pipe"
         with contextlib.suppress(HutchError):  # `wait` finds out what became of it.

@@ -21,7 +21,7 @@ KEPT_LOG_BYTES = 64 * 1024 * 1024
 _DROPPABLE = "ended_at IS NOT NULL AND restart IS NULL"
 _SELECT = (
     "SELECT id, computer, scope, request, digest, command, cwd, port, backend, started_at, ended_at, exit_code, sync, "
-    "restart, context, boot, restarts FROM processes"
+    "restart, context, boot, restarts, user FROM processes"
 )
 
 

@@ -36,14 +36,14 @@ class TerminalJob(Job):
         self.opened: TerminalReport | None = None
         self.remarks: list[str] = []
         """About the files that it changed on an attached backend."""
-        self._asked = asked
+        self._asked, self.user = asked, asked.user
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         asked, computer = self._asked, self.computer
         header = headers.StartTerminal(
             key=self.key, command=asked.command, cwd=asked.cwd, env=self.runner.environment(computer, guest, None),
             prompt=f"{computer.name}:$PWD$ ", columns=asked.columns, rows=asked.rows,
-            startedAt=self.runner.clock.now_ms(), limit=MAX_TERMINALS,
+            startedAt=self.runner.clock.now_ms(), limit=MAX_TERMINALS, user=self.user,
         )  # fmt: skip
         try:
             self.opened, _ = await guest.call_until_answered(actions.TERMINALS_START, header, TerminalReport)

@@ -20,3 +20,6 @@ CREATE TABLE owned (
     token TEXT UNIQUE REFERENCES tokens ON DELETE CASCADE
 );
 CREATE INDEX owned_by_lease ON owned (lease);
+
+ALTER TABLE processes ADD COLUMN user TEXT;  -- if its request named one
+ALTER TABLE commits ADD COLUMN user TEXT;    -- the same, so that it is finished as that user
