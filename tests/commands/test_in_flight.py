@@ -98,11 +98,13 @@ def test_a_cancel_at_the_same_moment_as_its_command_always_ends_it(computer):
 
 
 async def test_time_in_a_snapshot_does_not_count_towards_a_timeout(folder, monkeypatch):
-    snapshot = ContainerBackend.snapshot
+    snapshot, writes = ContainerBackend.snapshot, []
 
     async def slow(*arguments):
         await asyncio.sleep(6)
         await snapshot(*arguments)
+        # It waits for the Computer, and not for the snapshot's flush, which a busy disk can make last.
+        writes.append(asyncio.create_task(computer.files.write("/tmp/go", "")))
 
     monkeypatch.setattr(ContainerBackend, "snapshot", slow)
     async with hutch.AsyncHost(folder) as host:
@@ -115,7 +117,7 @@ async def test_time_in_a_snapshot_does_not_count_towards_a_timeout(folder, monke
         while not (await computer.files.list("/workspace")).entries:
             await asyncio.sleep(0.01)
         await computer.snapshots.create()
-        await computer.files.write("/tmp/go", "")
+        await asyncio.gather(*writes)
         assert ((await running).output.exit_code, (await never_ends).output.exit_code) == (0, 124)
 
 
@@ -129,15 +131,14 @@ def test_a_command_whose_guest_hangs_is_unknown_within_the_backend_s_patience(fo
     host, request_id = hutch.Host(folder), mint_request_id()
     run(host.computer("dev"), "true")
     pid = guest_pid(host)
-    monkeypatch.setattr(ContainerBackend, "patience", 1)
     os.kill(pid, signal.SIGSTOP)
     if restarted:
         with ThreadPoolExecutor() as pool:
             pool.submit(host.get("dev").bash, "true", timeout_ms=1, request_id=request_id)
             eventually(lambda: host.get("dev").commands.status(request_id).status == "running")
             host.close(sleep=False)
-        host = hutch.Host(folder)
-    with host:
+    monkeypatch.setattr(ContainerBackend, "patience", 1)  # Not sooner, or the first host might give up on it.
+    with hutch.Host(folder) if restarted else host as host:
         assert host.get("dev").bash("true", timeout_ms=1, request_id=request_id).status == "unknown"
         monkeypatch.undo()
         assert run(host.get("dev"), "echo anew") == "anew\n" and guest_pid(host) != pid
@@ -158,3 +159,20 @@ def test_a_guest_that_is_slow_to_shake_hands_is_not_ended(folder, monkeypatch):
         time.sleep(0.2)
         eventually(lambda: host.get("dev").processes.get(process.id).state == "running")
         assert guest_pid(host) == pid
+
+
+async def test_a_request_that_comes_just_as_its_guest_is_ended_gets_the_next(folder, monkeypatch):
+    """A guest can bring that about, by a false report. Waiting for it without a pause would hang the whole host."""
+    async with hutch.AsyncHost(folder) as host:
+        await (await host.computer("dev")).wake()
+        computer = host._direct.host.computers.by_name["dev"]
+        old = await computer.guest()
+        link, tries = old.link, itertools.count()
+
+        async def counted():
+            assert next(tries) < 100
+            return await link()
+
+        monkeypatch.setattr(old, "link", counted)
+        _, new = await asyncio.gather(old.end(), computer.guest())
+        assert old.gone and not new.gone

@@ -281,11 +281,11 @@ class Guest:
     async def end(self) -> str:
         """End the guest now. Returns what it last printed, for an error's message."""
         self.gone = True
+        self.detach()  # At once: `Computer.guest` would spin on one that is gone and still linked.
         self._ending = self._ending or self._tasks.spawn(self._end())
         return await asyncio.shield(self._ending)
 
     async def _end(self) -> str:
-        self.detach()
         try:
             said = await self._stop_backend()
             with contextlib.suppress(HutchError):  # On a full disk the row stays, and the next host finds it stale.

@@ -158,7 +158,7 @@ class Command(Job):
         if self.error:
             raise self.error
         if self.stalled:
-            advice = "The command has run: send the same request id again for its result."
+            advice = "The command has ended: send the same request id again for its result."
             raise type(self.stalled)(f"{self.stalled.message} {advice}")
         if self.state is State.UNSTARTED:
             return None
