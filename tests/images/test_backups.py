@@ -1,5 +1,6 @@
 """`hutch backup`. These tests are here for the hosts with and without subordinate ids."""
 
+import asyncio
 import contextlib
 import gzip
 import io
@@ -11,12 +12,15 @@ import threading
 
 import pytest
 import unprivileged
+from behaviour.test_deep_folders import DESCEND, DESCRIBE, FILL
 from host.test_copies import start_waiting
 from hosts import Host, eventually, run
 from images import samples
 from vm import cached
 
+import hutch
 from hutch.contract import mint_request_id
+from hutch.host.storage.restoring import restore
 
 
 def succeed(host, *arguments):
@@ -103,9 +107,63 @@ def test_vms_come_back_as_the_first_backend_or_the_second(own_host):
                 assert run(twin.client.get(name), f"cat ~/{backend}", backend=backend) == f"{name}\n"
 
 
+def test_a_vm_comes_back_on_its_imported_image(own_host):
+    cached.install(own_host)
+    samples.layout(own_host.folder / "layout", samples.tar(*samples.busybox()))
+    own_host.client.images.import_(own_host.folder / "layout", name="box")
+    boxed = own_host.client.computer("boxed", image="box", backends=[cached.BACKEND])
+    assert boxed.exec("echo a > /own; chown 70:80 /own", timeout_ms=60_000).status == "succeeded"
+    with restored_from(own_host) as twin:
+        assert not list(twin.home.glob("store/images/*/vm-*"))
+        (twin.home / "store/vm-templates").symlink_to((own_host.home / "store/vm-templates").resolve())
+        assert twin.client.get("boxed").exec("stat -c %u:%g /own", timeout_ms=60_000).output.stdout == "70:80\n"
+
+
+def test_a_paused_computer_stays_paused_and_a_deep_tree_comes_back(own_host):
+    computer = own_host.client.computer("dev")
+    run(computer, f"{DESCEND}{FILL}; ln b.md twin; rm /etc/hosts")
+    before = run(computer, DESCRIBE)
+    computer.pause()
+    with restored_from(own_host) as twin:
+        assert computer.info().state == "paused"
+        assert run(twin.client.get("dev"), f"test ! -e /etc/hosts && {DESCRIBE}") == before
+
+
+def test_it_moves_between_machines_with_and_without_overlays(folder, monkeypatch):
+    """What was deleted stays deleted, on the first backend or the second, whether or not the Computer has woken."""
+    plans = {"first": ["container"], "second": [cached.BACKEND, "container"]}
+
+    async def no_vm(*_):
+        """The VM is never started, so nothing is synced with it."""
+        return []
+
+    def check(host):
+        for name in plans:
+            said = run(host.computer(name), "cat /kept; ls /etc/hosts || true", backend="container")
+            assert said == f"{name}\n"
+
+    monkeypatch.setattr("hutch.backends.vm.backend.VmBackend.check", no_vm)
+    for step in ("push", "pull", "pull_last"):
+        monkeypatch.setattr(f"hutch.host.workspace.sync.Workspaces.{step}", no_vm)
+    with hutch.Host(folder / "0") as host:
+        for name, backends in plans.items():
+            run(host.computer(name, backends=backends), f"echo {name} > /kept; rm /etc/hosts", backend="container")
+        host.backup(folder / "backup")
+    for number, (fault, wakes) in enumerate([("none here", True), ("none here", False), (None, True)], 1):
+        monkeypatch.setattr("hutch.backends.isolation.probes.overlay_fault", lambda _, fault=fault: fault)
+        asyncio.run(restore(str(folder / "backup"), str(home := folder / str(number))))
+        assert not any(path.is_char_device() for path in home.glob("store/**/etc/hosts"))  # It may not store them.
+        with hutch.Host(home) as host:
+            if wakes:
+                check(host)
+            host.backup(folder / "backup")
+
+
 @pytest.fixture(scope="module")
 def backup():
     with Host() as host:
+        samples.layout(host.folder / "layout", samples.tar(samples.entry("bin/sh")))
+        host.client.images.import_(host.folder / "layout", name="box")
         run(host.client.computer("dev"), "echo hi > file")
         host.client.backup(host.folder / "backup")
         return (host.folder / "backup").read_bytes()
@@ -136,6 +194,7 @@ FAULTS = {
     "cut": lambda backup, _: backup[:-5],
     "no archive": lambda backup, _: gzip.compress(b"text"),
     "link": lambda *given: rewritten(*given, link="disk/files"),
+    "link in an image": lambda *given: rewritten(*given, link="blobs/sha256"),
     "disk outside": lambda *given: rewritten(*given, "UPDATE computers SET disk = '../../other'"),
     "base outside": lambda *given: rewritten(*given, "UPDATE computers SET base = '..'"),
     "trigger": lambda *given: rewritten(*given, "CREATE TRIGGER t AFTER DELETE ON guests BEGIN SELECT 1; END"),

@@ -10,16 +10,18 @@
 """
 
 import stat
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from hutch.backends import ids, snapshot_file
-from hutch.backends.isolation import tool_sandbox
+from hutch.backends import ids, snapshot_file, threads
+from hutch.backends.container import copies
+from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.snapshot_file import require
 from hutch.backends.store import Store
-from hutch.contract.errors import InvalidRequestError
+from hutch.backends.vm import images, layers
+from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
 
 FOLDERS = ("disks", "images", "snapshots", "vm-images", "volumes")
 _VERSION = 1
@@ -30,11 +32,15 @@ class Label(msgspec.Struct, rename="camel", frozen=True):
     version: int
     has_users: bool = False
     """Its files may have other owners than a sandbox's root."""
+    has_stand_ins: bool = False
+    """Some of its disks are marked as having stand-ins for an overlay's marks."""
 
 
-def pack(store: Store, staged: Path, stored: Iterable[Path]) -> AsyncGenerator[bytes, None]:
+def pack(store: Store, staged: Path, stored: Sequence[Path]) -> AsyncGenerator[bytes, None]:
     """All that is in `staged`, and these folders of the store."""
-    (staged / _LABEL).write_bytes(msgspec.json.encode(Label(_VERSION, ids.has_subordinates())))
+    disks = [*staged.glob("disks/*/*"), *(folder / "disk" for folder in stored)]
+    label = Label(_VERSION, ids.has_subordinates(), any(map(copies.has_stand_ins, disks)))
+    (staged / _LABEL).write_bytes(msgspec.json.encode(label))
     names = sorted(path.name for path in staged.iterdir())
     (staged / "stored").write_text("".join(f"{path.relative_to(store.path)}\n" for path in stored))
     for path in filter(Path.is_file, staged.iterdir()):
@@ -49,38 +55,61 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
 
     Raises ValueError, OSError or `tool_sandbox.Failed` for a file that is no whole backup.
     """
-    await snapshot_file.extract(store, source, into)
-    require(stat.S_ISREG, into / _LABEL)
-    with open(into / _LABEL, "rb") as file:
-        label = msgspec.json.decode(file.read(65_536), type=Label)
-    if label.version > _VERSION:
-        raise InvalidRequestError(
-            f"The backup has format {label.version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."
-        )
+    label = await _read_label(store, source)
+    gets_stand_ins = not label.has_stand_ins and await threads.run(probes.overlay_fault, store) is not None
+    await snapshot_file.extract(store, source, into, gets_stand_ins)
     if strange := {path.name for path in into.iterdir()} - {_LABEL, "ledger.db", "token", *FOLDERS}:
         raise ValueError(f"it holds {min(strange)!r}")
     require(stat.S_ISREG, into / "ledger.db", *(path for path in into.iterdir() if path.name == "token"))
     require(stat.S_ISDIR, *(into / name for name in FOLDERS))
     require(stat.S_ISDIR, *(path for name in FOLDERS for path in (into / name).iterdir()))
+    formats = {}
     for folder in (into / "snapshots").iterdir():
-        snapshot_file.inspect(folder, disk_format)
+        formats[folder / "disk"] = disk_format(snapshot_file.inspect(folder, disk_format).backend)
     for folder in (into / "images").iterdir():
-        require(stat.S_ISDIR, folder / "rootfs", folder / "oci")
-        require(stat.S_ISREG, folder / "image.json", *folder.glob("vm-*"))
+        _inspect_image(folder)
     for folder in (into / "vm-images").iterdir():
         require(stat.S_ISREG, *folder.iterdir())
     require(stat.S_ISDIR, *into.glob("volumes/*/*"))
     for folder in into.glob("disks/*/*"):
-        _inspect_disk(folder, disk_format(folder.name))
+        formats[folder] = disk_format(folder.name)
+        _inspect_disk(folder, formats[folder])
+    for disk, its_format in formats.items():
+        if gets_stand_ins and its_format == "folders":
+            (disk / copies.STAND_INS).touch(0o644, exist_ok=False)
     return label
+
+
+async def _read_label(store: Store, source: Path) -> Label:
+    """It is the first member, so this is quick."""
+    command = [*tool_sandbox.BOUNDED, "tar", "--occurrence", "-xzOf", "/source/upload", _LABEL]
+    label = msgspec.json.decode(await tool_sandbox.run(store, command, reads={"/source": source}), type=Label)
+    if label.version > _VERSION:
+        raise InvalidRequestError(
+            f"The backup has format {label.version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."
+        )
+    return label
+
+
+def _inspect_image(folder: Path) -> None:
+    layout = folder / "oci"
+    require(stat.S_ISDIR, folder / "rootfs", layout, layout / "blobs", layout / "blobs/sha256")
+    require(stat.S_ISREG, folder / "image.json", layout / "index.json", *folder.glob("vm-*"))
+    require(stat.S_ISREG, *(layout / "blobs/sha256").iterdir())
+    for converted in folder.glob("vm-*"):  # QEMU would be given it unchecked. It is made again when it is needed.
+        converted.unlink()
 
 
 def _inspect_disk(folder: Path, disk_format: str | None) -> None:
     require(stat.S_ISDIR, folder)
     names = {path.name for path in folder.iterdir()}
-    if disk_format == "folders" and names == {"files"}:
+    if disk_format == "folders" and names - {copies.STAND_INS} == {"files"}:
         require(stat.S_ISDIR, folder / "files")
     elif disk_format == "qcow2" and "qemu" not in names:  # That file names a process to end.
         require(stat.S_ISREG, *folder.iterdir())
+        try:
+            layers.check(folder, images.read(folder).manifest.disk_bytes)
+        except BackendUnavailableError as error:
+            raise ValueError(error.message) from None
     else:
         raise ValueError(f"its disk {folder.name!r} is not as Hutch writes one")

@@ -14,7 +14,10 @@ from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
 STAND_INS = "stand-ins"
-"""In a snapshot, beside `files`: an empty file which says that they have those of `guest/snapshots/stand_ins.py`."""
+"""An empty file beside `files`, which says that they have those of `guest/snapshots/stand_ins.py`.
+
+It is in a snapshot, or in the folder of a Computer's second backend that came from a backup.
+"""
 _MAKE = """
 cd /disk; rm -rf copying
 "$@" && sync -f . && mv copying copy && sync . || exit 1
@@ -22,8 +25,8 @@ rm -rf files work || true
 """
 
 
-def has_stand_ins(snapshot: Path | None) -> bool:
-    return snapshot is not None and os.path.lexists(snapshot / STAND_INS)
+def has_stand_ins(folder: Path | None) -> bool:
+    return folder is not None and os.path.lexists(folder / STAND_INS)
 
 
 def find(folder: Path) -> Path | None:
@@ -32,13 +35,14 @@ def find(folder: Path) -> Path | None:
 
 
 def is_needed(store: Store, spec: Spec) -> bool:
-    return has_stand_ins(spec.snapshot) or probes.overlay_fault(store) is not None
+    return has_stand_ins(spec.snapshot) or has_stand_ins(spec.folder) or probes.overlay_fault(store) is not None
 
 
 def make(store: Store, folder: Path, snapshot: Path | None, image: Path, stop_at_floor: StopAtFloor) -> Path:
     """Copy the image, the snapshot and what the Computer wrote over them. The copy appears whole or not at all."""
     layers = {"/upper": folder / "files", "/image": image} | ({"/base": snapshot / "files"} if snapshot else {})
-    expand = [*runtime.guest_command("snapshots.expand"), "copying", "/base" if has_stand_ins(snapshot) else ""]
+    with_stand_ins = "/base" if has_stand_ins(snapshot) else "/upper" if has_stand_ins(folder) else ""
+    expand = [*runtime.guest_command("snapshots.expand"), "copying", with_stand_ins]
 
     async def copy() -> None:
         await tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": folder})

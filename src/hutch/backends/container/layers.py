@@ -31,6 +31,8 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None, stop
         if stand_ins := await threads.run(probes.overlay_fault, store):
             (into / copies.STAND_INS).touch(0o644)
         program = [*runtime.guest_command("snapshots.subtract"), "/copy/stamps", "yes" if stand_ins else ""]
+    elif copies.has_stand_ins(spec.folder):  # They are copied as they are.
+        (into / copies.STAND_INS).touch(0o644)
     paths = inside(base, "files"), inside(previous, "files"), inside(previous, STAMPS)
     command = [*program, *paths, inside(into, "files"), inside(into, STAMPS)]
     try:

@@ -16,6 +16,7 @@ import stat
 import sys
 
 from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS, Entry, ShortPath, walk
+from hutch.guest.snapshots import stand_ins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -154,6 +155,8 @@ def write_stamps(path: str, stamps: Iterable[str]) -> None:
 
 
 class Flattening:
+    _keeps_stand_ins = True
+
     def __init__(self, top: int, known: set[str]) -> None:
         self._top, self._known = top, known
         self._first_names: dict[int, str] = {}
@@ -204,6 +207,8 @@ class Flattening:
                 elif is_deletion(status):
                     if status_of(image, name):  # A whiteout that hides nothing would be listed.
                         self._hide(name, into)
+                elif self._keeps_stand_ins and stand_ins.is_one(status.st_mode):
+                    stand_ins.make_deletion(name, into)  # A copy would lose the bit that makes it one.
                 elif layer == upper:
                     self._add_written(f"{folder.path}/{name}", name, layer, into, previous, status)
                 elif not _hard_link(name, layer, into):

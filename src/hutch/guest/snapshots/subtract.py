@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Subtraction(flatten.Flattening):
+    _keeps_stand_ins = False  # A whole tree has none, so that would turn a file into a deletion.
+
     def __init__(self, top: int, known: set[str]) -> None:
         super().__init__(top, known)
         self._from_image, self._writes_stand_ins = flatten.read_stamps(sys.argv[1]), bool(sys.argv[2])

@@ -25,6 +25,7 @@ from hutch.host.storage.backups import FORGET_THIS_MACHINE
 from hutch.host.storage.free_space import FreeSpace
 
 _LOCK = "host.lock"
+_DAMAGE = tool_sandbox.Failed, ValueError, sqlite3.Error, FileNotFoundError, FileExistsError, PermissionError
 
 
 async def restore(backup: str, home_path: str | None = None) -> list[str]:
@@ -90,7 +91,7 @@ async def _fill(home: Path, backup: str) -> backup_file.Label:
                 label = await FreeSpace(home, Tasks(), store.inodes).stop_at_floor(unpacking)
                 shutil.copyfile(unpacked / LEDGER, home / LEDGER)
                 _check_ledger(home / LEDGER, unpacked)
-            except (tool_sandbox.Failed, ValueError, sqlite3.Error, FileNotFoundError, PermissionError) as e:
+            except _DAMAGE as e:
                 said = f"{Path(e.filename).name}: {e.strerror}" if isinstance(e, OSError) else str(e)
                 raise InvalidRequestError(
                     f"{backup} is damaged, or is not from `hutch backup`, so nothing was restored. ({said})"
