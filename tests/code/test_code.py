@@ -62,6 +62,19 @@ def test_charts_and_tables(python):
     (table,) = python("import pandas\npandas.DataFrame({'a': [1.5, None]})").results
     assert table["application/vnd.dataresource+json"]["data"] == [{"index": 0, "a": 1.5}, {"index": 1, "a": None}]
     assert "<table" in table["text/html"]
+    assert python(r"plt.title('$\\nonsense$');").error.name == "ValueError"
+    assert texts(python("1")) == ["1"]
+
+
+def test_python_is_not_upset_by_the_project_s_modules_a_fork_or_a_handler(python):
+    run(python.computer, "for name in code random pdb; do echo 'raise OSError' > $name.py; done; echo 'a = 1' > m.py")
+    assert texts(python("import m, os, signal, sys; m.a")) == ["1"]
+    run(python.computer, "rm *.py")
+    assert texts(python("if not os.fork(): sys.exit(3)\nos.WEXITSTATUS(os.wait()[1])")) == ["3"]
+    assert python("exit()").error.name == "SystemExit"
+    python("signal.signal(signal.SIGINT, signal.SIG_DFL)")
+    assert python("while True: pass", timeout_ms=300).error.name == "Timeout"
+    assert texts(python("m.a")) == ["1"]
 
 
 def test_a_cell_is_bounded(computer):

@@ -34,7 +34,14 @@ REPRS = {
 class Output:
     def __init__(self) -> None:
         self.room = RESULTS_BYTES
-        self._file = os.fdopen(5, "wb")
+        self.exit_code = 0
+        """What a script would exit with, if it ended as the latest cell did."""
+        self._file, self._pid = os.fdopen(5, "wb"), os.getpid()
+
+    @property
+    def forked(self) -> bool:
+        """This process is a child that a cell has forked."""
+        return os.getpid() != self._pid
 
     def _send(self, line: bytes) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # Half of a line would spoil the next one.
@@ -58,6 +65,11 @@ class Output:
             self._send(line)
 
     def error(self, error: BaseException, trace: str) -> None:
+        code = (error.code or 0) if isinstance(error, SystemExit) else 1
+        self.exit_code = code if isinstance(code, int) else 1
+        if self.forked:  # Its error is not the cell's.
+            sys.stderr.write("" if isinstance(error, SystemExit) else trace)
+            return
         fields = {"name": type(error).__name__, "value": shortened(str(error)), "traceback": shortened(trace)}
         self._send(encoded({"error": fields}))
 
@@ -85,10 +97,10 @@ def further_forms(value: Any) -> dict[str, Any]:
     if is_a(value, "matplotlib.figure", "Figure"):
         import io
 
+        if "matplotlib.pyplot" in sys.modules:  # First, or one that cannot be drawn would fail every later cell.
+            sys.modules["matplotlib.pyplot"].close(value)
         picture = io.BytesIO()
         value.savefig(picture, format="png", bbox_inches="tight")
-        if "matplotlib.pyplot" in sys.modules:
-            sys.modules["matplotlib.pyplot"].close(value)  # Or it would be shown again when the cell ends.
         return {"image/png": picture.getvalue()}
     with contextlib.suppress(Exception):
         if is_a(value, "pandas", "DataFrame") or is_a(value, "pandas", "Series"):
@@ -204,7 +216,7 @@ class IPython:
         shell.displayhook.write_format_data = lambda data, *_: output.result(data)
         shell.display_pub.publish = lambda data, *_, **__: output.result(data)
         shell.display_pub.clear_output = shell.enable_gui = lambda *_, **__: None
-        shell._showtraceback = keep_trace
+        shell._showtraceback, shell.ask_exit = keep_trace, sys.exit
 
     def run(self, code: str) -> bool:
         self._trace = ""
@@ -216,23 +228,25 @@ class IPython:
 
 
 def main() -> None:
-    sys.path[0], sys.argv = "", [""]
+    del sys.path[0]
+    sys.argv = [""]
     for fd in (3, 4, 5):
         os.set_inheritable(fd, False)
     streams: Any = sys.stdout, sys.stderr
     for stream in streams:
         stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
-    running, pid, output = [False], os.getpid(), Output()
+    running, output = [False], Output()
 
     def interrupt(*_: object) -> None:
         if running[0]:
             raise KeyboardInterrupt
 
-    signal.signal(signal.SIGINT, interrupt)
     shell = IPython(output) if importlib.util.find_spec("IPython") else PlainPython(output)
+    sys.path.insert(0, "")  # Only now, or a project's own `random.py` or `code.py` would break IPython.
     sys.meta_path.insert(0, PyplotHook(shell.display))
     for line in os.fdopen(3, "rb"):
-        cell, output.room, succeeded = json.loads(line), RESULTS_BYTES, False
+        cell, output.room, output.exit_code, succeeded = json.loads(line), RESULTS_BYTES, 0, False
+        signal.signal(signal.SIGINT, interrupt)  # An earlier cell may have set its own.
         os.environ.update(cell["env"])
         before = {name: os.environ.get(name) for name in cell["ownEnv"]}
         os.environ.update(cell["ownEnv"])
@@ -251,8 +265,8 @@ def main() -> None:
         for stream in streams:
             with contextlib.suppress(Exception):
                 stream.flush()
-        if os.getpid() != pid:  # The cell forked, and this is the child.
-            os._exit(0)
+        if output.forked:
+            os._exit(output.exit_code)
         os.write(4, b"0\n" if succeeded else b"1\n")
 
 
