@@ -77,11 +77,12 @@ class Command(Job):
         )
         try:
             report, heads = await answer
+            seen = await self._fetch_shown(guest, report)
         finally:
             overdue.cancel()
             for task in watching:
                 task.cancel()
-        return await self._ended(guest, report, heads)
+        return await self._ended(guest, report, heads, seen)
 
     async def _watch_guest(self, guest: Guest) -> None:
         """End a guest that has hung, or that answers and yet never ends the command."""
@@ -93,28 +94,32 @@ class Command(Job):
                 seconds_left -= _CHECK_SECONDS
         await guest.recover("a command that it did not end")
 
-    async def _ended(self, guest: Guest, report: Report, heads: bytes) -> Event:
+    async def _ended(self, guest: Guest, report: Report, heads: bytes, seen: shown.Reader) -> Event:
         two_streams = len(report.totals[:2]) == len(report.kept) == len(report.files) == 2
         if report.exit_code is None or not two_streams or sum(report.kept) != len(heads):
             await guest.end()
             return Event.GUEST_LOST
         _, remarks = await self.runner.bring_back(self.computer, guest)
         if self.asked.session:
-            remarks = [*remarks, *await self._hear_of_session(guest, report, self.asked.session)]
+            remarks = [*remarks, *self._hear_of_session(report, seen, self.asked.session)]
         if report.exit_code:
             remarks = [*remarks, *self.runner.egress.remarks(self.computer, self._began)]
         self.report, self._output = report, _output(report, heads, self.asked.timeout_ms, remarks)
         return Event.GUEST_FINISHED
 
-    async def _hear_of_session(self, guest: Guest, report: Report, session: str) -> list[str]:
-        """Fetch what a cell has shown. Returns the line that says so if the session had to start afresh."""
-        reader, (language, _, name) = shown.Reader(), session.partition(":")
-        if any(report.totals[2:]):
+    async def _fetch_shown(self, guest: Guest, report: Report) -> shown.Reader:
+        reader = shown.Reader()
+        if self.asked.session and any(report.totals[2:]):
             async with contextlib.aclosing(runner.follow(guest, self.key, [*report.totals[:2], 0], False)) as pieces:
                 async for _, offset, data in pieces:
                     reader.feed(data)
                     if offset + len(data) >= min(report.totals[2], shown.MAX_BYTES):
                         break
+        return reader
+
+    def _hear_of_session(self, report: Report, reader: shown.Reader, session: str) -> list[str]:
+        """Keep what a cell has shown. Returns the line that says so if the session had to start afresh."""
+        language, _, name = session.partition(":")
         restarted = report.fresh and history.used_before(self.runner.ledger, self.computer.id, self.asked)
         if language != "shell":
             self._shown = msgspec.json.encode(shown.Shown(reader.results, reader.error, restarted))
