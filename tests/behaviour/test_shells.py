@@ -78,10 +78,36 @@ def test_nothing_wedges_it(sh):
     for command, code in [
         ("echo 'open", 2), ("if true; then", 2), ("cat; read x", 1), ("exec >/dev/null 2>&1 </dev/null 3>&1", 0),
         ("set -euxo pipefail", 0), ("false", 1), ("echo $UNSET", 0), ("set +x; break", 0), ("cat <<E\nunended", 0),
+        ("shift 1 2", 1), ("echo $((1 / 0))", 1), ("ulimit -n 64", 0), ("IFS=01; false", 1),
         ("printf() { :; }; eval() { :; }; unset -f eval; PATH=", 0),
     ]:  # fmt: skip
         assert sh(command).exit_code == code, command
         assert sh("echo $kept").stdout == "1\n", command
+
+
+def test_tracing_shows_only_the_commands(sh):
+    sh("set -x")
+    assert sh("echo a", env={"S": "secret"}).stderr == "++ echo a\n"
+    sh("set +x")
+    assert sh("echo a").stderr == ""
+
+
+def test_what_a_trap_prints_is_no_report_and_an_old_failure_springs_none(sh):
+    assert sh("trap 'echo 9' ERR; false").exit_code == 1
+    assert sh("echo $?").stdout == "1\n"
+    sh("trap - ERR; trap 'echo 9' DEBUG")
+    assert [sh(f"(exit {code})").exit_code for code in (3, 0)] == [3, 0]
+
+
+def test_one_that_catches_term_does_not_hold_up_a_sleep(computer, sh):
+    sh("trap : TERM; trap 'touch /workspace/left' EXIT")
+    computer.sleep()
+    run(computer, "test -e /workspace/left")  # A shell that had to be killed would have run no trap.
+
+
+def test_it_starts_without_the_workspace(computer, sh):
+    computer.bash("cd /; rm -rf /workspace")
+    assert sh("pwd").stdout == "/workspace\n"
 
 
 def test_when_it_has_to_start_afresh_the_reply_says_so(computer, sh):

@@ -47,6 +47,8 @@ class Guest:
         """How long it waits for a new host before it exits."""
         self.rebuilding = _thread.allocate_lock()
         """Held while `renames.py` has a folder in pieces, and while a snapshot is taken."""
+        self.hang_ups: set[Callable[[], None]] = set()
+        """Each ends the input of a program that waits for jobs. It then exits, even if it catches TERM."""
         self.terminating = False
         """The Computer is going to sleep, so nothing more is started."""
         self.paused = False

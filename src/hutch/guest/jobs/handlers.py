@@ -45,9 +45,9 @@ def find_shell(guest: Guest, shell: str) -> str:
     raise Refused("no_shell", f"this image has no {name}.{advice}")
 
 
-def working_folder(call: Call[headers.StartJob | headers.StartTerminal]) -> str:
-    """Where the job that `call` asks for starts."""
-    folder = call.guest.real_path(call.header.get("cwd") or call.guest.settings.get("cwd") or "/workspace")
+def working_folder(guest: Guest, asked: str | None) -> str:
+    """Where a job starts."""
+    folder = guest.real_path(asked or guest.settings.get("cwd") or "/workspace")
     if folder == "/workspace" and not os.path.lexists(folder):  # Or `rm -rf /workspace` would stop every command.
         os.mkdir(folder)
     return folder
@@ -99,7 +99,7 @@ def _hints(guest: Guest, env: dict[str, str]) -> dict[int, str]:
 def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     guest, header = call.guest, call.header
     shell = find_shell(guest, header["shell"])
-    cwd = working_folder(call)
+    cwd = working_folder(guest, header.get("cwd"))
     job.set_launch(Launch(guest, header["command"], header.get("user")))
     env = {**job.launch.environment(header.get("env", {})), "PWD": cwd, "_HUTCH": header["command"]}
     job.hints = _hints(guest, env)

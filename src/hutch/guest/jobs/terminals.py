@@ -78,7 +78,7 @@ def start(call: Call[headers.StartTerminal]) -> None:
 
 def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
     guest, header = call.guest, call.header
-    shell, cwd = find_shell(guest, "auto"), working_folder(call)
+    shell, cwd = find_shell(guest, "auto"), working_folder(guest, header.get("cwd"))
     terminal.set_launch(launch := Launch(guest, header["command"] or "", header.get("user")))
     env = launch.environment({"TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd})
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.

@@ -25,6 +25,8 @@ def terminate(call: Call[headers.Terminate]) -> None:
     signal_each(processes, signal.SIGTERM)
     # An interactive shell ignores TERM, and saves its history on HUP.
     signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], signal.SIGHUP)
+    for hang_up in guest.hang_ups:
+        hang_up()
     signal_each(processes, signal.SIGCONT)
 
     def look(pause: float) -> None:

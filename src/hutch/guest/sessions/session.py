@@ -11,6 +11,7 @@ import time
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import living, read_proc, signal_each, with_descendants
+from hutch.guest.jobs.handlers import working_folder
 from hutch.guest.jobs.job import Job, Stdin
 from hutch.guest.loop import READ
 from hutch.guest.stdlib import signal
@@ -116,7 +117,7 @@ class Session:
         """The program has ended."""
 
     def spawn(self, argv: list[str], env: dict[str, str], fds: list[int]) -> int:
-        cwd = self.guest.real_path(self.guest.settings.get("cwd") or "/workspace")
+        cwd = working_folder(self.guest, None)
         self._tag = self.guest.children.new_tag()
         assert self.job
         launch = self.job.launch
@@ -166,6 +167,7 @@ class Session:
         finally:
             for fd in fds:
                 os.close(fd)
+        self.guest.hang_ups.add(self._hang_up)
         os.set_blocking(self._reports, False)
         self.guest.loop.watch(self._reports, READ, self._read_reports)
 
@@ -199,8 +201,8 @@ class Session:
             self._read_reports()
         self.guest.loop.forget(self._reports)
         os.close(self._reports)
-        if self._orders:
-            self._orders.close()
+        self._hang_up()
+        self.guest.hang_ups.discard(self._hang_up)
         if job := self.job:
             if job.reason == "exit" or job.interrupted:
                 job.remark(f"{describe(self.name)} has ended, and its state is lost")
@@ -209,6 +211,10 @@ class Session:
         if queue:
             SESSIONS[self.name], self._queue = self, queue
         self._next()
+
+    def _hang_up(self) -> None:
+        if self._orders:
+            self._orders.close()
 
     def interrupt(self, job: SessionJob) -> None:
         if job in self._queue:

@@ -1,8 +1,8 @@
 """A named shell. It reads a script that never ends, and we add a line to that for each command.
 
 A command is evaluated at the shell's top level, so that whatever it sets stays set. Its streams are new named pipes, so
-that what an earlier command's children print cannot get into a later one's output. The shell's own stdout
-takes its reports.
+that what an earlier command's children print cannot get into a later one's output. It reports on a spare
+descriptor, which a command does not have and to which no trap prints.
 """
 
 from __future__ import annotations
@@ -21,10 +21,18 @@ if TYPE_CHECKING:
 _GIVE_UP_SIGNAL = 61
 """A real-time one, which scripts leave alone."""
 
+# `set -e` and `set -u` last for one command. Left on, they would let any later slip end the shell.
+# `set -x` is off between commands, or it would print our own lines, with the variables that a caller passed.
 _PRELUDE = """
-__hutch_status() { return "$1"; }
-__hutch_done() { __hutch_last=$1 __hutch_in=; command printf '%s\\n' "$1"; }
-__hutch_last=0 __hutch_in=
+exec {spare}>&1 >/dev/null
+__hutch_status() {{ return "$1"; }}
+__hutch_done() {{
+  __hutch_last=$1 __hutch_in= __hutch_trace=
+  case $- in *x*) __hutch_trace='set -x\n';; esac
+  set +eux
+  command printf '%s\\n' "$1" >&{spare}
+}}
+__hutch_last=0 __hutch_in= __hutch_trace=
 """
 # bash has no way to abandon a command from a trap. But with `extdebug`, a DEBUG trap that fails skips the next simple
 # command. This one also leaves a function or a loop, until nothing is left of the command but our own next line.
@@ -82,22 +90,23 @@ class Shell(Session):
 
     def order(self, job: SessionJob, lasting_env: dict[str, str]) -> bytes:
         header, first = job.header, ""
+        spare, evaluate = (47, "\\eval") if self._is_bash else (9, "command eval")
         if job.fresh:
-            first = _PRELUDE + (_BASH_PRELUDE if self._is_bash else _SH_PRELUDE)
+            first = _PRELUDE.format(spare=spare) + (_BASH_PRELUDE if self._is_bash else _SH_PRELUDE)
         if lasting_env:
             first += f"export {_assignments(lasting_env)}\n"
         own_env = _assignments(header.get("ownEnv", {}))
         for number in (1, 2):
             self._make_pipe(job, number, os.O_RDONLY)
         paths = {0: "/dev/null"} | {number: path for number, (path, _) in self._pipes[job].items()}
-        spare, evaluate = ("217", "\\eval") if self._is_bash else ("9", "command eval")
         cd = f"command cd -- {_quoted(self.guest.real_path(cwd))} && " if (cwd := header["cwd"]) else ""
-        run = f"{cd}{{ __hutch_status $__hutch_last; {own_env}{evaluate} {_quoted(header['command'])}; }}"
-        # `set -e` and `set -u` last for one command. Left on, they would let any later slip end the shell.
+        text = f'"$__hutch_trace"{_quoted(header["command"])}'
+        run = f'{cd}{{ __hutch_status "$__hutch_last" && :; {own_env}{evaluate} {text}; }}'  # `&&` spares an ERR trap.
+        # The report has a line of its own, because after some errors bash drops the rest of a line.
         # The empty line resets the parser of bash 5.2, which an open quote in `eval` leaves confused.
         line = (
-            f"for __hutch_in in 1; do {{ command printf 'begun\\n' >&{spare}; {run} {spare}>&-; }} {spare}>&1 "
-            f"<{paths[0]} >{paths[1]} 2>{paths[2]}; done; __hutch_done $?; set +eu\n\n"
+            f"for __hutch_in in 1; do {{ command printf 'begun\\n' >&{spare}; {run} {spare}>&-; }} "
+            f'<{paths[0]} >{paths[1]} 2>{paths[2]}; done\n\n__hutch_done "$?"\n'
         )
         return (first + line).encode(errors="surrogateescape")
 
