@@ -82,7 +82,7 @@ def test_nothing_wedges_it(sh):
         ("printf() { :; }; eval() { :; }; unset -f eval; PATH=", 0),
     ]:  # fmt: skip
         assert sh(command).exit_code == code, command
-        assert sh("echo $kept").stdout == "1\n", command
+        assert sh('echo "$kept"').stdout == "1\n", command
 
 
 def test_tracing_shows_only_the_commands(sh):
