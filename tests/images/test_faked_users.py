@@ -124,3 +124,16 @@ def test_a_wake_is_refused_once_real_users_have_gone(subordinate_host):
         subordinate_host.env["PATH"] = path
         subordinate_host.restart()
         computer.delete()
+
+
+def test_a_shell_that_began_without_other_users_says_so_once(client):
+    with client.computer() as computer:
+
+        def sh(command):
+            return computer.bash(command, shell="main", timeout_ms=60_000).output
+
+        become = "setpriv --reuid=65534 id -u"
+        assert sh("true").stderr == ""
+        assert "before other users" in sh(become).stderr and "before other users" not in sh(become).stderr
+        sh("exit")
+        assert sh(become).stdout == "65534\n"

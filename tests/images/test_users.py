@@ -75,6 +75,21 @@ def test_processes_terminals_and_named_shells_have_users(computer):
         computer.terminals.open(user="nemo")
 
 
+def test_cells_and_restarted_processes_run_as_their_user(place):
+    with place[0].computer(**place[1], user="ada") as computer:
+        for user, name in [(None, "ada"), ("nobody", "nobody")]:
+            assert computer.code.run("id -un", "bash", name, user=user).stdout == f"{name}\n"
+            if computer.bash("command -v python3").output.stdout:
+                cell = computer.code.run("import os; os.system('id -un')", context=name, user=user, timeout_ms=120_000)
+                assert cell.stdout == f"{name}\n", cell
+            process = computer.processes.start("id -un; exit 1", restart="always", user=user)
+            for _ in range(2):
+                computer.wake()
+                eventually(lambda: computer.processes.logs(process.id).text.count(f"{name}\n") > 1)  # noqa: B023
+                assert "root" not in computer.processes.logs(process.id).text
+                computer.sleep()
+
+
 def test_files_belong_to_the_user_that_made_them(computer, folder):
     files = computer.files
     (folder / "inner").mkdir()

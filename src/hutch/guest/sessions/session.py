@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
+    from hutch.guest.intercept import Rule
     from hutch.guest.state import Guest
 
 MAX_SESSIONS = 32
@@ -94,6 +95,8 @@ class Session:
         self._unread = b""
         self._tag = 0
         self._ids = 0, 0
+        self._rules: set[Rule] = set()
+        """Those that its program was started with, and those that a job was told that it lacks."""
 
     def launch(self, job: SessionJob, env: dict[str, str], orders: int, reports: int) -> int:
         """Start the program, with `spawn`. It reads from `orders` and writes to `reports`."""
@@ -149,8 +152,15 @@ class Session:
         if self.pid is None:
             self._start(job, job.launch.environment(env))
             self.env, self._ids, job.fresh = env, job.launch.ids, True
+            self._rules = set(job.launch.rules)
         elif job.launch.ids != self._ids:
             raise Refused("conflict", f"{describe(self.name)} runs as another user. Give this one a name of its own")
+        elif not self._rules.issuperset(job.launch.rules):  # A running program's filter cannot be widened.
+            self._rules.update(job.launch.rules)
+            job.remark(
+                f"{describe(self.name)} was started before other users were needed, so files look like root's in it, "
+                "and `su` may fail. If that matters, exit or reset it and send this again"
+            )
         assert self.pid and self._orders
         job.tag, job.since = self._tag, _newest_process()
         order = self.order(job, {name: value for name, value in env.items() if self.env.get(name) != value})

@@ -43,7 +43,8 @@ class Launch:
             guest.before_launch()
         self._guest, self.account = guest, acting.account_for(guest, user)
         self._interceptor = None
-        if rules := _rules(guest, command, self.account is not None):
+        self.rules = rules = _rules(guest, command, self.account is not None)
+        if rules:
             from hutch.guest.intercept import Interceptor
 
             self._interceptor = _interceptors[rules] = _interceptors.get(rules) or Interceptor(rules)
