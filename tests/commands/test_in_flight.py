@@ -15,6 +15,7 @@ from hosts import eventually, run
 import hutch
 from hutch.backends.container.backend import ContainerBackend
 from hutch.contract import BackendUnavailableError, ComputerNotFoundError, mint_request_id
+from hutch.host.jobs import runner
 
 
 def outcome(computer, worker, number):
@@ -176,3 +177,13 @@ async def test_a_request_that_comes_just_as_its_guest_is_ended_gets_the_next(fol
         monkeypatch.setattr(old, "link", counted)
         _, new = await asyncio.gather(old.end(), computer.guest())
         assert old.gone and not new.gone
+
+
+def test_a_guest_that_never_sends_a_cell_s_results_is_ended(folder, monkeypatch):
+    with hutch.Host(folder) as host:
+        computer = host.computer("dev")
+        computer.code.run("1", "javascript", timeout_ms=120_000)
+        silent, follow = computer.processes.start("sleep 1000"), runner.follow
+        monkeypatch.setattr(runner, "follow", lambda guest, *_: follow(guest, silent.id, [0], False))
+        monkeypatch.setattr("hutch.host.jobs.commands.command.PATIENCE", 0)
+        assert computer.code.run("while (true) {}", "javascript", timeout_ms=3000).status == "unknown"
