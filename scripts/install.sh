@@ -37,19 +37,29 @@ python_packages() {
     touch "$stamp"
 }
 
-# old_package NAME VERSION: unpack an old version of a Debian package into the tests' cache, if apt offers it.
+# unpack FOLDER PACKAGE...: put the files of Debian packages in the tests' cache. Installing a server would start it.
+unpack() {
+    local cache=/var/tmp/hutch-test-cache-$EUID folder=$1 scratch sudo=()
+    shift
+    [[ ! -d $cache/$folder ]] && command -v apt-get >/dev/null || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    [[ $(apt-cache madison "${1%=*}") ]] || "${sudo[@]}" apt-get update -qq </dev/null >&2
+    mkdir -p "$cache"
+    scratch=$(mktemp -dp "$cache")
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$@" &&
+        for file in ./*.deb; do dpkg -x "$file" files; done) >&2
+    mv -T "$scratch/files" "$cache/$folder" || [[ -d $cache/$folder ]]
+    rm -r "$scratch"
+}
+
+# old_package NAME VERSION: unpack an old version of a Debian package, if apt offers it.
 old_package() {
-    local cache=/var/tmp/hutch-test-cache-$EUID version scratch sudo=()
-    [[ ! -d $cache/old-$1 ]] && command -v apt-get >/dev/null || return 0
+    local version sudo=()
+    [[ ! -d /var/tmp/hutch-test-cache-$EUID/old-$1 ]] && command -v apt-get >/dev/null || return 0
     ((EUID == 0)) || sudo=(sudo)
     [[ $(apt-cache madison "$1") ]] || "${sudo[@]}" apt-get update -qq </dev/null >&2
     version=$(apt-cache madison "$1" | awk -v wanted="$2" 'index($3, wanted) == 1 && !seen++ { print $3 }')
-    [[ $version ]] || return 0
-    mkdir -p "$cache"
-    scratch=$(mktemp -dp "$cache")
-    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$1=$version" && dpkg -x ./*.deb files) >&2
-    mv -T "$scratch/files" "$cache/old-$1" || [[ -d $cache/old-$1 ]]
-    rm -r "$scratch"
+    [[ -z $version ]] || unpack "old-$1" "$1=$version"
 }
 
 # conda_environment NAME PACKAGE...: install from conda-forge, once for all checkouts. Tests that need it skip without.

@@ -91,8 +91,7 @@ def test_a_user_is_added_and_used_in_one_command_and_owners_last(client):
 def test_the_host_image_fakes_users_only_for_commands_that_change_theirs(client):
     with client.computer() as computer:
         assert computer.info().users == "faked"
-        filters = "grep -h Seccomp_filters /proc/1/status /proc/self/status | uniq | wc -l"
-        assert run(computer, filters) == "1\n"
+        assert "Invalid argument" in computer.bash("python3 -c 'import os; os.setuid(65534)'").output.stderr
         assert run(computer, "setpriv --reuid=65534 id -un") == "nobody\n"
 
 
@@ -105,7 +104,7 @@ def test_a_plan_that_needs_real_users_is_refused(client):
 def test_real_users_keep_each_other_out_and_pay_for_no_faking(subordinate_host):
     with subordinate_host.client.computer(real_users=True) as computer:
         assert computer.info().users == "real"
-        assert run(computer, "grep -h Seccomp_filters /proc/1/status /proc/self/status | uniq | wc -l # su") == "1\n"
+        assert run(computer, "setpriv --reuid=65534 grep Uid /proc/self/status").split()[1] == "65534"
         assert run(computer, "setpriv --reuid=65534 touch /root/mine 2> /dev/null || echo denied") == "denied\n"
 
 

@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import pytest
+from hosts import run
 from images.samples import entry, tar
 from needs import lacking
 from snapshots.trees import sh
@@ -80,3 +81,19 @@ def test_apt_says_to_use_an_image(computer):
     refused = computer.bash("apt-get -y install sl")
     assert refused.status == "failed" and "Use an imported image" in refused.output.stderr
     assert sh(computer, "apt-get --version").startswith("apt ")
+
+
+def test_root_adds_a_user_who_logs_in_from_a_script_or_an_earlier_shell(computer):
+    on_the_machine("su")
+    run(computer, "true", shell="early")
+    sh(computer, "mkdir -p /etc/profile.d; echo 'export GREETING=hello' > /etc/profile.d/mine.sh")
+    sh(computer, "useradd -m ada && echo ada:secret | chpasswd")
+    computer.files.write("script", "su - ada -c 'echo $GREETING $(whoami) $PWD'")
+    assert sh(computer, "sh script") == run(computer, "sh script", shell="early") == "hello ada /home/ada\n"
+
+
+def test_root_becomes_another_user_on_a_terminal(computer):
+    on_the_machine("su")
+    with computer.terminals.attach(computer.terminals.open().id) as viewer:
+        viewer.write("su -s /bin/sh nobody -c 'id -u'; exit\r")
+        assert b"65534" in b"".join(viewer)

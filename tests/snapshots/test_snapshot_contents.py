@@ -139,7 +139,7 @@ def test_a_snapshot_never_catches_half_of_a_patch(computer):
 
 def test_a_computer_that_is_asleep_or_was_never_started_is_saved_as_it_is(client, computer):
     with computer.snapshots.fork() as empty:
-        assert run(empty, "ls -A . ~; echo kept > file") == ".:\n\n/root:\n"
+        assert run(empty, "ls -A . ~; echo kept > file") == ".:\n\n/root:\n.local\n"
         empty.sleep()
         with empty.snapshots.fork() as unstarted, unstarted.snapshots.fork() as last:
             assert run(last, "cat file") == "kept\n"

@@ -35,11 +35,12 @@ _COPIED = (
     "java-*/security", "java-*/*.cfg", "java-*/logging.properties",
 )  # fmt: skip
 _FOLDERS = (
-    "workspace", "root", "home", "opt", "srv", "mnt", "media", "var/cache", "var/lib", "var/log", "var/opt",
+    "workspace", "root/.local/bin", "home", "opt", "srv", "mnt", "media", "var/cache", "var/lib", "var/log", "var/opt",
     "var/spool", "var/tmp",
 )  # fmt: skip
 _LINKS = {
     "etc/mtab": "/proc/self/mounts",
+    "etc/localtime": "/usr/share/zoneinfo/Etc/UTC",
     # Models type `python`, which some distributions leave out. Its folder is last in PATH, so a real one comes first.
     "etc/hutch/bin/python": "/usr/bin/python3",
     "var/run": "/run",
@@ -66,9 +67,18 @@ _WRITTEN = {
     "resolv.conf": "nameserver 127.0.0.1\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "gitconfig": "[user]\n\tname = Hutch\n\temail = hutch@example.com\n[init]\n\tdefaultBranch = main\n",
-    # For `su` and `runuser`. No account has a password.
-    "pam.d/other": "auth required pam_rootok.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
-    # Both then install under ~/.local, whose `bin` is in PATH.
+    # A machine's installer generates these, so no package vouches for them.
+    "fstab": "",
+    "timezone": "Etc/UTC\n",
+    "shells": "/bin/sh\n/bin/bash\n/usr/bin/sh\n/usr/bin/bash\n",
+    "profile": 'for script in /etc/profile.d/*.sh; do [ ! -r "$script" ] || . "$script"; done\nunset script\n',
+    # For `su`, `runuser` and `chpasswd`. No password lets anyone in.
+    "pam.d/other": (
+        "auth required pam_rootok.so\naccount required pam_permit.so\nsession required pam_permit.so\n"
+        "password required pam_unix.so\n"
+    ),
+    # These then put their programs in ~/.local/bin, which is in PATH.
+    "gemrc": "".join(f"{verb}: --bindir ~/.local/bin\n" for verb in ("install", "update", "uninstall")),
     "pip.conf": "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n",
     "npmrc": "prefix=${HOME}/.local\n",
 }

@@ -79,7 +79,7 @@ def start(call: Call[headers.StartTerminal]) -> None:
 def _spawn(terminal: Terminal, call: Call[headers.StartTerminal]) -> None:
     guest, header = call.guest, call.header
     shell, cwd = find_shell(guest, "auto"), working_folder(guest, header.get("cwd"))
-    terminal.set_launch(launch := Launch(guest, header["command"] or "", header.get("user")))
+    terminal.set_launch(launch := Launch(guest, header["command"] or "", header.get("user"), is_shell=True))
     env = launch.environment({"TERM": "xterm-256color", "PS1": header["prompt"], **header["env"], "PWD": cwd})
     argv = [shell.rpartition("/")[2], "-i"]  # Not a login shell, whose profile would replace the plan's PATH.
     if header["command"]:

@@ -25,11 +25,12 @@ def run(call: Call[headers.StartJob]) -> None:
 
 def _submit(job: SessionJob, call: Call[headers.StartJob]) -> None:
     header, name = call.header, call.header["session"]
-    job.set_launch(Launch(call.guest, header["command"], header.get("user")))
+    is_shell = name.startswith(("shell:", "bash:"))
+    job.set_launch(Launch(call.guest, header["command"], header.get("user"), is_shell))
     if name not in SESSIONS:
         if len(SESSIONS) >= MAX_SESSIONS:
             raise Refused("process_limit", f"{MAX_SESSIONS} shells and code contexts are open. Exit or reset one")
-        SESSIONS[name] = (Shell if name.startswith(("shell:", "bash:")) else Kernel)(call.guest, name)
+        SESSIONS[name] = (Shell if is_shell else Kernel)(call.guest, name)
     session = SESSIONS[name]
     if not isinstance(session, Shell):
         job.logs.append(Results())

@@ -9,6 +9,9 @@ from hutch.guest.calls import Refused
 _MOST_BYTES = 16 << 20
 _HIGHEST_ID = 2**31 - 1
 _FIRST_ADDED_ID = 1000
+_ADDED_IDS = range(100, 65_534)
+_UNUSED_ACCOUNTS = ("_apt", "node", "ubuntu")
+"""Base images come with these."""
 
 
 class Account:
@@ -36,6 +39,11 @@ def _rows(name: str, fields: int) -> list[list[str]]:
 def listed() -> list[Account]:
     rows = [row for row in _rows("passwd", 7) if _is_id(row[3])]
     return [Account(name, int(uid), int(gid), home, shell) for name, _, uid, gid, _, home, shell in rows]
+
+
+def has_added() -> bool:
+    """Whether a person or a package has added an account."""
+    return any(it.uid in _ADDED_IDS and it.name not in _UNUSED_ACCOUNTS for it in listed())
 
 
 def _listed_as(user: str) -> Account | None:

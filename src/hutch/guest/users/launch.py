@@ -6,7 +6,7 @@ import os
 import stat
 
 from hutch.guest.calls import Refused
-from hutch.guest.users import acting
+from hutch.guest.users import accounts, acting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,18 +19,19 @@ if TYPE_CHECKING:
 SUDO_FOLDER = "/run/hutch/bin"
 _USER_PROGRAMS = {
     "su", "runuser", "setpriv", "sudo", "useradd", "adduser", "apt", "apt-get", "dpkg", "dnf", "yum", "apk",
-    "nginx",
+    "nginx", "apache2", "apachectl", "sshd", "start-stop-daemon",
 }  # fmt: skip
 """They become other users, or add them."""
 _BETWEEN_WORDS = str.maketrans(dict.fromkeys("/;&|()`'\"", " "))
 _interceptors: dict[tuple[Rule, ...], Interceptor] = {}
 
 
-def _rules(guest: Guest, command: str, as_user: bool) -> tuple[Rule, ...]:
+def _rules(guest: Guest, command: str, as_user: bool, is_shell: bool) -> tuple[Rule, ...]:
     if not acting.are_faked(guest):
         return guest.intercepted
     meets_users = as_user or not _USER_PROGRAMS.isdisjoint(command.translate(_BETWEEN_WORDS).split())
-    if guest.settings.get("rootOnly") and not meets_users:
+    meets_users = meets_users or accounts.has_added()
+    if guest.settings.get("rootOnly") and not meets_users and not is_shell:
         return guest.intercepted
     from hutch.guest.users import faking
 
@@ -38,12 +39,13 @@ def _rules(guest: Guest, command: str, as_user: bool) -> tuple[Rule, ...]:
 
 
 class Launch:
-    def __init__(self, guest: Guest, command: str, user: str | None) -> None:
+    def __init__(self, guest: Guest, command: str, user: str | None, is_shell: bool = False) -> None:
+        """With `is_shell`, it will go on to run commands that are not known yet."""
         if guest.before_launch:
             guest.before_launch()
         self._guest, self.account = guest, acting.account_for(guest, user)
         self._interceptor = None
-        self.rules = rules = _rules(guest, command, self.account is not None)
+        self.rules = rules = _rules(guest, command, self.account is not None, is_shell)
         if rules:
             from hutch.guest.intercept import Interceptor
 
