@@ -192,6 +192,19 @@ def test_searches_take_what_a_model_writes(model):
     assert model.grep(pattern=r"^\d", output="counts") == "n:9"
 
 
+@pytest.mark.parametrize("folder", ["app", "[id] {a,b}*"])
+def test_a_glob_starts_at_the_shells_folder_as_well_as_at_the_project(model, folder):
+    model.bash(command=f"mkdir '{folder}'; cd '{folder}'; mkdir src tests; echo call | tee src/a.py tests/b.py")
+
+    def files(**arguments):
+        return model.grep(pattern="call", output="files", **arguments)
+
+    for glob in ("tests/*.py", "./tests/**", "{tests,docs}/*.py", "t*/*.py", "*/tests/*.py"):
+        assert files(include=glob) == model.glob(pattern=glob) == "tests/b.py"
+        assert files(include=f"!{glob}") == "src/a.py"
+    assert f"include starts at /workspace/{folder}/src." in files(path="src", include="src/*.py")
+
+
 def test_a_long_file_is_read_in_parts_that_join_up(model):
     model.bash(command="seq -f '%0100g' 400 > long; : > empty")
     first = model.read(path="long")

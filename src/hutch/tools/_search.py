@@ -12,6 +12,7 @@ from hutch.tools._tool import Arguments, Positive, about, tool
 _NOT_THE_PROJECTS = (".venv", "venv", "node_modules", "__pycache__", ".tox", ".mypy_cache")
 """Left out even where no .gitignore names them."""
 _WILDCARD = re.compile(r"[*?\[{\\]")
+_SPECIAL = re.compile(r"[*?\[{},\\]")
 
 _Where = Annotated[str | None, about("Default: the project.")]
 _Ignored = Annotated[bool, about("Also search what git ignores, .venv and node_modules.")]
@@ -35,6 +36,16 @@ def _found(call: Call, rows: list[str], reply: Any, filters: dict[str, Any]) -> 
     return result(text or "No matches.", reply)
 
 
+async def _also_from_the_shell(call: Call, glob: str) -> str:
+    """A glob that starts at the project, widened to start at the shell's folder too if that is in the project."""
+    state = await call.state()
+    project = state.start_cwd.rstrip("/") + "/"
+    if "/" not in glob.rstrip("/") or glob.startswith(("/", "**/")) or not state.cwd.startswith(project):
+        return glob
+    folder = _SPECIAL.sub(r"\\\g<0>", state.cwd.removeprefix(project))
+    return f"{{{folder}/,}}{glob.removeprefix('./')}"
+
+
 class Glob(Arguments):
     pattern: Annotated[str, about("Such as src/**/*.py. With no slash, it matches names at any depth.")]
     path: _Where = None
@@ -55,6 +66,8 @@ async def glob(call: Call, it: Glob) -> ToolResult:
         pattern = it.pattern
     path = await call.existing_path(given)
     filters = _filters(it.ignored, [], f"{given}/{pattern}")
+    if given is None:
+        pattern = await _also_from_the_shell(call, pattern)
     found = await call.computer.files.glob(path, pattern, **filters)
     return _found(call, [await call.shown(match) for match in found.matches], found, filters)
 
@@ -74,9 +87,12 @@ class Grep(Arguments):
 @tool("grep", Grep, "reads")
 async def grep(call: Call, it: Grep) -> ToolResult:
     """Search files' text. Gives the matching lines, or only files or counts."""
-    path, glob = await call.existing_path(it.path), it.include or ""
-    include, exclude = (None, [glob[1:]]) if glob.startswith("!") else (glob or None, [])
-    filters = _filters(it.ignored, exclude, f"{it.path}/{include}")
+    path, written = await call.existing_path(it.path), it.include or ""
+    glob = written.removeprefix("!")
+    if it.path is None:
+        glob = await _also_from_the_shell(call, glob)
+    include, exclude = (None, [glob]) if written.startswith("!") else (glob or None, [])
+    filters = _filters(it.ignored, exclude, f"{it.path}/{written if include else ''}")
 
     async def search(regex: bool) -> GrepMatches:
         return await call.computer.files.grep(
@@ -95,6 +111,8 @@ async def grep(call: Call, it: Grep) -> ToolResult:
         found = literal
     elif refusal:
         raise refusal
+    if it.path and "/" in (include or "") and not _has_any(found):
+        call.notes.append(f"The glob in include starts at {path}.")
     return _found(call, await _rows(call, found, it.context), found, filters)
 
 
