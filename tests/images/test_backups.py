@@ -211,6 +211,14 @@ def test_a_damaged_backup_is_refused_and_leaves_nothing(backup, fault):
         assert list(host.home.iterdir()) == []
 
 
+def test_a_restore_names_the_program_that_failed_it(backup, host, folder):
+    (folder / "backup").write_bytes(rewritten(backup, folder))
+    (folder / "ldd").symlink_to("/bin/false")
+    broken = {"HUTCH_HOME": str(folder / "new"), "PATH": f"{folder}:/usr/bin:/bin"}
+    done = host.cli("backup", "--restore", folder / "backup", env=broken)
+    assert done.returncode == 1 and "ldd failed" in done.stderr, done.stderr
+
+
 def test_a_home_that_is_live_or_not_empty_is_refused(backup, host, folder):
     (folder / "backup").write_bytes(rewritten(backup, folder))
     assert "Another host" in host.cli("backup", "--restore", folder / "backup").stderr

@@ -21,7 +21,7 @@ def transfer(label: str, quiet: bool) -> Iterator[Show]:
         with contextlib.nullcontext(lambda *_: None) if quiet or not sys.stderr.isatty() else _bar(label) as show:
             yield show
     except OSError as error:
-        raise click.ClickException(f"{error.filename or label}: {error.strerror}.") from None
+        raise click.ClickException(f"{error.filename or label}: {error.strerror or error}.") from None
 
 
 @contextlib.contextmanager
