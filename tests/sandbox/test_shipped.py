@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
-from hutch.backends.isolation import shipped
+from hutch.backends.isolation import host_image, shipped
 
 SHIPPED = b"as it came\n"
 FILES = "app/same", "app/naïve name", "app/changed", "app/private", "app/swapped", "app/gone", "closed/same", "profile"
@@ -50,3 +51,18 @@ def test_only_what_is_public_and_as_it_came_is_lent(tmp_path, monkeypatch, recor
 
 def test_a_machine_with_no_known_packages_lends_nothing(tmp_path):
     assert shipped.find(tmp_path) == ({"etc", "var"}, {}, {})
+
+
+def test_generated_files_are_lent_without_keys_and_only_from_open_folders(tmp_path):
+    certificate = b"-----BEGIN CERTIFICATE-----\npublic\n-----END CERTIFICATE-----\n"
+    key = b"-----BEGIN RSA PRIVATE KEY-----\r\nsecret\r\n-----END RSA PRIVATE KEY-----\r\n"
+    for name in ("ssl/certs/site.pem", "ssl/certs/shut/site.pem", "vim/vimrc"):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(key + certificate + key.replace(b"RSA ", b"") + certificate)
+        path.chmod(0o644)
+    for name, mode in {".": 0o755, "ssl": 0o755, "ssl/certs": 0o755, "ssl/certs/shut": 0o744, "vim": 0o750}.items():
+        (tmp_path / name).chmod(mode)
+    safe = shipped.Safe(set(), {}, {})
+    for source in host_image._sources(tmp_path):
+        host_image._read_public(Path(source), safe)
+    assert safe.files == {f"{tmp_path}/ssl/certs/site.pem"[1:]: (certificate * 2, 0o644)}

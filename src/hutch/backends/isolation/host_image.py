@@ -4,6 +4,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -34,6 +35,8 @@ _COPIED = (
     "debian_version", "protocols", "services", "mime.types", "fonts", "terminfo", "inputrc", "vim/vimrc",
     "java-*/security", "java-*/*.cfg", "java-*/logging.properties",
 )  # fmt: skip
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:PRIVATE KEY-----\r?\n?|\Z)", re.DOTALL)
+"""People keep a server's key in one file with its certificate, and leave that among the public ones."""
 _FOLDERS = (
     "workspace", "root/.local/bin", "home", "opt", "srv", "mnt", "media", "var/cache", "var/lib", "var/log", "var/opt",
     "var/spool", "var/tmp",
@@ -86,7 +89,7 @@ _WRITTEN = {
 
 def ensure_root(store: Store) -> Path:
     """All of the image but /usr. Installing a package changes what it is copied from, and so makes a new one."""
-    sources = sorted(path for pattern in _COPIED for path in glob.glob(f"/etc/{pattern}") if os.path.exists(path))
+    sources = _sources(Path("/etc"))
     watched = [*sources, *filter(os.path.exists, (f"/{name}" for name in shipped.DATABASES))]
     made_up = _WRITTEN, _LINKS, _FOLDERS, _USE_AN_IMAGE
     stamp = repr((made_up, [(path, os.stat(path).st_mtime_ns) for path in watched]))
@@ -107,6 +110,16 @@ def ensure_root(store: Store) -> Path:
 
 def ensure_etc(store: Store) -> Path:
     return ensure_root(store) / "etc"
+
+
+def _sources(etc: Path) -> list[str]:
+    """Those of `_COPIED` that exist, in folders that every user of the machine may enter."""
+    names = sorted(name for pattern in _COPIED for name in glob.glob(pattern, root_dir=etc))
+    return [
+        str(etc / name)
+        for name in names
+        if os.path.exists(etc / name) and all((etc / above).stat().st_mode & 0o001 for above in Path(name).parents)
+    ]
 
 
 def _fill(root: Path, sources: list[str]) -> None:
@@ -146,15 +159,15 @@ def _standard_accounts(name: str) -> str:
 
 
 def _read_public(source: Path, into: shipped.Safe) -> None:
-    """Add what every user of the machine may read."""
+    """Add what every user of the machine may read, less any private key."""
     name = str(source)[1:]
     if source.is_symlink():
         into.links[name] = os.readlink(source)
-    elif source.stat().st_mode & 0o004 and source.is_dir():
+    elif source.stat().st_mode & 0o005 == 0o005 and source.is_dir():
         for child in source.iterdir():
             _read_public(child, into)
     elif source.stat().st_mode & 0o004 and source.is_file():
-        into.files[name] = source.read_bytes(), 0o644
+        into.files[name] = _PRIVATE_KEY.sub(b"", source.read_bytes()), 0o644
 
 
 def lent_folders() -> list[str]:
