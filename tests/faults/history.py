@@ -8,7 +8,8 @@ from hutch.contract import ComputerFileNotFoundError, ComputerProcessNotFoundErr
 
 
 def _lines(computer, path):
-    lines = collections.Counter(computer.files.read_all(path).decode().split())
+    # After a power cut, ext4 can keep the length of an append that was not synced, with zeros for its content.
+    lines = collections.Counter(computer.files.read_all(path).decode().replace("\0", " ").split())
     twice = [line for line, count in lines.items() if count > 1]
     assert not twice, f"ran twice, in {path}: {twice}"
     return lines.keys() - {"END"}
@@ -115,5 +116,7 @@ def _check_processes(computer, record, counts):
             continue
         assert (again.id, again.state) == (process.id, "exited"), f"a result changed: {process} {again}"
         assert process.exit_code in (None, again.exit_code), f"a result changed: {process} {again}"
-        assert again.sync != "synced" or not finished or computer.processes.logs(again.id).text == f"{line}\n"
+        if finished and again.sync == "synced":
+            logs = computer.processes.logs(again.id)
+            assert logs.text == f"{line}\n", f"output was lost on {computer.name}: {process} {again} {logs}"
     assert _lines(computer, "processes") == ran, "a replay ran"
