@@ -4,6 +4,7 @@ import pytest
 from hosts import eventually, run
 
 from hutch.contract import InvalidRequestError
+from hutch.guest import children
 
 SAVES_LATE = "trap 'sleep 1.5; echo saved > ~/state; exit' TERM; touch /tmp/up; while :; do sleep 0.05; done"
 COUNTS = "n=0; while :; do echo $((n += 1)); sleep 0.02; done"
@@ -13,6 +14,14 @@ def test_a_daemon_gets_term_and_time_to_save(computer):
     run(computer, f"setsid bash -c {SAVES_LATE!r} >/dev/null 2>&1 & until [ -e /tmp/up ]; do sleep 0.01; done")
     computer.sleep(grace_seconds=60)
     assert run(computer, "cat ~/state") == "saved\n"
+
+
+def test_a_shell_gets_term_before_its_child_and_so_runs_nothing_more(monkeypatch):
+    signalled = []
+    monkeypatch.setattr(children, "living", lambda: {2: 9, 3: 2, 9: 1, 4: 1})
+    monkeypatch.setattr(children.os, "kill", lambda pid, _: signalled.append(pid))
+    children.terminate_tree({2, 3, 9})
+    assert signalled == [9, 2, 3]
 
 
 def test_what_ignores_term_is_killed_after_the_grace(computer):

@@ -18,7 +18,7 @@ from hutch.guest.stdlib import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Collection, Iterable
 
 _TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set"}
 """By number, with their names in /proc."""
@@ -63,6 +63,16 @@ def signal_each(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
         except OSError:
             pass
+
+
+def terminate_tree(pids: Collection[int]) -> None:
+    """TERM to each, parents first: a shell that saw its child die would go on to its next command."""
+    parents = living() if pids else {}
+    unsignalled = set(pids)
+    while unsignalled:
+        oldest = {pid for pid in unsignalled if parents.get(pid) not in unsignalled} or unsignalled
+        signal_each(oldest, signal.SIGTERM)
+        unsignalled = unsignalled - oldest
 
 
 def kill_tree(find: Callable[[], set[int]]) -> set[int]:

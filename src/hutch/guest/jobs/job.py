@@ -7,7 +7,7 @@ import time
 
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest.calls import Refused
-from hutch.guest.children import kill_tree, read_proc, signal_each
+from hutch.guest.children import kill_tree, read_proc, terminate_tree
 from hutch.guest.jobs.output import TAIL_BYTES, Capture, Log
 from hutch.guest.loop import READ, WRITE
 from hutch.guest.stdlib import signal
@@ -262,7 +262,7 @@ class Job:
                 self.answer(call, lambda: self.ended, self.report)
 
         if grace:
-            signal_each(self.processes(), signal.SIGTERM)
+            terminate_tree(self.processes())
         look(0, 0.002)
 
     def forget(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from hutch.guest.children import signal_each
+from hutch.guest.children import signal_each, terminate_tree
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.stdlib import signal
 
@@ -22,7 +22,7 @@ def terminate(call: Call[headers.Terminate]) -> None:
     for job in list(JOBS.values()):
         job.mark_ending("cancelled")
     processes = guest.children.everything()
-    signal_each(processes, signal.SIGTERM)
+    terminate_tree(processes)
     # An interactive shell ignores TERM, and saves its history on HUP.
     signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], signal.SIGHUP)
     for hang_up in guest.hang_ups:
