@@ -18,7 +18,7 @@ from images.samples import folder as folder_entry
 from needs import needs
 from snapshots.trees import is_reclaimed, kill_during, sh, stored
 
-from hutch.contract import BackendUnavailableError, InvalidRequestError, NotFoundError
+from hutch.contract import BackendUnavailableError, Healthcheck, InvalidRequestError, NotFoundError
 
 
 def push(registry, path, name, *options):
@@ -222,3 +222,16 @@ def test_an_acl_loses_only_the_ids_that_a_container_lacks(any_host, folder):
         assert said.split() == ["kept", "7"]
     assert any_host.client.images.export(digest, folder / "out") == digest
     any_host.client.images.delete(digest)
+
+
+def test_an_image_tells_how_its_program_is_to_be_run(client, folder):
+    layout(
+        folder / "image", tar(*busybox()), Entrypoint=["sh", "-c"], Cmd=None, User="ada:staff",
+        Healthcheck={"Test": ["CMD", "true"], "Interval": 2_000_000_000, "Retries": 4}, StopSignal="SIGQUIT",
+        ExposedPorts={"80/tcp": {}}, Volumes={"/data": {}}, Labels={"a": "b"},
+    )  # fmt: skip
+    image = client.images.get(client.images.import_(folder / "image").digest)
+    assert (image.entrypoint, image.cmd, image.user, image.stop_signal) == (["sh", "-c"], [], "ada:staff", "SIGQUIT")
+    assert (image.exposed_ports, image.volumes, image.labels) == (["80/tcp"], ["/data"], {"a": "b"})
+    assert image.healthcheck == Healthcheck(["CMD", "true"], interval_ms=2000, retries=4)
+    client.images.delete(image.digest)

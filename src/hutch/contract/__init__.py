@@ -59,7 +59,7 @@ __all__ = [
     "StatFile", "FileInfo", "MoveFile", "RemoveFile", "FileRemoved", "Upload", "Download", "Transferred",
     "MAX_READ_LINES", "MAX_LINE_LENGTH", "ReadLines", "FileLines", "GrepOutput",
     "MAX_WATCHES", "MAX_WATCHED_FOLDERS", "WatchFiles", "FileEvent",
-    "Digest", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
+    "Digest", "Healthcheck", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
     "DescribeShell", "LeftRunning", "ShellState",

@@ -11,13 +11,34 @@ Digest = Annotated[str, Meta(pattern=whole("sha256:[0-9a-f]{64}"))]
 _Text = Annotated[str, Meta(min_length=1, max_length=512)]
 
 
+class Healthcheck(Reply, frozen=True):
+    """An image's way to tell that its program works. Null means that the image does not say."""
+
+    test: Annotated[list[str], Meta(description="`CMD` and arguments, `CMD-SHELL` and a text, or `NONE`.")]
+    interval_ms: int | None = None
+    timeout_ms: int | None = None
+    start_period_ms: int | None = None
+    start_interval_ms: int | None = None
+    retries: int | None = None
+
+
 class Image(Reply, frozen=True):
+    """The fields after `created_at` are what the image asks of whoever runs its program. A Computer ignores them."""
+
     digest: Annotated[str, Meta(description="Of its OCI manifest. An export and an import keep it.")]
     names: list[str]
     size: Annotated[int, Meta(description="Bytes of its compressed layers.")]
     env: dict[str, str]
     working_dir: str | None
     created_at: Annotated[int, Meta(description="When this home got it.")]
+    entrypoint: list[str] = []
+    cmd: list[str] = []
+    user: str | None = None
+    healthcheck: Healthcheck | None = None
+    exposed_ports: Annotated[list[str], Meta(description="Such as 80/tcp.")] = []
+    volumes: list[str] = []
+    stop_signal: str | None = None
+    labels: dict[str, str] = {}
 
 
 class PullImage(Input, frozen=True):

@@ -12,11 +12,12 @@ import re
 import shutil
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from hutch.backends import ids, runtime, threads
+from hutch.backends.images import settings
 from hutch.backends.images.image_folder import Description
 from hutch.backends.isolation import bubblewrap, tool_sandbox
 from hutch.backends.store import Store
@@ -141,6 +142,15 @@ def layer_files(folder: Path) -> list[Path]:
     return [_blob(folder, layer.digest) for layer in _manifest(folder)[1].layers]
 
 
+def configuration(folder: Path) -> dict[str, Any]:
+    """The image's configuration, with every key that it has."""
+    return _read(_blob(folder, _manifest(folder)[1].config.digest), dict[str, Any])
+
+
+def settings_of(folder: Path) -> settings.Settings:
+    return settings.read(configuration(folder).get("config"))
+
+
 def link_stored_layers(store: Store, folder: Path) -> None:
     """Link the layers of every stored image into a layout before it is written, so that none is fetched twice."""
     (folder / "oci/blobs/sha256").mkdir(parents=True)
@@ -159,11 +169,11 @@ def inspect(folder: Path) -> Description:
         wanted = _ARCHITECTURES.get(platform.machine(), platform.machine())
         if (found.os or "linux", found.architecture or wanted) != ("linux", wanted):
             raise ValueError(f"it is for {found.os}/{found.architecture}, and this machine is linux/{wanted}")
-        settings = found.config or _Runtime()
-        env = {name: value for name, _, value in (entry.partition("=") for entry in settings.env or ())}
+        given = found.config or _Runtime()
+        env = {name: value for name, _, value in (entry.partition("=") for entry in given.env or ())}
         check_env(env)
         # Builders write "/" for an image that chose none.
-        cwd = posixpath.normpath(f"/{(settings.working_dir or '').lstrip('/')}")
+        cwd = posixpath.normpath(f"/{(given.working_dir or '').lstrip('/')}")
         if "\0" in cwd or len(cwd) > 1024:
             raise ValueError("its WorkingDir is not a path")
     return Description(digest, sum(layer.size for layer in manifest.layers), env, None if cwd == "/" else cwd)

@@ -40,13 +40,19 @@ class Images:
         self._sources, self._free_space = sources, free_space
         self._digests = Locks()
 
-    def _describe(self, digest: str) -> Image:
-        known = image_folder.describe(self._store.image_folder(digest))
+    def describe(self, digest: str) -> Image:
+        folder = self._store.image_folder(digest)
+        known, settings = image_folder.describe(folder), oci.settings_of(folder)
         rows = self._ledger.read(
             "SELECT name FROM image_names WHERE digest = ? AND name != digest ORDER BY name", digest
         )
         (created_at,) = self._ledger.read("SELECT created_at FROM images WHERE digest = ?", digest)[0]
-        return Image(digest, [name for (name,) in rows], known.size, known.env, known.working_dir, created_at)
+        return Image(
+            digest, [name for (name,) in rows], known.size, known.env, known.working_dir, created_at,
+            settings.entrypoint, settings.cmd, settings.user or None,
+            settings.healthcheck.public() if settings.healthcheck else None,
+            sorted(settings.exposed_ports), sorted(settings.volumes), settings.stop_signal or None, settings.labels,
+        )  # fmt: skip
 
     @contextlib.asynccontextmanager
     async def stored(self, folder: Path, expected: str | None) -> AsyncIterator[str]:
@@ -72,7 +78,7 @@ class Images:
                     await self._ledger.write(
                         ("INSERT OR REPLACE INTO image_names VALUES (?, ?)", (name or digest, digest))
                     )
-                return self._describe(digest)
+                return self.describe(digest)
         finally:
             self._tasks.spawn(self._sources.reclaim())  # This one if it failed, or the one that had the name before.
 
@@ -121,16 +127,16 @@ class Images:
     @handles("images.list")
     async def list_images(self, request: Request, _: Empty) -> ImageList:
         sql = "SELECT digest FROM images WHERE digest IN (SELECT digest FROM image_names) ORDER BY created_at"
-        return ImageList([self._describe(digest) for (digest,) in self._ledger.read(sql)])
+        return ImageList([self.describe(digest) for (digest,) in self._ledger.read(sql)])
 
     @handles("images.get")
     async def get(self, request: Request, asked: ImageReference) -> Image:
-        return self._describe(self._sources.find_image(asked.image))
+        return self.describe(self._sources.find_image(asked.image))
 
     @handles("images.delete")
     async def delete(self, request: Request, asked: ImageReference) -> Image:
         name = short_name(asked.image)
-        image = self._describe(self._sources.find_image(asked.image))
+        image = self.describe(self._sources.find_image(asked.image))
         if name in image.names and len(image.names) > 1:
             await self._ledger.write(("DELETE FROM image_names WHERE name = ?", (name,)))
         else:
