@@ -20,6 +20,7 @@ from vm import cached
 
 import hutch
 from hutch.contract import mint_request_id
+from hutch.host.network.authority import Authorities
 from hutch.host.storage.restoring import restore
 
 
@@ -56,7 +57,9 @@ def test_a_live_home_comes_back_whole(any_host):
         client.computer("unused", snapshot="saved")
         token = client.tokens.create("agent", computers=["dev"]).token
         send = start_waiting(dev)
+        Authorities(host.home).proxy.certificate()
         with client.computer(), restored_from(host) as twin:
+            assert (twin.home / "proxy-ca.key").read_bytes() == (host.home / "proxy-ca.key").read_bytes()
             assert [info.name for info in twin.client.computers()] == ["boxed", "dev", "fork", "unused"]
             again = twin.client.get("dev")
             assert again.commands.status(request_id) == first and send(again).status == "unknown"

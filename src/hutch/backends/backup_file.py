@@ -3,7 +3,7 @@
 | member                   | what it is                                                                        |
 |--------------------------|-----------------------------------------------------------------------------------|
 | `backup.json`            | the `Label`, whose `version` is that of the whole file                            |
-| `ledger.db`, `token`     | as in a home                                                                      |
+| `ledger.db`              | as in a home, and so are those of `PRIVATE_FILES` that it has                     |
 | `snapshots/`, `images/`  | as in a store. Each Computer's files are a snapshot, on which it starts           |
 | `disks/`                 | a Computer's files on its other backends                                          |
 | `vm-images/`, `volumes/` | as in a store                                                                     |
@@ -24,6 +24,7 @@ from hutch.backends.vm import images, layers
 from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
 
 FOLDERS = ("disks", "images", "snapshots", "vm-images", "volumes")
+PRIVATE_FILES = ("token", "host-ca.key", "proxy-ca.key")
 _VERSION = 1
 _LABEL = "backup.json"
 
@@ -58,9 +59,9 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
     label = await _read_label(store, source)
     gets_stand_ins = not label.has_stand_ins and await threads.run(probes.overlay_fault, store) is not None
     await snapshot_file.extract(store, source, into, gets_stand_ins)
-    if strange := {path.name for path in into.iterdir()} - {_LABEL, "ledger.db", "token", *FOLDERS}:
+    if strange := {path.name for path in into.iterdir()} - {_LABEL, "ledger.db", *PRIVATE_FILES, *FOLDERS}:
         raise ValueError(f"it holds {min(strange)!r}")
-    require(stat.S_ISREG, into / "ledger.db", *(path for path in into.iterdir() if path.name == "token"))
+    require(stat.S_ISREG, into / "ledger.db", *(path for path in into.iterdir() if path.name in PRIVATE_FILES))
     require(stat.S_ISDIR, *(into / name for name in FOLDERS))
     require(stat.S_ISDIR, *(path for name in FOLDERS for path in (into / name).iterdir()))
     formats = {}

@@ -42,6 +42,7 @@ from hutch.host.jobs.processes.operations import Processes
 from hutch.host.jobs.processes.records import ProcessRecords
 from hutch.host.jobs.runner import Runner
 from hutch.host.jobs.terminals.operations import Terminals
+from hutch.host.network.authority import Authorities
 from hutch.host.network.egress import Egress
 from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports
@@ -87,6 +88,7 @@ class Host:
         losses = LostGuests(ledger, tasks, status)
 
         commits = Commits(ledger, tasks, receipts)
+        self.authorities = Authorities(home)
         egress = Egress(ledger, tasks, clock)
         ports = self.ports = Ports(
             ledger, clock, status, tokens, computers, settings.reserved_ports, settings.preview_domain

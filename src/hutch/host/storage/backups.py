@@ -73,8 +73,9 @@ class Backups:
                 store.make_folder(staged / "vm-images" / name)
                 vm_images.share(folder, layers.numbers(folder), staged / "vm-images" / name)
             stored += sorted(store.volumes.iterdir())
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(self._home.path / "token", staged / "token")
+            for name in backup_file.PRIVATE_FILES:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copyfile(self._home.path / name, staged / name)
             async with contextlib.aclosing(backup_file.pack(store, staged, stored)) as file:
                 async for piece in file:
                     yield piece

@@ -97,9 +97,10 @@ async def _fill(home: Path, backup: str) -> backup_file.Label:
                     f"{backup} is damaged, or is not from `hutch backup`, so nothing was restored. ({said})"
                 ) from None
             (source / "upload").unlink()
-        if (unpacked / "token").exists():
-            (home / "token").touch(0o600)
-            shutil.copyfile(unpacked / "token", home / "token")
+        for name in backup_file.PRIVATE_FILES:
+            if (unpacked / name).exists():
+                (home / name).touch(0o600)
+                shutil.copyfile(unpacked / name, home / name)
         for name in backup_file.FOLDERS:
             store.make_folder(store.path / name)
             for folder in list((unpacked / name).iterdir()):
