@@ -23,11 +23,16 @@ from hutch.contract import RESERVED_PORTS, HostUnavailableError
 @click.option("--listen", metavar="HOST:PORT", default="auto", help="Default: a loopback port that the home remembers.")
 @click.option("--preview-domain", default="localhost", help="Previews are its subdomains. Default: localhost.")
 @click.option("--reserved-ports", metavar="PORT,...", help="Ports that are never previewed. Default: 8080,7681.")
+@click.option("--tls", is_flag=True, help="Speak TLS, with the home's own authority. Clients trust its host-ca.pem.")
+@click.option("--tls-name", "tls_names", metavar="NAME", multiple=True, help="Another name or address for --tls.")
+@click.option("--tls-cert", metavar="FILE", help="Speak TLS with this certificate and its chain, in PEM.")
+@click.option("--tls-key", metavar="FILE", help="Its key. Default: in the same file.")
 @click.option("--exit-after", metavar="SECONDS", type=click.FloatRange(0), help="Exit once unused for this long.")
 @click.option("--supervised", is_flag=True, hidden=True)
 def serve(
-    listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool
-) -> None:
+    listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool,
+    tls: bool, tls_names: tuple[str, ...], tls_cert: str | None, tls_key: str | None,
+) -> None:  # fmt: skip
     """Serve the home HUTCH_HOME, on its unix socket and on TCP.
 
     TCP needs HUTCH_TOKEN, or else the `token` file in the home. On Ctrl-C or SIGTERM guests keep running, and a
@@ -40,9 +45,10 @@ def serve(
     host = hutch.AsyncHost(
         listen=listen, token=os.environ.get("HUTCH_TOKEN", "").strip(), preview_domain=preview_domain,
         reserved_ports=RESERVED_PORTS if reserved_ports is None else ports,
+        tls=tls, tls_names=tls_names, tls_cert=tls_cert, tls_key=tls_key,
     )  # fmt: skip
     try:
-        if uvloop.run(_serve(host, exit_after)) and supervised:
+        if uvloop.run(_serve(host, exit_after, bool(tls or tls_names) and not tls_cert)) and supervised:
             sys.exit(EXIT_RESTART)
     except HostUnavailableError as error:
         if not error.details.get("homeInUse"):
@@ -51,12 +57,14 @@ def serve(
         sys.exit(EXIT_HOME_IN_USE)
 
 
-async def _serve(host: "hutch.AsyncHost", exit_after: float | None) -> bool:
+async def _serve(host: "hutch.AsyncHost", exit_after: float | None, signs_itself: bool) -> bool:
     """Returns whether a signal ended it."""
     async with host:
         waiting = asyncio.create_task(host.wait(unused_seconds=exit_after))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, waiting.cancel)
+        if signs_itself:
+            click.echo(f"Give clients a copy of {find_home()}/host-ca.pem to trust, as HUTCH_CA_CERT.", err=True)
         click.echo(f"Serving {find_home()} on {(await host.info()).url}", err=True)
         gc.freeze()  # What is loaded by now stays, so no later collection need walk it.
         await asyncio.wait([waiting])

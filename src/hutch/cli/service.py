@@ -27,7 +27,9 @@ def install(context: click.Context, arguments: tuple[str, ...]) -> None:
 
     Computers that are awake are put to sleep first. The unit keeps this shell's PATH, proxy and HUTCH_TOKEN.
     """
-    serve.make_context("hutch serve", list(arguments))  # Refuses wrong options while nothing has changed.
+    given = serve.make_context("hutch serve", list(arguments)).params  # Refuses wrong ones while nothing has changed.
+    if not all(os.path.isabs(given[option] or "/") for option in ("tls_cert", "tls_key")):
+        raise click.UsageError("A service starts in another folder. Give --tls-cert and --tls-key as absolute paths.")
     _service.require_systemd()
     home = find_home()
     if not os.path.exists(_systemd.unit_path(home)):

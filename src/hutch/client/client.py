@@ -206,19 +206,20 @@ class Client(Blocking[AsyncClient]):
 
 def connect(
     url: str | None = None, token: str | None = None, *, home: str | os.PathLike[str] | None = None,
-    retry_seconds: float = 30, start: bool = True,
+    retry_seconds: float = 30, start: bool = True, ca_cert: str | os.PathLike[str] | None = None,
 ) -> Client:  # fmt: skip
     """A client of the host at `url` (default: HUTCH_URL, with HUTCH_TOKEN), or else of the host of `home`.
 
     A home's host is started in the background if none is there, unless `start` is false. A request whose connection
-    drops is sent again, safely, for up to `retry_seconds`.
+    drops is sent again, safely, for up to `retry_seconds`. `ca_cert` (default: HUTCH_CA_CERT) is a file of the
+    authorities to trust for an https:// URL, in place of the machine's.
     """
-    return Client(AsyncClient(Remote(Waiting(), url, token, home, retry_seconds, start)))
+    return Client(AsyncClient(Remote(Waiting(), url, token, home, retry_seconds, start, ca_cert)))
 
 
 def connect_async(
     url: str | None = None, token: str | None = None, *, home: str | os.PathLike[str] | None = None,
-    retry_seconds: float = 30, start: bool = True,
+    retry_seconds: float = 30, start: bool = True, ca_cert: str | os.PathLike[str] | None = None,
 ) -> AsyncClient:  # fmt: skip
     """Like `connect`, for asyncio."""
-    return AsyncClient(Remote(AsyncWaiting(), url, token, home, retry_seconds, start))
+    return AsyncClient(Remote(AsyncWaiting(), url, token, home, retry_seconds, start, ca_cert))

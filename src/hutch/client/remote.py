@@ -38,6 +38,7 @@ class Remote:
         home: "os.PathLike[str] | str | None",
         patience: float,
         start: bool,
+        ca_cert: "os.PathLike[str] | str | None" = None,
     ) -> None:
         self.waiting = waiting
         self._patience, self._start = patience, start
@@ -46,7 +47,8 @@ class Remote:
         self._answered = False
         if url := url or (None if home else os.environ.get("HUTCH_URL")):
             self._home, self.place = None, url
-            self._address, self._prefix, self._headers = _parse(url, token or os.environ.get("HUTCH_TOKEN", ""))
+            token = token or os.environ.get("HUTCH_TOKEN", "")
+            self._address, self._prefix, self._headers = _parse(url, token, ca_cert)
         else:
             self._home = self.place = find_home(home)
             self._address, self._prefix, self._headers = Address(f"{self._home}/{SOCKET}"), "", "Host: localhost\r\n"
@@ -248,7 +250,7 @@ class _Retries:
         return None
 
 
-def _parse(url: str, token: str) -> tuple[Address, str, str]:
+def _parse(url: str, token: str, ca_cert: "os.PathLike[str] | str | None") -> tuple[Address, str, str]:
     """The address, the prefix of every path and the headers of every request."""
     from urllib.parse import quote, urlsplit
 
@@ -256,11 +258,16 @@ def _parse(url: str, token: str) -> tuple[Address, str, str]:
         parts = urlsplit(url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
             raise ValueError("it must be like http://127.0.0.1:7411")
-        address = Address(
-            parts.hostname, parts.port or (443 if parts.scheme == "https" else 80), parts.scheme == "https"
-        )
+        address = Address(parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
     except ValueError as error:
         raise InvalidRequestError(f"The host's URL cannot be used: {error}.") from None
+    if parts.scheme == "https":
+        from hutch.client.tls import trusting
+
+        ca_cert = ca_cert or os.environ.get("HUTCH_CA_CERT")
+        address = address._replace(tls=trusting(os.path.expanduser(ca_cert) if ca_cert else None))
+    elif ca_cert:
+        raise InvalidRequestError("`ca_cert` is given, but the URL starts with http://, so nothing would be encrypted.")
     if not (token := token.strip()).isprintable():
         raise InvalidRequestError("The token has a control character in it. Copy it again.")
     headers = f"Host: {parts.netloc}\r\n" + (f"Authorization: Bearer {token}\r\n" if token else "")

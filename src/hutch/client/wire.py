@@ -8,6 +8,7 @@ from hutch._home import socket_address
 
 if TYPE_CHECKING:
     import asyncio
+    import ssl
 
 _CONNECT_SECONDS = 10
 _READ_BYTES = 120 * 1024  # Below the size at which malloc would map fresh pages each time.
@@ -17,7 +18,7 @@ class Address(NamedTuple):
     host: str
     """A unix socket's path if `port` is 0."""
     port: int = 0
-    tls: bool = False
+    tls: "ssl.SSLContext | None" = None
 
 
 class Wire(Protocol):
@@ -56,16 +57,22 @@ class BlockingWire:
 
     @classmethod
     async def open(cls, address: Address) -> Wire:
-        stream = dial(address)
+        wire: Wire = cls(stream := dial(address))
         if address.tls:
-            import ssl
+            from hutch.client import tls
 
-            stream = ssl.create_default_context().wrap_socket(stream, server_hostname=address.host)
+            wire = tls.TlsWire(wire, address.tls, address.host)
+            try:
+                with tls.explained():
+                    await wire.shake_hands()
+            except BaseException:
+                wire.close()
+                raise
         stream.settimeout(None)
-        return cls(stream)
+        return wire
 
     async def send(self, data: bytes) -> None:
-        self._stream.sendall(data, 0 if type(self._stream) is not socket.socket else socket.MSG_NOSIGNAL)
+        self._stream.sendall(data, socket.MSG_NOSIGNAL)
 
     async def receive(self) -> bytes:
         return self._stream.recv(_READ_BYTES)
@@ -85,10 +92,16 @@ class AsyncWire:
         import asyncio
 
         stream = await asyncio.to_thread(dial, address) if address.port else dial(address)
-        name = address.host if address.tls else None
-        return cls(
-            *await asyncio.open_connection(sock=stream, ssl=address.tls or None, server_hostname=name, limit=2**20)
-        )
+        if not address.tls:
+            return cls(*await asyncio.open_connection(sock=stream, limit=2**20))
+        from hutch.client import tls
+
+        with tls.explained():
+            opened = await asyncio.open_connection(
+                sock=stream, limit=2**20, ssl=address.tls, server_hostname=address.host,
+                ssl_handshake_timeout=_CONNECT_SECONDS,
+            )  # fmt: skip
+        return cls(*opened)
 
     async def send(self, data: bytes) -> None:
         if self._writer.is_closing():

@@ -15,6 +15,7 @@ from hutch._home import find_home
 from hutch.client.client import AsyncClient, Client
 from hutch.client.computer import AsyncComputer, Computer
 from hutch.client.transport import AsyncWaiting, Waiting, drive
+from hutch.contract.errors import InvalidRequestError
 from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.seam import OWNER_BUDGET, Budget, Invocation, Liveness
 from hutch.contract.shape import encode
@@ -35,6 +36,29 @@ class HostOptions(TypedDict, total=False):
     """Of the embedding code's own calls. Default: 24 hours."""
     reserved_ports: Iterable[int]
     preview_domain: str
+    tls: bool
+    """Speak TLS on `listen`, with certificates from the home's authority. Clients trust the home's host-ca.pem."""
+    tls_names: Iterable[str]
+    """More names and addresses for the authority to sign for. Implies `tls`."""
+    tls_cert: str | os.PathLike[str] | None
+    """Speak TLS with this certificate and its chain instead, in PEM."""
+    tls_key: str | os.PathLike[str] | None
+    """Default: the key is in `tls_cert`."""
+
+
+def _tls_of(options: HostOptions) -> tuple[str | None, str | None, list[str]] | None:
+    """The certificate, the key and the names, if TLS is asked for."""
+    certificate, key, given = options.get("tls_cert"), options.get("tls_key"), options.get("tls_names", ())
+    names = [given] if isinstance(given, str) else list(given)
+    if key and not certificate:
+        raise InvalidRequestError("A TLS key is given without its certificate. Give both.")
+    if certificate and names:
+        raise InvalidRequestError("TLS names are for the home's authority. A certificate has its own: give only that.")
+    if not (certificate or names or options.get("tls")):
+        return None
+    if not options.get("listen"):
+        raise InvalidRequestError("TLS is asked for, but the host listens on no address. Give it `listen`.")
+    return os.fspath(certificate) if certificate else None, os.fspath(key) if key else None, names
 
 
 class AsyncHost(AsyncClient):
@@ -49,7 +73,7 @@ class AsyncHost(AsyncClient):
         super().__init__(self._direct)
 
     async def __aenter__(self) -> Self:
-        options = self._options
+        options, tls = self._options, _tls_of(self._options)
         reserved = frozenset(options.get("reserved_ports", RESERVED_PORTS))
         settings = wiring.Settings(reserved, options.get("preview_domain", "localhost"), options.get("hooks"))
         host = wiring.Host(self._home, settings, Clock())
@@ -57,11 +81,11 @@ class AsyncHost(AsyncClient):
             opened.push_async_callback(host.close)
             await host.start()
             if listen := options.get("listen"):
-                from hutch.server.listeners import Listeners  # aiohttp takes a quarter of a second to import.
+                from hutch.server.listeners import Listeners, Tls  # aiohttp takes a quarter of a second to import.
 
                 listeners = Listeners(host)
                 opened.push_async_callback(listeners.close)
-                await listeners.start(listen, options.get("token"))
+                await listeners.start(listen, options.get("token"), Tls(*tls) if tls else None)
             self._direct.host, self._direct.loop = host, asyncio.get_running_loop()
             self._opened = opened.pop_all()
         return self

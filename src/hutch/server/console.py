@@ -74,7 +74,7 @@ async def intercept(host: Host, request: web.BaseRequest) -> web.StreamResponse 
     if request.method not in ("GET", "HEAD") or not (request.path == "/" or request.path.startswith("/console/")):
         return None
     authority, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
-    if not _is_own(authority, host.ports.domain):
+    if not (request.secure or _is_own(authority, host.ports.domain)):  # With TLS, the certificate decides.
         raise ForbiddenError(
             "The console is not served under this name. Open it by the host's IP address, as localhost, or by the "
             "name that `hutch serve --preview-domain` was given."

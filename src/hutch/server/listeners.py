@@ -6,6 +6,8 @@ import functools
 import logging
 import os
 import socket
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -15,10 +17,19 @@ from hutch.contract.errors import HostUnavailableError, HutchError, InvalidReque
 from hutch.host.wiring import Host
 from hutch.server import access, routes
 from hutch.server.accepting import Acceptor
+from hutch.server.tls import Certificates, FromAuthority, FromFiles
 
 _log = logging.getLogger("hutch.http")
 # Malformed HTTP is its sender's fault, and the report of it would quote the sender's headers.
 _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+
+class Tls(NamedTuple):
+    """Without a certificate, the home's authority signs for `names` and for those that the host can find itself."""
+
+    certificate: str | None
+    key: str | None
+    names: Sequence[str]
 
 
 class Listeners:
@@ -26,19 +37,33 @@ class Listeners:
         self._host = host
         self._open: list[tuple[Acceptor, web.Server]] = []
 
-    async def start(self, listen: str, token: str | None) -> None:
+    async def start(self, listen: str, token: str | None, tls: Tls | None = None) -> None:
         """`listen` is HOST:PORT, or `auto` for the loopback port that this home had last, so that its previews last."""
         host = self._host
         authenticator = access.Authenticator(host.tokens, token or access.kept_token(host.home.path))
         tcp = await self._bind_remembered() if listen == "auto" else _bind(*_parse(listen))
         host.status.address = tcp.getsockname()[:2]
-        self._serve(tcp, authenticator)
+        try:
+            certificates = self._certificates(tls, listen, tcp.getsockname()[0]) if tls else None
+        except BaseException:
+            tcp.close()
+            raise
+        if certificates:
+            host.status.scheme, host.status.name = "https", certificates.name
+        self._serve(tcp, authenticator, certificates)
         unix = socket.socket(socket.AF_UNIX)
         (host.home.path / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
         with socket_address(host.home.path / SOCKET) as address:
             unix.bind(address)
         os.chmod(host.home.path / SOCKET, 0o600)
-        self._serve(unix, None)
+        self._serve(unix, None, None)
+
+    def _certificates(self, tls: Tls, listen: str, bound: str) -> Certificates:
+        if tls.certificate:
+            return FromFiles(tls.certificate, tls.key, bound)
+        domain, asked = self._host.ports.domain, bound if listen == "auto" else _parse(listen)[0]
+        names = [*tls.names, domain, f"*.{domain}", *{asked} - {bound}]
+        return FromAuthority(self._host.authorities, bound, names)
 
     async def _bind_remembered(self) -> socket.socket:
         with contextlib.suppress(HostUnavailableError):
@@ -49,7 +74,9 @@ class Listeners:
             await self._host.home.ledger.set_meta("port", tcp.getsockname()[1])
         return tcp
 
-    def _serve(self, listener: socket.socket, authenticator: access.Authenticator | None) -> None:
+    def _serve(
+        self, listener: socket.socket, authenticator: access.Authenticator | None, certificates: Certificates | None
+    ) -> None:
         http = web.Server(
             functools.partial(routes.answer, self._host, authenticator),
             handler_cancellation=True,
@@ -60,7 +87,7 @@ class Listeners:
             max_field_size=65_536,
             read_bufsize=1024 * 1024,
         )
-        self._open.append((Acceptor(listener, http), http))
+        self._open.append((Acceptor(listener, http, certificates), http))
 
     async def close(self) -> None:
         if self._open:

@@ -116,7 +116,7 @@ class ComputerOperations:
         url = None
         if self._status.address:
             host, port = self._status.address
-            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            url = f"{self._status.scheme}://{self._status.name or (f'[{host}]' if ':' in host else host)}:{port}"
         return HostInfo(version("hutch"), os.getpid(), url)
 
     @handles("host.stop")

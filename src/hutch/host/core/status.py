@@ -12,6 +12,9 @@ class Status:
     def __init__(self, clock: Clock) -> None:
         self.address: tuple[str, int] | None = None
         """Where its server listens for TCP, if it has one."""
+        self.scheme = "http"
+        self.name: str | None = None
+        """What its certificate calls it, if that is not for its address."""
         self.stopping = False
         self.stop_asked = asyncio.Event()
         """Set when a client has put everything to sleep, and the host's owner should close it."""

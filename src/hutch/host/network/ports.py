@@ -172,7 +172,7 @@ class Ports:
             await self._ledger.write(
                 (insert, (_hash(label), asked.port, expires_at, request.principal.token, computer.id))
             )
-        return Preview(f"http://{label}.{self.domain}:{self._status.address[1]}/", expires_at)
+        return Preview(f"{self._status.scheme}://{label}.{self.domain}:{self._status.address[1]}/", expires_at)
 
     def find(self, label: str) -> Target | None:
         """Where the preview with this label leads, if it has not ended."""

@@ -62,7 +62,7 @@ def response_headers(request: web.BaseRequest, headers: CIMultiDict[str], port: 
         if (lower := name.lower()) in dropped:
             continue
         if lower in _NAMES_A_URL and (own := _LOOPBACK.match(value)) and (own[1] or "80") == str(port):
-            scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else "http"
+            scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else request.scheme
             shown.add(name, f"{scheme}://{request.host}{value[own.end() :]}")
         elif lower == "set-cookie":  # With a domain it would be refused, or else be sent to other previews.
             shown.add(name, _COOKIE_DOMAIN.sub("", value))
