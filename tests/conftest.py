@@ -39,6 +39,17 @@ def old_bubblewrap_host():
         yield running
 
 
+@pytest.fixture(scope="session")
+def tls_host():
+    """An unprivileged user's, which speaks TLS. `remote_env` sends the command line to it over TCP."""
+    with Host("--tls-name", "hutch.example.com", "--tls-name", "192.0.2.7", ordinary_user=not os.geteuid()) as running:
+        running.ca_cert = running.home / "host-ca.pem"
+        running.remote_env = {
+            "HUTCH_URL": running.url, "HUTCH_TOKEN": running.token, "HUTCH_CA_CERT": str(running.ca_cert),
+        }  # fmt: skip
+        yield running
+
+
 @pytest.fixture(params=["own-user", "ordinary-user"])
 def each_host(request):
     """A shared host of each kind of user."""

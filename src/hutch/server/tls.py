@@ -30,7 +30,7 @@ class FromAuthority:
     Browsers take no wildcard for `*.localhost`. And an older copy of the root then still holds for the names it knew.
     """
 
-    name = None
+    name: str | None = None
 
     def __init__(self, authorities: Authorities, bound: str, names: Iterable[str]) -> None:
         """`bound` is the address that the host listens on."""
