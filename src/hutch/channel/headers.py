@@ -147,6 +147,8 @@ class ListFolder(OnPath):
 class Download(OnPath):
     limit: int
     entries: int
+    gitignore: NotRequired[bool]
+    exclude: NotRequired[list[str]]
 
 
 class Search(OnPath):
@@ -229,6 +231,8 @@ class ScanWorkspace(TypedDict):
 class Manifest(OnPath):
     passing: bool
     """The guest was booted for this comparison alone, and exits when the host disconnects."""
+    gitignore: NotRequired[bool]
+    """Put a minus sign before the mode of whatever git ignores."""
 
 
 class ReadEntry(TypedDict):

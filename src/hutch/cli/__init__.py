@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": "run:run",
     "shell": "shell:shell",
     "cp": "cp:cp",
+    "apply": "apply:apply",
     "code": "code:code",
     "files": "files:files",
     "watch": "watch:watch",

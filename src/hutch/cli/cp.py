@@ -7,7 +7,7 @@ import signal
 import click
 
 import hutch
-from hutch.cli.options import user_option
+from hutch.cli.options import base_is_optional, exclude_option, gitignore_option, user_option
 from hutch.cli.progress import quiet_option, transfer
 from hutch.contract import ComputerFileNotFoundError
 
@@ -17,13 +17,18 @@ _REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
 @click.command()
 @quiet_option
 @user_option
+@exclude_option
+@gitignore_option
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("destination")
-def cp(quiet: bool, user: str | None, sources: tuple[str, ...], destination: str) -> None:
+def cp(
+    quiet: bool, user: str | None, exclude: tuple[str, ...], gitignore: bool, sources: tuple[str, ...], destination: str
+) -> None:
     """Copy files or folders into a Computer, or out of one.
 
     A path in a Computer is NAME:PATH, and a relative one starts at /workspace. If DESTINATION is a folder or ends with
-    a slash, each source goes into it under its own name; FOLDER/. stands for just what is in FOLDER.
+    a slash, each source goes into it under its own name; FOLDER/. stands for just what is in FOLDER. A copy
+    replaces files. To merge a Computer's changes into your own, use `hutch apply`.
     """
     name, target = _split(destination)
     if any(bool(name) == bool(_split(source)[0]) for source in sources):
@@ -43,8 +48,11 @@ def cp(quiet: bool, user: str | None, sources: tuple[str, ...], destination: str
             files = client.get(name or source_name).files.as_user(user)
             if inside and not name and os.path.islink(place) and os.path.isdir(place):  # A download may have made it.
                 raise click.ClickException(f"{place} is a symlink, which a download does not follow. Move it first.")
-            with transfer(own_name or source, quiet) as show:
-                (files.upload if name else files.download)(source, place, on_progress=show)
+            with transfer(own_name or source, quiet) as show, base_is_optional():
+                if name:
+                    files.upload(source, place, on_progress=show, exclude=exclude, gitignore=gitignore, keep_base=True)
+                else:
+                    files.download(source, place, on_progress=show, exclude=exclude, gitignore=gitignore)
 
 
 def _split(argument: str) -> tuple[str, str]:

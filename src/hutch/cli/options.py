@@ -1,10 +1,13 @@
 """Options and arguments that several commands share."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import click
+
+from hutch.contract import HutchError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,6 +36,8 @@ _PLAN_OPTIONS = (
 
 
 user_option = click.option("-u", "--user", metavar="USER", help="A name or a uid. Default: the plan's, or else root.")
+exclude_option = click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out what matches, such as *.log.")
+gitignore_option = click.option("--gitignore", is_flag=True, help="Leave out what git ignores.")
 
 
 def plan_options(command: F) -> F:
@@ -79,6 +84,17 @@ def variables(entries: Sequence[str]) -> dict[str, str]:
             raise click.BadParameter(f"{name} is not set here. Set it, or write {name}=VALUE.", param_hint="--env")
         found[name] = value if equals else os.environ[name]
     return found
+
+
+@contextlib.contextmanager
+def base_is_optional() -> Iterator[None]:
+    """An upload that could not note its base has still copied the files."""
+    try:
+        yield
+    except HutchError as error:
+        if not error.details.get("baseNotKept"):
+            raise
+        click.echo(f"hutch: {error.message} `hutch apply` will need --since.", err=True)
 
 
 def command_text(words: Sequence[str]) -> str:

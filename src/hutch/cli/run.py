@@ -10,7 +10,16 @@ from typing import Any, BinaryIO
 import click
 
 import hutch
-from hutch.cli.options import TAKES_A_COMMAND, command_text, plan_of, plan_options, variables
+from hutch.cli.options import (
+    TAKES_A_COMMAND,
+    base_is_optional,
+    command_text,
+    exclude_option,
+    gitignore_option,
+    plan_of,
+    plan_options,
+    variables,
+)
 from hutch.contract import CommandResult, OutcomeUnknownError, mint_request_id
 
 
@@ -27,6 +36,8 @@ def _raise(number: int, _: object) -> None:
 @click.option(
     "--with", "folder", type=click.Path(exists=True, file_okay=False), help="Copy this into /workspace first."
 )
+@exclude_option
+@gitignore_option
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, 86_400), help="Default: the whole budget.")
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command. Never stored.")
@@ -36,13 +47,16 @@ def _raise(number: int, _: object) -> None:
 @click.argument("command", nargs=-1, required=True)
 def run(
     name: str | None, folder: str | None, timeout: float | None, cwd: str | None, env: tuple[str, ...],
-    backend: str | None, shell: str | None, command: tuple[str, ...], **plan: Any,
+    backend: str | None, shell: str | None, command: tuple[str, ...], exclude: tuple[str, ...], gitignore: bool,
+    **plan: Any,
 ) -> None:  # fmt: skip
     """Run a command in a throwaway Computer, or a named one.
 
     Piped stdin goes in and all output comes out. Ctrl-C cancels. It exits with the command's code, or with 125 if Hutch
     could not run it. With -c and no other part of a plan, --user is for this command alone.
     """
+    if (exclude or gitignore) and not folder:
+        raise click.UsageError("--exclude and --gitignore go with --with.")
     options: dict[str, Any] = {"cwd": cwd, "backend": backend, "env": variables(env), "stdin": _piped_stdin()}
     options["shell"], options["user"] = shell or "auto", plan["user"]
     if name and plan_of(plan).keys() == {"user"}:
@@ -54,7 +68,9 @@ def run(
     try:
         with hutch.connect() as client, client.computer(name, **plan_of(plan)) as computer:
             if folder:
-                computer.files.as_user(options["user"]).upload(folder, "/workspace")
+                files = computer.files.as_user(options["user"])
+                with base_is_optional():
+                    files.upload(folder, "/workspace", exclude=exclude, gitignore=gitignore, keep_base=bool(name))
             result = _stream(computer, command_text(command), options)
     except _Signalled as signalled:
         sys.exit(128 + signalled.args[0])

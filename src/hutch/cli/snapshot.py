@@ -1,10 +1,12 @@
 """`hutch snapshot`."""
 
 import sys
+from typing import Any
 
 import click
 
 import hutch
+from hutch.cli.options import F, gitignore_option
 from hutch.cli.progress import quiet_option, transfer
 from hutch.cli.show import json_option, moment, print_json, print_table
 
@@ -57,26 +59,51 @@ def restore(computer: str, reference: str) -> None:
         client.get(computer).snapshots.restore(reference)
 
 
+def _comparing(command: F) -> F:
+    for option in (
+        json_option,
+        gitignore_option,
+        click.option("-p", "--patch", is_flag=True, help="Print the change as a git diff."),
+        click.option("--path", default="/workspace", help="The folder to compare. Default: /workspace."),
+    ):
+        command = option(command)
+    return command
+
+
 @snapshot.command()
 @click.argument("computer")
 @click.argument("reference", metavar="SNAPSHOT")
-@click.option("--path", default="/workspace", help="The folder to compare. Default: /workspace.")
-@click.option("-p", "--patch", is_flag=True, help="Print the change as a git diff.")
-@json_option
-def diff(computer: str, reference: str, path: str, patch: bool, as_json: bool) -> None:
+@_comparing
+def diff(computer: str, reference: str, **options: Any) -> None:
     """Show the files of a Computer that differ from a snapshot."""
+    _show_changes(computer, reference, None, **options)
+
+
+@snapshot.command()
+@click.argument("old")
+@click.argument("new")
+@_comparing
+def compare(old: str, new: str, **options: Any) -> None:
+    """Show the files that differ between two snapshots."""
+    _show_changes(None, old, new, **options)
+
+
+def _show_changes(
+    computer: str | None, old: str, new: str | None, path: str, patch: bool, gitignore: bool, as_json: bool
+) -> None:
     if patch and as_json:
         raise click.UsageError("Give --patch or --json, not both.")
     with hutch.connect() as client:
-        snapshots = client.get(computer).snapshots
+        snapshots = client.get(computer).snapshots if computer else client.snapshots
         if patch:
-            sys.stdout.buffer.write(snapshots.patch(reference, path))
+            sys.stdout.buffer.write(snapshots.patch(old, path, to=new, gitignore=gitignore))
             sys.stdout.buffer.flush()
-        elif as_json:
-            print_json(snapshots.changes(reference, path))
-        else:
-            rows = [(each.change, each.type, each.path) for each in snapshots.changes(reference, path)]
-            print_table(("CHANGE", "TYPE", "PATH"), rows)
+            return
+        changes = snapshots.changes(old, path, to=new, gitignore=gitignore)
+    if as_json:
+        print_json(changes)
+    else:
+        print_table(("CHANGE", "TYPE", "PATH"), [(each.change, each.type, each.path) for each in changes])
 
 
 @snapshot.command()

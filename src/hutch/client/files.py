@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
@@ -13,7 +13,11 @@ from hutch.contract import files
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
 
+if TYPE_CHECKING:
+    from hutch.client.checkouts.merging import AppliedChange
+
 R = TypeVar("R")
+_Applied = list["AppliedChange"]
 _Path = str | os.PathLike[str]
 _Progress = Callable[[int, int | None], object]
 
@@ -160,16 +164,23 @@ class AsyncFiles(Face):
         return await self._call("files.remove", files.RemoveFile(resolve(path), recursive), files.FileRemoved)
 
     async def upload(
-        self, local_path: _Path, remote_path: _Path, *, on_progress: _Progress | None = None
-    ) -> files.Transferred:
+        self, local_path: _Path, remote_path: _Path,
+        *, on_progress: _Progress | None = None, exclude: str | Iterable[str] = (), gitignore: bool = False,
+        keep_base: bool = False,
+    ) -> files.Transferred:  # fmt: skip
         """Copy a file or a folder in, as `remote_path`. A folder merges into one that is there.
 
-        `on_progress` gets the bytes done and the total. A fault of this machine's files is an OSError.
+        `on_progress` gets the bytes done and the total. `exclude` and `gitignore` leave out parts of a folder, and
+        `keep_base` notes what it held, for `apply`. A fault of this machine's files is an OSError.
         """
         from hutch.client.files_sending import Source
 
         offload, path = self._transport.waiting.offload, resolve(remote_path)
-        source = await offload(Source, os.fspath(local_path))
+        source = await offload(Source, os.fspath(local_path), _globs(exclude), gitignore)
+        if keep_base and source.is_folder:
+            from hutch.client.checkouts import bases
+
+            source.recorder = await offload(bases.Recorder, source.path)
 
         async def body() -> AsyncIterator[bytes]:
             pieces = source.pieces()
@@ -179,24 +190,29 @@ class AsyncFiles(Face):
                     on_progress(source.done, source.total)
 
         asked = files.Upload(path, source.is_folder, None if source.is_folder else source.mode)
-        return await self._call("files.upload", asked, files.Transferred, body=body)
+        sent = await self._call("files.upload", asked, files.Transferred, body=body)
+        if source.recorder:
+            await bases.Bases(self).keep_sent(path, source.path, source.recorder.base)
+        return sent
 
     async def download(
-        self, remote_path: _Path, local_path: _Path, *, on_progress: _Progress | None = None
-    ) -> files.Transferred:
+        self, remote_path: _Path, local_path: _Path,
+        *, on_progress: _Progress | None = None, exclude: str | Iterable[str] = (), gitignore: bool = False,
+    ) -> files.Transferred:  # fmt: skip
         """Copy a file or a folder out, as `local_path`. A folder merges into one that is there.
 
-        `on_progress` gets the bytes done and the total, which is None for a folder. A fault of this machine's files is
-        an OSError.
+        `on_progress` gets the bytes done and the total, which is None for a folder. `exclude` and `gitignore` leave out
+        parts of a folder. A fault of this machine's files is an OSError.
         """
         from hutch.client.files_receiving import FileSink, FolderSink
 
         offload, local = self._transport.waiting.offload, os.fspath(local_path)
         info = await self.stat(remote_path, follow_symlinks=True)
         is_folder = info.type == "directory"
+        asked = files.Download(resolve(remote_path), is_folder, gitignore, _globs(exclude))
         sink = FolderSink(local) if is_folder else FileSink(local, info.mode)
         try:
-            async with contextlib.aclosing(self._pieces(files.Download(resolve(remote_path), is_folder))) as pieces:
+            async with contextlib.aclosing(self._pieces(asked)) as pieces:
                 async for piece in pieces:
                     await offload(sink.feed, piece)
                     if on_progress:
@@ -205,6 +221,20 @@ class AsyncFiles(Face):
         finally:
             await offload(sink.close)
         return files.Transferred(local, sink.entries, sink.done)
+
+    async def apply(
+        self, local_path: _Path,
+        *, remote_path: _Path | None = None, since: str | int | None = None, exclude: str | Iterable[str] = (),
+        dry_run: bool = False, keep_mine: bool = False,
+    ) -> _Applied:  # fmt: skip
+        """Merge what has changed in a folder that was uploaded with `keep_base`, or `since` a snapshot, into yours.
+
+        Your edits and your `.git` stay. A conflict changes nothing and raises ComputerFileConflict, unless `keep_mine`.
+        """
+        from hutch.client.checkouts.applying import apply
+
+        path = None if remote_path is None else resolve(remote_path)
+        return await apply(self, os.fspath(local_path), path, since, _globs(exclude), dry_run, keep_mine)
 
 
 class Files(Blocking[AsyncFiles]):
@@ -234,3 +264,4 @@ class Files(Blocking[AsyncFiles]):
     remove = blocking(AsyncFiles.remove)
     upload = blocking(AsyncFiles.upload)
     download = blocking(AsyncFiles.download)
+    apply = blocking(AsyncFiles.apply)

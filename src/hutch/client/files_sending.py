@@ -3,11 +3,16 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from hutch.channel import tar
+from hutch.client.files_selection import excluding, ignoring
 from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
+
+if TYPE_CHECKING:
+    from hutch.client.checkouts.bases import Recorder
 
 _PIECE_BYTES = 512 * 1024
 
@@ -15,7 +20,7 @@ _PIECE_BYTES = 512 * 1024
 class Source:
     """A symlink is followed only if it is `path` itself. Sockets, FIFOs and devices in a folder are left out."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, exclude: Sequence[str] = (), gitignore: bool = False) -> None:
         status = os.stat(path)
         self.path = path
         self.is_folder = stat.S_ISDIR(status.st_mode)
@@ -23,8 +28,9 @@ class Source:
         self.done = 0
         self.total = 0 if self.is_folder else status.st_size
         self._names = ["."]
+        self.recorder: Recorder | None = None
         if self.is_folder:
-            self._survey()
+            self._survey(exclude, gitignore)
         elif not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file or a folder", path)
         if self.total > MAX_TRANSFER_BYTES or len(self._names) - 1 > MAX_TRANSFER_ENTRIES:
@@ -33,15 +39,20 @@ class Source:
                 "entries. Send it in parts."
             )
 
-    def _survey(self) -> None:
+    def _survey(self, exclude: Sequence[str], gitignore: bool) -> None:
+        filters = [excluding(exclude)] if exclude else []
+        filters += [ignoring(self.path)] if gitignore else []
         folders = ["."]
         while folders and len(self._names) - 1 <= MAX_TRANSFER_ENTRIES:
             folder = folders.pop()
             with os.scandir(self.path + folder[1:]) as entries:
                 for entry in entries:
-                    self._names.append(f"{folder}/{entry.name}")
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(self._names[-1])
+                    name, is_folder = f"{folder}/{entry.name}", entry.is_dir(follow_symlinks=False)
+                    if any(leaves_out(name[2:], is_folder) for leaves_out in filters):
+                        continue
+                    self._names.append(name)
+                    if is_folder:
+                        folders.append(name)
                     elif entry.is_file(follow_symlinks=False):
                         self.total += entry.stat().st_size
 
@@ -72,6 +83,8 @@ class Source:
             raise OSError(errno.EBUSY, "It shrank while it was read", path)
 
     def _archive(self) -> Iterator[bytes]:
+        if self.recorder:
+            self.recorder.restart()
         for name in self._names:
             path = self.path + name[1:]
             try:
@@ -81,7 +94,10 @@ class Source:
             if stat.S_IFMT(status.st_mode) in tar.TYPES:
                 target = os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
                 yield tar.header(name, status, status.st_mode & 0o777, target)
-                if stat.S_ISREG(status.st_mode) and status.st_size:
-                    yield from self._content(path, status.st_size)
-                    yield bytes(tar.padding(status.st_size))
+                if stat.S_ISREG(status.st_mode):
+                    size, parts = status.st_size, self._content(path, status.st_size) if status.st_size else ()
+                    yield from self.recorder.passing(name[2:], status.st_mode, size, parts) if self.recorder else parts
+                    yield bytes(tar.padding(size))
+                elif self.recorder and (spelled := os.fsencode(target)):
+                    list(self.recorder.passing(name[2:], status.st_mode, len(spelled), [spelled]))
         yield tar.END

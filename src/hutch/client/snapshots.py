@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator
 from typing import Any, Unpack
 
 from hutch.client import archives
@@ -34,7 +33,7 @@ def _reference(snapshot: _Which) -> str:
 class AsyncSnapshots(Face):
     """A `snapshot` is a Snapshot, or its id, name or digest. A fault of this machine's files is an OSError.
 
-    `create`, `restore`, `fork`, `changes` and `patch` act on a Computer, and so are for `computer.snapshots` only.
+    `create`, `restore` and `fork` are for `computer.snapshots` only, as are `changes` and `patch` with no `to`.
     """
 
     _operations = snapshots.OPERATIONS
@@ -85,17 +84,35 @@ class AsyncSnapshots(Face):
         with contextlib.suppress(HutchError):  # It then goes with its lease.
             await self.delete(temporary)
 
-    def _compare(self, operation: str, snapshot: _Which, path: LocalPath) -> AsyncGenerator[Any, None]:
-        asked = CompareSnapshot(_reference(snapshot), resolve(path))
-        return self._transport.stream(self._operation(operation), self._computer(), asked)
+    async def _compare(
+        self, operation: str, snapshot: _Which, path: LocalPath, to: _Which | None, gitignore: bool
+    ) -> list[Any]:
+        async with contextlib.AsyncExitStack() as stack:
+            if to and not self._name:  # The host compares in a Computer's name, and any that fits will do.
+                later = await self.get(to)
+                opening = AsyncClient(self._transport).computer(snapshot=later.id, backends=[later.backend])
+                name, to = (await stack.enter_async_context(opening)).name, None
+            else:
+                name = self._computer()
+            asked = CompareSnapshot(_reference(snapshot), resolve(path), _reference(to) if to else None, gitignore)
+            return [item async for item in self._transport.stream(self._operation(operation), name, asked)]
 
-    async def changes(self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace") -> list[FileChange]:
-        """What has been added, modified or deleted under `path` since the snapshot, in path order."""
-        return [change async for change in self._compare("snapshots.changes", snapshot, path)]
+    async def changes(
+        self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace",
+        *, to: _Which | None = None, gitignore: bool = False,
+    ) -> list[FileChange]:  # fmt: skip
+        """What has been added, modified or deleted under `path` since the snapshot, in path order.
 
-    async def patch(self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace") -> bytes:
+        `to` is a second snapshot, in place of the present files. `gitignore` leaves out what git ignores.
+        """
+        return await self._compare("snapshots.changes", snapshot, path, to, gitignore)
+
+    async def patch(
+        self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace",
+        *, to: _Which | None = None, gitignore: bool = False,
+    ) -> bytes:  # fmt: skip
         """The same as a git diff, with names relative to /workspace."""
-        return b"".join([piece async for piece in self._compare("snapshots.patch", snapshot, path)])
+        return b"".join(await self._compare("snapshots.patch", snapshot, path, to, gitignore))
 
     async def get(self, snapshot: _Which) -> Snapshot:
         return await self._call("snapshots.get", SnapshotReference(_reference(snapshot)), Snapshot)

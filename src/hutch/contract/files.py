@@ -26,6 +26,8 @@ MAX_WATCHED_FOLDERS = 20_000
 MAX_READ_LINES = 10_000
 MAX_LINE_LENGTH = 2_000
 """In characters. `files.readLines` cuts a longer line."""
+BASES_FOLDER = "/var/lib/hutch/bases"
+"""Where a client notes what the folders that it sent held, for `hutch apply`."""
 
 _Pattern = Annotated[str, Meta(pattern=whole(r"[^\x00]*"), min_length=1, max_length=MAX_PATTERN_LENGTH)]
 _Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
@@ -264,6 +266,9 @@ class Upload(AsUser, frozen=True):
 class Download(AsUser, frozen=True):
     path: Path
     archive: Annotated[bool, Meta(description="True for a folder, which comes as a tar archive.")] = False
+    gitignore: _Gitignore = False
+    exclude: _Exclude = []
+    _added = ("gitignore", "exclude")
 
 
 class Transferred(Reply, frozen=True):

@@ -51,6 +51,9 @@ class ImportSnapshot(Input, frozen=True):
 class CompareSnapshot(Input, frozen=True):
     snapshot: _Reference
     path: Annotated[Path, Meta(description="The folder to compare. Folders named .git are left out.")] = "/workspace"
+    to: Annotated[_Reference, Meta(description="Compare with this snapshot, not the present files.")] | None = None
+    gitignore: Annotated[bool, Meta(description="Leave out what git ignores on each side that has it.")] = False
+    _added = ("to", "gitignore")
 
 
 class FileChange(Reply, frozen=True):

@@ -13,6 +13,7 @@ from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.commit import Incoming, Scratch, Step, rename_all, renaming
+from hutch.guest.files.ignoring import Filter
 from hutch.guest.files.paths import check_folder, on_path, open_regular, refusal, shown, staging_folder, sync_folder
 from hutch.guest.files.reading import send_content
 from hutch.guest.files.staging import fill
@@ -53,12 +54,17 @@ def copy(path: str, to: str) -> None:
     _sync_all(os.path.dirname(to))
 
 
-def _walk(root: str) -> Iterator[tuple[str, str, os.stat_result]]:
+def _walk(root: str, asked: headers.Download) -> Iterator[tuple[str, str, os.stat_result]]:
     """The folder itself as `.`, then all that is in it, each with a path that opens it. What vanishes is left out."""
+    filters = [Filter.above(root, asked.get("gitignore", False), asked.get("exclude", []))]  # By depth.
     for entry in scan.walk(f"{root}/."):
         try:
+            is_folder = stat.S_ISDIR((status := entry.status()).st_mode)
+            if entry.depth and filters[entry.depth].leaves_out(entry.name, is_folder):
+                continue
             scan.check_length(path := root + entry.path)
-            if stat.S_ISDIR((status := entry.status()).st_mode):
+            if is_folder:
+                filters[entry.depth + 1 :] = [filters[entry.depth].inside(entry)]
                 entry.enter(entry.names())
             elif scan.is_too_long(path):
                 path = f"/proc/self/fd/{entry.parent_fd()}/{entry.name}"
@@ -93,7 +99,7 @@ def _send_file(call: Call[headers.Download], path: str, name: str, unsent: bytea
 def _check_packable(call: Call[headers.Download], root: str) -> None:
     """Find what would stop the archive before any of it is sent: later, an error can only cut the stream."""
     size = 0
-    for entries, (name, path, status) in enumerate(_walk(root)):
+    for entries, (name, path, status) in enumerate(_walk(root, call.header)):
         if stat.S_ISREG(status.st_mode):
             size += status.st_size
             if not status.st_mode & stat.S_IRUSR and not os.access(path, os.R_OK):
@@ -109,7 +115,7 @@ def pack(call: Call[headers.Download], root: str) -> Reply:
     check_folder(root)
     _check_packable(call, root)
     unsent = bytearray()
-    for name, path, status in _walk(root):
+    for name, path, status in _walk(root, call.header):
         try:
             if stat.S_ISDIR(status.st_mode):
                 unsent += _header(name, status)

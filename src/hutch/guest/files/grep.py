@@ -16,12 +16,13 @@ import re
 import stat
 import time
 
+from hutch.channel.globs import alternatives
 from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.glob import NOT_SEARCHED, children, matching
 from hutch.guest.files.lines import BINARY_PROBE_BYTES, CR_FILE_BYTES, UTF16, is_binary
 from hutch.guest.files.paths import on_path, open_regular, read_up_to, shown
-from hutch.guest.files.patterns import Glob, alternatives
+from hutch.guest.files.patterns import Glob
 from hutch.guest.files.ripgrep import Ripgrep
 
 TYPE_CHECKING = False

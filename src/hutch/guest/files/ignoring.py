@@ -1,14 +1,15 @@
-"""What a search leaves out: what matches `exclude`, and what git would ignore."""
+"""What a search, a download or a comparison leaves out: what matches `exclude`, and what git would ignore."""
 
 from __future__ import annotations
 
 import os
 import re
 
+from hutch.channel.globs import TOKENS
 from hutch.guest import scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.paths import SHORTAGES, open_regular, read_up_to
-from hutch.guest.files.patterns import TOKENS, Glob
+from hutch.guest.files.patterns import Glob
 
 _MAX_FILE_BYTES = 1024 * 1024
 

@@ -106,6 +106,9 @@ class Transfers:
         header = headers.Download(
             path=asked.path, user=asked.user, limit=files.MAX_TRANSFER_BYTES, entries=files.MAX_TRANSFER_ENTRIES
         )
+        if asked.archive and (asked.gitignore or asked.exclude):
+            (await computer.guest()).require_release(2, "`gitignore` and `exclude`")
+            header["gitignore"], header["exclude"] = asked.gitignore, asked.exclude
         size = 0
         async with turns.TransferTurn(computer) as turn:
             link = await computer.link()

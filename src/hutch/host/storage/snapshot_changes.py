@@ -44,6 +44,7 @@ class _Entry(NamedTuple):
     size: int
     fingerprint: bytes
     link: Link
+    ignored: bool
 
     @property
     def type(self) -> Literal["file", "directory", "symlink"]:
@@ -54,15 +55,15 @@ _Difference = tuple[_Entry, _Entry | None, _Entry | None]
 """What to call it by, what it was, and what it is."""
 
 
-async def _manifest(link: Link, path: str, temporary: bool) -> AsyncGenerator[_Entry, None]:
-    header, rest = headers.Manifest(path=path, passing=temporary), b""
+async def _manifest(link: Link, path: str, temporary: bool, gitignore: bool) -> AsyncGenerator[_Entry, None]:
+    header, rest = headers.Manifest(path=path, passing=temporary, gitignore=gitignore), b""
     with link.open(actions.SNAPSHOTS_MANIFEST, header, patience=_PATIENCE) as exchange:
         async for piece in exchange:
             *rows, rest = (rest + piece).split(b"\0")
             for row in rows:
                 try:
                     mode, size, fingerprint, name = row.split(b" ", 3)
-                    entry = _Entry(name, int(mode) & 0xFFFF, int(size), fingerprint, link)
+                    entry = _Entry(name, abs(int(mode)) & 0xFFFF, int(size), fingerprint, link, int(mode) < 0)
                 except ValueError:
                     raise link.drop("a malformed manifest") from None
                 yield entry
@@ -140,32 +141,46 @@ class SnapshotChanges:
             finally:
                 await asyncio.shield(self._tasks.spawn(stop()))
 
+    @contextlib.asynccontextmanager
+    async def _entries(
+        self, request: Request, computer: Computer, snapshot: str | None, top: str, gitignore: bool
+    ) -> AsyncIterator[AsyncGenerator[_Entry, None]]:
+        """Those of a snapshot, or with None the Computer's own."""
+        async with contextlib.AsyncExitStack() as stack:
+            if snapshot:
+                self._snapshots.check_fit(row := self._sources.find_snapshot(request, snapshot), computer)
+                link = await stack.enter_async_context(self._temporary_guest(computer, row["id"]))
+            else:
+                link = await computer.link()
+                if gitignore:
+                    (await computer.guest()).require_release(2, "`gitignore`")
+            yield await stack.enter_async_context(contextlib.aclosing(_manifest(link, top, bool(snapshot), gitignore)))
+
     async def _differences(
         self, request: Request, computer: Computer, asked: CompareSnapshot
     ) -> AsyncGenerator[_Difference, None]:
         top = posixpath.normpath(f"/{asked.path.lstrip('/')}")
-        async with self._turns[computer]:  # One temporary guest at a time for each Computer.
-            self._snapshots.check_fit(row := self._sources.find_snapshot(request, asked.snapshot), computer)
-            async with (
-                self._temporary_guest(computer, row["id"]) as link,
-                contextlib.aclosing(_manifest(link, top, True)) as olds,
-                contextlib.aclosing(_manifest(await computer.link(), top, False)) as news,
-            ):
-                old, new = await anext(olds, None), await anext(news, None)
-                if not (old or new):  # "No changes" would be believed.
-                    raise ComputerFileNotFoundError(
-                        f"Neither {computer.name} nor the snapshot has {top}. Check the path."
-                    )
-                while entry := min(filter(None, (old, new)), key=lambda entry: entry.path.split(b"/"), default=None):
-                    was = old if old and old.path == entry.path else None
-                    now = new if new and new.path == entry.path else None
-                    if was and now and was.type != now.type:
-                        yield was, was, None
-                        yield now, None, now
-                    elif not (was and now and _alike(was, now)):
-                        yield entry, was, now
-                    old = await anext(olds, None) if was else old
-                    new = await anext(news, None) if now else new
+        async with (
+            self._turns[computer],  # One comparison at a time for each Computer.
+            self._entries(request, computer, asked.snapshot, top, asked.gitignore) as olds,
+            self._entries(request, computer, asked.to, top, asked.gitignore) as news,
+        ):
+            old, new = await anext(olds, None), await anext(news, None)
+            if not (old or new):  # "No changes" would be believed.
+                other = asked.to or computer.name
+                raise ComputerFileNotFoundError(f"Neither {other} nor the snapshot has {top}. Check the path.")
+            while entry := min(filter(None, (old, new)), key=lambda entry: entry.path.split(b"/"), default=None):
+                was = old if old and old.path == entry.path else None
+                now = new if new and new.path == entry.path else None
+                if all(side.ignored for side in (was, now) if side):
+                    pass
+                elif was and now and was.type != now.type:
+                    yield was, was, None
+                    yield now, None, now
+                elif not (was and now and _alike(was, now)):
+                    yield entry, was, now
+                old = await anext(olds, None) if was else old
+                new = await anext(news, None) if now else new
 
     @handles("snapshots.changes")
     async def changes(self, request: Request, computer: Computer, asked: CompareSnapshot) -> AsyncIterator[FileChange]:

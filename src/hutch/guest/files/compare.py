@@ -9,6 +9,7 @@ import time
 
 from hutch.guest import scan
 from hutch.guest.calls import Refused, threaded
+from hutch.guest.files.ignoring import Filter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,13 +47,18 @@ def _is_compared(folder: str, name: str) -> bool:
     return not (os.path.isdir(path) and os.statvfs(path).f_flag & os.ST_RDONLY)
 
 
-def _rows(call: Call, top: str) -> Iterator[bytes]:
+def _rows(call: Call[headers.Manifest], top: str) -> Iterator[bytes]:
+    filters: list[Filter | None] = [Filter.above(top, call.header.get("gitignore", False), [])]
+    """By depth. None inside a folder that is ignored."""
     for entry in scan.walk(f"{top}/." if os.path.isdir(top) else top):
         path = top.rstrip("/") + entry.path if entry.path else top
         try:
             scan.check_length(path)
             fingerprint = _fingerprint(call, entry, status := entry.status())
-            if stat.S_ISDIR(status.st_mode):
+            is_folder, above = stat.S_ISDIR(status.st_mode), filters[entry.depth]
+            ignored = not above or bool(entry.depth and above.leaves_out(entry.name, is_folder))
+            if is_folder:
+                filters[entry.depth + 1 :] = [above.inside(entry) if above and not ignored else None]
                 entry.enter([name for name in entry.names() if _is_compared(path, name)])
         except (FileNotFoundError, NotADirectoryError):
             continue
@@ -60,7 +66,8 @@ def _rows(call: Call, top: str) -> Iterator[bytes]:
             message = f"{path[:200]} cannot be compared: {error.strerror}. Compare another path, or make it readable."
             raise Refused("conflict", message) from None
         if fingerprint:
-            yield b"%d %d %b %b\0" % (status.st_mode, status.st_size, fingerprint, os.fsencode(path))
+            mode = -status.st_mode if ignored else status.st_mode
+            yield b"%d %d %b %b\0" % (mode, status.st_size, fingerprint, os.fsencode(path))
 
 
 @threaded

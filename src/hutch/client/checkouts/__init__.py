@@ -1,0 +1,1 @@
+"""A checkout's round trip: remembering what was sent, and merging back what a Computer has made of it."""
