@@ -24,6 +24,7 @@ MODULES = (
     ".integrations.mcp",
     ".integrations.inspect",
     ".integrations.deepagents",
+    ".integrations.openai_agents",
 )
 
 
