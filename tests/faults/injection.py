@@ -154,7 +154,7 @@ def _check_answer(stage, answer, count, allowed):
     effects = count()
     assert effects in (0, 1), f"it took effect {effects} times"
     says_nothing_happened = answer.code in _REFUSALS or "Nothing was" in answer.message
-    if says_nothing_happened and "has run" not in answer.message and not stage.may_answer_early:
+    if says_nothing_happened and "has ended" not in answer.message and not stage.may_answer_early:
         assert not effects, f"it took effect, and was refused with {answer.code}: {answer}"
     assert effects or answer.code not in _NOT_FOUND, f"{answer.code}: {answer}"
 
@@ -188,6 +188,8 @@ def _check_nothing_is_left(stage):
         host.snapshots.delete(snapshot)
     for image in host.images.list():
         host.images.delete(image.digest)
+    for volume in host.volumes.list():
+        host.volumes.delete(volume.name)
     for token in host.tokens.list().tokens:
         host.tokens.revoke(token.name)
     deadline = time.monotonic() + _PATIENCE
@@ -210,7 +212,7 @@ def attempt(stage, trial):
     no_receipt = isinstance(first, HutchError) or trial.mode == "until a restart"
     unsure = ("outcome_unknown",) if no_receipt and OPERATIONS[operation].effect == "once" else ()
     deadline = time.monotonic() + _PATIENCE  # A result that the ledger refused is offered to it again only so often.
-    while "has run" in str(second := stage.send(operation, values)) and time.monotonic() < deadline:
+    while "has ended" in str(second := stage.send(operation, values)) and time.monotonic() < deadline:
         time.sleep(0.1)
     _check_answer(stage, second, count, (*unsure, *_NOT_FOUND))
     for info in stage.host.computers():

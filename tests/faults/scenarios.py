@@ -20,6 +20,8 @@ LEFT_OUT = {
     "code.stream": "it is `code.run`, streamed as in `commands.stream`",
     "code.interrupt": "only the guest acts, under a receipt as in `files.move`",
     "code.reset": "only the guest acts, under a receipt as in `files.move`",
+    "processes.write": "only the guest acts, under a receipt as in `files.move`",
+    "shells.describe": "it makes no ledger or file-system call",
     "leases.renew": "it is one write of a time",
     "images.pull": "after the download, which is skopeo's, it is `images.import`",
     "vms.build": "it takes minutes, and needs a mirror",
@@ -306,6 +308,17 @@ def delete_a_vm_image(stage):
     (folder := stage.home / "store/vm-images/broken").mkdir(parents=True, exist_ok=True)
     (folder / "manifest.json").write_text("")
     return {"name": "broken"}, lambda: int(not folder.exists())
+
+
+@scenario("volumes.create")
+def create_a_volume(stage):
+    return {"name": "one"}, lambda: len(stage.host.volumes.list())
+
+
+@scenario("volumes.delete")
+def delete_a_volume(stage):
+    stage.host.volumes.create("one")
+    return {"name": "one"}, lambda: 1 - len(stage.host.volumes.list())
 
 
 @scenario("leases.end")

@@ -54,7 +54,7 @@ def test_a_full_disk_is_named_and_loses_nothing(small_disk):
     told = {}
 
     def ask(n, request_id):
-        return attempt(lambda: computer.bash(f"echo {n} >> /tmp/ran; printf %060000d {n}", request_id=request_id))
+        return attempt(lambda: computer.bash(f"echo {n} >> /run/ran; printf %060000d {n}", request_id=request_id))
 
     while list(told.values()).count(None) < 3:  # The ledger has a reserve, which this uses up.
         fill(disk)
@@ -68,7 +68,7 @@ def test_a_full_disk_is_named_and_loses_nothing(small_disk):
     for n, (request_id, result) in enumerate(told.items()):
         again = eventually(functools.partial(ask, n, request_id))
         assert int(again.output.stdout.lstrip("0") or 0) == n and result in (None, again)
-    assert sorted(map(int, run(computer, "cat /tmp/ran").split())) == list(range(len(told)))
+    assert sorted(map(int, run(computer, "cat /run/ran").split())) == list(range(len(told)))
 
 
 @pytest.mark.parametrize("damage", ["header", "pages", "truncated", "emptied", "removed", "newer"])

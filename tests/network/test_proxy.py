@@ -147,10 +147,11 @@ def test_removing_an_entry_closes_its_connections(online, site, way):
 def test_the_proxy_and_a_changed_list_come_back_after_the_host_is_killed(own_host, site):
     computer = own_host.client.computer("a")
     computer.network.allow(site.authority)
-    run(computer, f"(until [ -e go ]; do sleep 0.02; done; touch asked; {get(site.url)}) > answer 2>&1 &")
+    # `go` is made inside: an overlay does not see a name that is added beneath it.
+    run(computer, f": > go; (until [ -s go ]; do sleep 0.02; done; touch asked; {get(site.url)}) > answer 2>&1 &")
     own_host.kill()
     (workspace,) = own_host.home.glob("store/disks/*/container/files/workspace")
-    (workspace / "go").touch()
+    (workspace / "go").write_text("now")
     eventually((workspace / "asked").exists)
     own_host.start()
     eventually(lambda: (workspace / "answer").read_text().endswith("hello"))

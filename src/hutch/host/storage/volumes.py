@@ -28,8 +28,10 @@ class Volumes:
     def _describe(self, name: str) -> Volume:
         if not self._store.volume_files(name).is_dir():
             raise NotFoundError(f"There is no volume {name}. Make it with `hutch volume create {name}`.")
-        users = [key for key, plan in self._plans().items() if any(mount.volume == name for mount in plan.mounts)]
-        return Volume(name, sorted(users))
+        return Volume(name, self._mounted_by(name))
+
+    def _mounted_by(self, name: str) -> list[str]:
+        return sorted(key for key, plan in self._plans().items() if any(mount.volume == name for mount in plan.mounts))
 
     @contextlib.contextmanager
     def pinning(self, request: Request, plan: Plan) -> Iterator[Plan]:
@@ -69,11 +71,17 @@ class Volumes:
     @handles("volumes.create")
     async def create(self, request: Request, asked: VolumeName) -> Volume:
         files = self._store.volume_files(asked.name)
-        for folder in (files.parent, files):
-            self._store.make_folder(folder)
-        made = self._describe(asked.name)
-        for folder in files.parents[:3]:
-            await asyncio.to_thread(sync_folder, folder)
+        is_new = not files.exists()
+        try:
+            for folder in (files.parent, files):
+                self._store.make_folder(folder)
+            made = self._describe(asked.name)
+            for folder in files.parents[:3]:
+                await asyncio.to_thread(sync_folder, folder)
+        except OSError:
+            if is_new and not self._mounted_by(asked.name):
+                self._store.discard_or_leave(files.parent)
+            raise
         return made
 
     @handles("volumes.list")
