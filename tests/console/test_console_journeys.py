@@ -79,6 +79,14 @@ def test_timeline_says_how_each_command_ended_and_pages(page, host, computer):
     expect(page.get_by_label("Output")).to_have_text("oldest")
 
 
+def test_timeline_shows_edits_beside_commands(page, host, computer):
+    computer.bash("echo one > notes.txt")
+    computer.files.edit("notes.txt", "one", "two")
+    visit(page, host, computer.name)
+    expect(entry(page, "/workspace/notes.txt").locator("summary")).to_contain_text("edit")
+    expect(entry(page, "echo one").locator("summary")).to_contain_text("exit 0")
+
+
 def test_many_running_commands_and_a_flood_leave_the_page_usable(page, host, computer):
     visit(page, host, computer.name)
     for number in range(7):  # More than a browser has connections.

@@ -105,6 +105,7 @@ tokens.list          reads owner
 tokens.revoke        repeatable owner
 shells.describe      repeatable
 requests.identify    repeatable
+history.list         reads watches
 losses.count         reads watches
 leases.renew         repeatable
 leases.hold          reads

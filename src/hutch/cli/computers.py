@@ -79,9 +79,13 @@ def rm(names: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("name")
 @click.option("-n", "--limit", default=50, type=click.IntRange(1, 256), help="How many of the newest. Default: 50.")
+@click.option("-a", "--all", "everything", is_flag=True, help="Also edits, patches, process starts and restores.")
 @json_option
-def history(name: str, limit: int, as_json: bool) -> None:
+def history(name: str, limit: int, everything: bool, as_json: bool) -> None:
     """List a Computer's commands, and why each ended."""
+    if everything:
+        _whole_history(name, limit, as_json)
+        return
     with hutch.connect() as client:
         commands = client.get(name).commands.list(limit=limit).commands
     if as_json:
@@ -91,3 +95,13 @@ def history(name: str, limit: int, as_json: bool) -> None:
         ("STARTED", "STATUS", "EXIT", "REASON", "COMMAND"),
         [(moment(c.started_at), c.status, c.exit_code, c.reason, c.command[:200]) for c in reversed(commands)],
     )
+
+
+def _whole_history(name: str, limit: int, as_json: bool) -> None:
+    with hutch.connect() as client:
+        entries = client.get(name).history.list(limit=limit).entries
+    if as_json:
+        print_json(entries)
+        return
+    rows = [(moment(e.started_at), e.kind, e.status, e.exit_code, e.reason or e.error, e.asked[:200]) for e in entries]
+    print_table(("STARTED", "KIND", "STATUS", "EXIT", "REASON", "ASKED"), reversed(rows))

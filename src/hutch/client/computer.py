@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hutch.client.backends import AsyncBackends, Backends
     from hutch.client.code import AsyncCode, Code
     from hutch.client.files import AsyncFiles, Files
+    from hutch.client.history import AsyncHistory, History
     from hutch.client.limits import AsyncLimits, Limits
     from hutch.client.network import AsyncNetwork, Network
     from hutch.client.ports import AsyncPorts, Ports
@@ -37,6 +38,7 @@ class AsyncComputer(Face):
     commands: Group[AsyncCommands] = Group()
     code: "Group[AsyncCode]" = Group()
     files: "Group[AsyncFiles]" = Group()
+    history: "Group[AsyncHistory]" = Group()
     processes: "Group[AsyncProcesses]" = Group()
     ports: "Group[AsyncPorts]" = Group()
     terminals: "Group[AsyncTerminals]" = Group()
@@ -156,6 +158,7 @@ class Computer(Blocking[AsyncComputer]):
     commands: Group[Commands] = Group()
     code: "Group[Code]" = Group()
     files: "Group[Files]" = Group()
+    history: "Group[History]" = Group()
     processes: "Group[Processes]" = Group()
     ports: "Group[Ports]" = Group()
     terminals: "Group[Terminals]" = Group()

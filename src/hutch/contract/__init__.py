@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hutch.contract.computers import *
     from hutch.contract.errors import *
     from hutch.contract.files import *
+    from hutch.contract.history import *
     from hutch.contract.ids import *
     from hutch.contract.images import *
     from hutch.contract.keys import *
@@ -62,6 +63,7 @@ __all__ = [
     "Digest", "Healthcheck", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
+    "HistoryKind", "ListHistory", "HistoryEntry", "HistoryList",
     "DescribeShell", "LeftRunning", "ShellState",
     "MAX_MOUNTS", "Mount", "Volume", "VolumeName", "VolumeList",
     "Check", "CheckList",
@@ -87,6 +89,7 @@ _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
     "shells", "catalog",
+    "history",
 )  # fmt: skip
 """Those that a command needs come first."""
 

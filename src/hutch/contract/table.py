@@ -6,6 +6,7 @@ from hutch.contract import (
     commands,
     computers,
     files,
+    history,
     images,
     keys,
     leases,
@@ -28,6 +29,7 @@ OPERATIONS: dict[str, Operation] = {
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
         tokens, shells, keys, losses, leases, mounts,
+        history,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

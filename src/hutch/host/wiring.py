@@ -12,6 +12,7 @@ from hutch.host.computers.computer import Services
 from hutch.host.computers.losses import LostGuests
 from hutch.host.computers.operations import ComputerOperations
 from hutch.host.computers.registry import Computers
+from hutch.host.computers.timeline import Timeline
 from hutch.host.computers.usage import UsageMeter
 from hutch.host.core.admission import AdmissionWindow
 from hutch.host.core.clock import Clock
@@ -86,6 +87,7 @@ class Host:
         services = Services(ledger, store, tasks, clock, status, backends)
         computers = self.computers = Computers(services)
         losses = LostGuests(ledger, tasks, status)
+        timeline = Timeline(ledger, tasks, clock)
 
         commits = Commits(ledger, tasks, receipts)
         self.authorities = Authorities(home)
@@ -120,6 +122,7 @@ class Host:
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
             losses,
+            timeline,
             ProcessInput(processes, receipts),
             reading,
             Watches(),
@@ -144,6 +147,7 @@ class Host:
             terminals,
         )
         leases.guard_creations(handlers)
+        timeline.note_requests(handlers)
         self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
 
         self._on_start: _Steps = (
@@ -180,7 +184,7 @@ class Host:
             computers.discard_marked_disks,
             store.discard_leftovers,
         )
-        self._on_close: _Steps = (hooks.let_closes_finish, ports.cut_all_visits)
+        self._on_close: _Steps = (hooks.let_closes_finish, timeline.flush, ports.cut_all_visits)
 
     async def start(self) -> None:
         for step in self._on_start:

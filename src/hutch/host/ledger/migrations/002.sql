@@ -23,3 +23,20 @@ CREATE INDEX owned_by_lease ON owned (lease);
 
 ALTER TABLE processes ADD COLUMN user TEXT;  -- if its request named one
 ALTER TABLE commits ADD COLUMN user TEXT;    -- the same, so that it is finished as that user
+
+-- The requests besides commands that changed a Computer, for its history. See `computers/timeline.py`.
+CREATE TABLE events (
+    computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    last_command INTEGER NOT NULL,  -- the number of the newest command when it began
+    once TEXT,                      -- the same for a request that is sent again
+    kind TEXT NOT NULL,
+    asked TEXT NOT NULL,
+    status TEXT NOT NULL,
+    error TEXT,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER NOT NULL,
+    UNIQUE (computer, number),
+    UNIQUE (computer, once)
+);
+CREATE INDEX events_in_order ON events (computer, last_command, number);

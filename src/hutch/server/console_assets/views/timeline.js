@@ -1,7 +1,7 @@
-// The commands of a Computer, whoever ran them, newest first.
+// A Computer's commands, changes to files, process starts and restores, whoever asked for them, newest first.
 
 import { mintRequestId } from "../api.js";
-import { button, input, lineForm, notice, region, snippet } from "../controls.js";
+import { badge, button, input, lineForm, notice, region, snippet } from "../controls.js";
 import { el, rows } from "../dom.js";
 import { poll } from "../lifetime.js";
 import { commandOutput } from "./command-output.js";
@@ -23,7 +23,18 @@ function outcome(command) {
   return exited(command.exitCode);
 }
 
-function row(computer, command, unfolded, signal) {
+/** A request that is no command. It has no output. */
+function eventRow(event, signal) {
+  const words = event.kind === "process" ? "started" : "done";
+  const outcomes = { succeeded: ["check", "good", words], failed: ["cross", "bad", event.error ?? "failed"] };
+  const describe = () => outcomes[event.status] ?? ["question", "warn", "unknown"];
+  const tag = badge(event.kind, "plain");
+  return entry({ ...event, command: event.asked }, { tag, facts: [], output: () => null, describe, signal });
+}
+
+function row(computer, record, unfolded, signal) {
+  if (record.requestId === null) return eventRow(record, signal);
+  const command = { ...record, command: record.asked };
   const { requestId, backend } = command;
   const cancel = button("Cancel", "stop", () => computer.call("commands.cancel", { requestId }), ".small");
   const output = (reading) => commandOutput(computer, requestId, reading);
@@ -37,10 +48,11 @@ function row(computer, command, unfolded, signal) {
 export function timelineTab({ computer, refresh, signal }) {
   const list = el("ol.entries.card", { "data-list": true, "aria-label": "Commands" });
   const cursors = [null];
-  let page = { commands: [], nextBefore: null };
-  const isNewest = (command) => cursors.length === 1 && page.commands.indexOf(command) < UNFOLDED;
+  let page = { entries: [], nextBefore: null };
+  const commands = () => page.entries.filter((each) => each.requestId !== null);
+  const isNewest = (command) => cursors.length === 1 && commands().indexOf(command) < UNFOLDED;
   const make = (command) => row(computer, command, isNewest(command), signal);
-  const show = rows(list, (command) => command.requestId, make);
+  const show = rows(list, (each) => each.requestId ?? each.id, make);
 
   const turn = (change) => () => {
     change();
@@ -65,9 +77,9 @@ export function timelineTab({ computer, refresh, signal }) {
   const content = region("the commands", el("div", {}, list, el("div.pager", {}, newer, older)), empty);
 
   async function step() {
-    page = await computer.call("commands.list", { limit: PAGE, before: cursors.at(-1) }, signal);
-    content.show(page.commands.length > 0 || cursors.length > 1);
-    show(page.commands);
+    page = await computer.call("history.list", { limit: PAGE, before: cursors.at(-1) }, signal);
+    content.show(page.entries.length > 0 || cursors.length > 1);
+    show(page.entries);
     newer.hidden = cursors.length === 1;
     older.hidden = page.nextBefore === null;
   }
