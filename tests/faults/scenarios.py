@@ -16,6 +16,7 @@ LEFT_OUT = {
     "exec": "it is `bash` with another shell",
     "host.stop": "it is `sleep` for every Computer",
     "terminals.attach": "it makes no ledger or file-system call",
+    "ports.connect": "it makes no ledger or file-system call",
     "commands.input": "it makes no ledger or file-system call",
     "code.stream": "it is `code.run`, streamed as in `commands.stream`",
     "code.interrupt": "only the guest acts, under a receipt as in `files.move`",

@@ -69,6 +69,7 @@ ports.expose         repeatable
 ports.remove         repeatable
 ports.list           reads watches
 ports.preview        repeatable
+ports.connect        repeatable
 terminals.open       once
 terminals.list       reads watches
 terminals.attach     repeatable

@@ -9,6 +9,7 @@ import hashlib
 import os
 import py_compile
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,8 @@ import msgspec
 MOUNT = "/.hutch"
 _PACKAGE = Path(__file__).parent.parent
 _KERNELS = sorted((_PACKAGE / "kernels").glob("*_kernel.*"))
+_SCRIPTS = {"sftp-server": "ssh.sftp", "connect": "ssh.connect"}
+"""Modules of the guest that a command can run, by their names in bin/."""
 _INTERPRETER = os.path.realpath(sys.executable)
 
 _LIST_MODULES = """
@@ -87,6 +90,8 @@ def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None
             binaries.append(str(source))
     for name, program in programs.items():
         shutil.copyfile(program, runtime / "bin" / name)
+    for name, module in _SCRIPTS.items():
+        (runtime / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(guest_command(module))} "$@"\n')
     for kernel in _KERNELS:
         shutil.copyfile(kernel, runtime / "kernels" / kernel.name)
     (runtime / "bin/agent._pth").write_text("../modules\n")  # All of sys.path: nothing is loaded from the image.

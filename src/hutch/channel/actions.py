@@ -81,7 +81,7 @@ SNAPSHOTS_PAUSE: Action[headers.Empty] = Action("snapshots.pause", "quiesce")
 SNAPSHOTS_MANIFEST: Action[headers.Manifest] = Action("snapshots.manifest", "file-snapshot")
 SNAPSHOTS_READ: Action[headers.ReadEntry] = Action("snapshots.read", "file-read")
 
-RELAY_CONNECT: Action[headers.Port] = Action("relay.connect", "spawn-process")
+RELAY_CONNECT: Action[headers.Relay] = Action("relay.connect", "spawn-process")
 EGRESS_LISTEN: Action[headers.Port] = Action("egress.listen", "spawn-process")
 EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")
 EGRESS_REDIRECT: Action[headers.Port] = Action("egress.redirect", "spawn-process")

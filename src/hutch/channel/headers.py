@@ -19,6 +19,11 @@ class Port(TypedDict):
     port: int
 
 
+class Relay(Port, total=False):
+    confirm: bool
+    """The first piece is one byte, which says only that it has connected."""
+
+
 class Netlink(TypedDict):
     protocol: int
 

@@ -11,6 +11,8 @@ from hutch.contract import HutchError
 _COMMANDS = {
     "run": "run:run",
     "shell": "shell:shell",
+    "ssh": "ssh:ssh",
+    "ssh-config": "ssh:ssh_config",
     "cp": "cp:cp",
     "apply": "apply:apply",
     "code": "code:code",

@@ -2,6 +2,7 @@
 
 from hutch.client.face import Blocking, Face, blocking
 from hutch.contract import ports
+from hutch.contract.operation import Socket
 from hutch.contract.ports import PortExposed, PortList, PortReference, PortRemoved, Preview, PreviewPort
 from hutch.contract.shape import Empty
 
@@ -23,6 +24,9 @@ class AsyncPorts(Face):
     async def preview(self, port: int, *, ttl_ms: int | None = None) -> Preview:
         """A new URL for an admitted port. Whoever has it can use the server, for a day or for `ttl_ms`."""
         return await self._call("ports.preview", PreviewPort(port, ttl_ms), Preview)
+
+    async def _connect(self, port: int) -> Socket:
+        return await self._transport.socket(self._operation("ports.connect"), self._name, PortReference(port))
 
 
 class Ports(Blocking[AsyncPorts]):

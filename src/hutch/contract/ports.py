@@ -14,6 +14,8 @@ MAX_PREVIEWS = 1024
 """Previews of one Computer that have not expired."""
 MAX_PREVIEW_CONNECTIONS = 256
 """Requests in flight and open WebSockets, over all previews of one Computer."""
+MAX_FORWARDED_CONNECTIONS = 256
+"""Of `ports.connect`, for one Computer."""
 
 
 class PortReference(Input, frozen=True):
@@ -61,5 +63,10 @@ OPERATIONS = (
         "ports.preview", PreviewPort, Preview,
         "Get a URL at which a person can open a server. Its process must have been started with this `port`.",
         effect="repeatable", tool="preview_port",
+    ),
+    Operation(
+        "ports.connect", PortReference, Empty,
+        "Connect to any TCP port on the Computer's loopback. Messages are bytes, and an empty one ends its direction.",
+        effect="repeatable", mode="socket", destructive=True,
     ),
 )  # fmt: skip

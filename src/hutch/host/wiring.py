@@ -45,6 +45,7 @@ from hutch.host.jobs.runner import Runner
 from hutch.host.jobs.terminals.operations import Terminals
 from hutch.host.network.authority import Authorities
 from hutch.host.network.egress import Egress
+from hutch.host.network.forwarding import Forwarding
 from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports
 from hutch.host.storage.backups import Backups
@@ -131,6 +132,7 @@ class Host:
             Transfers(commits),
             egress,
             ports,
+            Forwarding(),
             attachments,
             images,
             volumes,

@@ -81,7 +81,7 @@ class Pump:
             call.guest.loop.watch(self._fd, events, self._ready)
 
 
-def connect(call: Call[headers.Port], loopback: int = 0) -> None:
+def connect(call: Call[headers.Relay], loopback: int = 0) -> None:
     """Relay to `port` on this guest's loopback. The body is the first bytes to send, which saves a round trip."""
     loop, port = call.guest.loop, call.header["port"]
     if loopback == len(_LOOPBACKS):
@@ -112,6 +112,8 @@ def connect(call: Call[headers.Port], loopback: int = 0) -> None:
         call.on_change = None
         loop.forget(connection.fileno())
         if outcome in (0, errno.EISCONN) and not call.closed:
+            if call.header.get("confirm"):
+                call.send(b"\0")
             Pump(call, connection, call.body)
             return
         connection.close()

@@ -41,6 +41,10 @@ def listed() -> list[Account]:
     return [Account(name, int(uid), int(gid), home, shell) for name, _, uid, gid, _, home, shell in rows]
 
 
+def group_names() -> dict[int, str]:
+    return {int(gid): name for name, _, gid, _ in reversed(_rows("group", 4))}
+
+
 def has_added() -> bool:
     """Whether a person or a package has added an account."""
     return any(it.uid in _ADDED_IDS and it.name not in _UNUSED_ACCOUNTS for it in listed())

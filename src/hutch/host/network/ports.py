@@ -62,7 +62,7 @@ def _hash(label: str) -> bytes:
 
 def connect(link: Link, port: int, first: bytes) -> Exchange:
     """A connection to a port in the Computer, with its first bytes. It fails with `not_found` if nothing listens."""
-    return link.open(actions.RELAY_CONNECT, headers.Port(port=port), first, patience=None)
+    return link.open(actions.RELAY_CONNECT, headers.Relay(port=port), first, patience=None)
 
 
 class Ports:
