@@ -322,6 +322,20 @@ def delete_a_volume(stage):
     return {"name": "one"}, lambda: 1 - len(stage.host.volumes.list())
 
 
+@scenario("projects.create")
+def create_a_project(stage):
+    return {"name": "one", "volumes": ["data"]}, lambda: min(
+        len(stage.host.compose.list()), len(stage.host.volumes.list())
+    )
+
+
+@scenario("projects.delete")
+def delete_a_project(stage):
+    service = {"image": "host", "network_mode": "none", "volumes": [{"type": "volume", "target": "/data"}]}
+    stage.host.compose.up({"services": {"web": service}}, name="one")
+    return {"name": "one", "volumes": True}, lambda: int(not (stage.host.compose.list() or stage.host.volumes.list()))
+
+
 @scenario("leases.end")
 def end_a_lease(stage):
     name = stage.unnamed_computer()

@@ -92,6 +92,10 @@ images.export        reads unlimited
 volumes.create       repeatable unlimited adds
 volumes.list         reads unlimited
 volumes.delete       once unlimited
+projects.create      repeatable unlimited adds
+projects.get         reads unlimited
+projects.list        reads unlimited
+projects.delete      repeatable unlimited
 limits.usage         reads watches
 network.get          reads watches
 network.update       repeatable unlimited

@@ -196,7 +196,7 @@ def test_an_image_gets_mounts_through_its_own_links(ordinary_host):
         ([{"target": "/", "source": "/usr"}], "cannot cover /,"),
         ([{"target": "/a", "source": "/usr"}, {"target": "/a/", "volume": "v"}], "twice"),
         ([{"target": "/a", "volume": "../disks"}], "a name of"),
-        ([{"target": "/a", "source": __file__}], "not a folder"),
+        ([{"target": "/a", "source": "/dev/null"}], "neither a folder nor a regular file"),
         ([{"target": "/a", "source": f"{__file__}.missing"}], "No such file"),
     ],
 )

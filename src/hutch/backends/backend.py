@@ -1,7 +1,7 @@
 """What every backend does."""
 
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ import msgspec
 
 from hutch.contract.computers import Plan, Users
 from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.services import Service
 from hutch.contract.shape import Offset, Reply
 from hutch.contract.usage import EnforcedLimits
 
@@ -62,6 +63,10 @@ def refuse_mounts(plan: Plan, backend: str) -> None:
             f"{backend} cannot have the plan's `mounts`: only `container` can. Copy the files in with `hutch cp`.",
             badPlan=True,
         )
+    if plan.service and (plan.service.networks or plan.service.tmpfs):
+        raise BackendUnavailableError(
+            f"{backend} cannot have a service's `networks` or `tmpfs`: only `container` can.", badPlan=True
+        )
 
 
 class Backend(Protocol):
@@ -88,6 +93,12 @@ class Backend(Protocol):
     async def configure_network(self, identity: Identity, requests: list[tuple[int, bytes]]) -> bool:
         """Send netlink requests, each with its protocol, in that guest's network. False if only the guest can."""
         return False
+
+    async def join_networks(
+        self, spec: Spec, identity: Identity, project: Sequence[tuple[Service, Identity | None]]
+    ) -> None:
+        """Connect a service's guest to those of the other services that are awake and share a network with it."""
+        return
 
     def limits(self, spec: Spec, identity: Identity | None) -> EnforcedLimits:
         """The limits that hold for that guest or, with no identity, that would hold for a new one."""

@@ -28,6 +28,12 @@ class Netlink(TypedDict):
     protocol: int
 
 
+class Names(TypedDict):
+    hostname: str | None
+    hosts: list[list[str]]
+    """Each is an address, or `host-gateway`, and then its names."""
+
+
 class Listening(Port, total=False):
     key: str
     """The job whose listener it must be."""

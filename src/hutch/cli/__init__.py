@@ -33,6 +33,7 @@ _COMMANDS = {
     "preview": "preview:preview",
     "snapshot": "snapshot:snapshot",
     "image": "image:image",
+    "compose": "compose:compose",
     "volume": "volume:volume",
     "network": "network:network",
     "vm": "vm:vm",

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
@@ -20,11 +20,15 @@ from hutch.contract.mounts import Mount
 from hutch.contract.shape import Empty, Name, convert, decode, encode
 
 if TYPE_CHECKING:
+    from hutch.client.compose import AsyncCompose, Compose
+    from hutch.client.compose.project import AsyncProject
     from hutch.client.images import AsyncImages, Images
     from hutch.client.snapshots import AsyncSnapshots, Snapshots
     from hutch.client.tokens import AsyncTokens, Tokens
     from hutch.client.vms import AsyncVms, Vms
     from hutch.client.volumes import AsyncVolumes, Volumes
+
+_Opened = TypeVar("_Opened", bound="AsyncComputer | AsyncProject")
 
 
 class PlanKeys(TypedDict, total=False):
@@ -72,11 +76,11 @@ def _plan_of(keys: PlanKeys) -> Plan:
     return decode(encode(values), Plan)
 
 
-class Opening(Coroutine[Any, Any, AsyncComputer]):
-    """Await it for the Computer, or use it with `async with`."""
+class Opening(Coroutine[Any, Any, _Opened]):
+    """Await it for the Computer or the project, or use it with `async with`."""
 
-    def __init__(self, work: Coroutine[Any, Any, AsyncComputer]) -> None:
-        self._work = work
+    def __init__(self, work: Coroutine[Any, Any, _Opened]) -> None:
+        self._work: Coroutine[Any, Any, _Opened] = work
 
     def send(self, value: Any) -> Any:
         return self._work.send(value)
@@ -87,15 +91,15 @@ class Opening(Coroutine[Any, Any, AsyncComputer]):
     def close(self) -> None:
         self._work.close()
 
-    def __await__(self) -> Generator[Any, None, AsyncComputer]:
+    def __await__(self) -> Generator[Any, None, _Opened]:
         return self._work.__await__()
 
-    async def __aenter__(self) -> AsyncComputer:
-        self._computer = await self._work
-        return self._computer
+    async def __aenter__(self) -> _Opened:
+        self._opened: _Opened = await self._work
+        return self._opened
 
     async def __aexit__(self, *_: object) -> None:
-        await self._computer.__aexit__()
+        await self._opened.__aexit__()
 
 
 class AsyncClient(Face):
@@ -103,13 +107,14 @@ class AsyncClient(Face):
 
     _operations = computers.OPERATIONS
 
+    compose: "Group[AsyncCompose]" = Group()
     images: "Group[AsyncImages]" = Group()
     snapshots: "Group[AsyncSnapshots]" = Group()
     tokens: "Group[AsyncTokens]" = Group()
     vms: "Group[AsyncVms]" = Group()
     volumes: "Group[AsyncVolumes]" = Group()
 
-    def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
+    def computer(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening[AsyncComputer]:
         """Open or create a Computer. Without plan keys, one that exists is opened whatever its plan.
 
         Without a name it is a new one, which goes at the end of its `with` block, or else of this process.
@@ -179,6 +184,7 @@ class AsyncClient(Face):
 class Client(Blocking[AsyncClient]):
     """Get one from `hutch.connect`. Threads may share it."""
 
+    compose: "Group[Compose]" = Group()
     images: "Group[Images]" = Group()
     snapshots: "Group[Snapshots]" = Group()
     tokens: "Group[Tokens]" = Group()

@@ -53,7 +53,7 @@ class AsyncSnapshots(Face):
         self._computer()
         return await self._call("snapshots.restore", SnapshotReference(_reference(snapshot)), Snapshot)
 
-    def fork(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening:
+    def fork(self, name: str | None = None, **plan: Unpack[PlanKeys]) -> Opening[AsyncComputer]:
         """A new Computer with this one's plan, but for the keys given, and its files as they are now or in `snapshot`.
 
         Without a name, it goes at the end of its `with` block, or else of this process.
@@ -63,7 +63,8 @@ class AsyncSnapshots(Face):
     async def _fork(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
         parent = AsyncComputer(self._transport, self._computer())
         own = (await parent.info()).plan
-        plan: Any = {key: getattr(own, key) for key in own.__struct_fields__ if key not in ("image", "snapshot")}
+        kept = [key for key in own.__struct_fields__ if key not in ("image", "snapshot", "service")]
+        plan: Any = {key: getattr(own, key) for key in kept}
         plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # It may differ from the plan's.
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from hutch.contract.network import *
     from hutch.contract.ports import *
     from hutch.contract.processes import *
+    from hutch.contract.projects import *
     from hutch.contract.seam import *
+    from hutch.contract.services import *
     from hutch.contract.shells import *
     from hutch.contract.snapshots import *
     from hutch.contract.terminals import *
@@ -66,6 +68,8 @@ __all__ = [
     "HistoryKind", "ListHistory", "HistoryEntry", "HistoryList",
     "DescribeShell", "LeftRunning", "ShellState",
     "MAX_MOUNTS", "Mount", "Volume", "VolumeName", "VolumeList",
+    "MAX_SERVICES", "Service", "ServiceNetwork", "ServicePort", "ServiceTmpfs", "ExtraHost", "HealthCheck",
+    "CreateProject", "ProjectName", "DeleteProject", "OpenPort", "ProjectMember", "ProjectInfo", "ProjectList",
     "Check", "CheckList",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
@@ -88,8 +92,8 @@ __all__ = [
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
-    "shells", "catalog",
     "history",
+    "shells", "services", "projects", "catalog",
 )  # fmt: skip
 """Those that a command needs come first."""
 

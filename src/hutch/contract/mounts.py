@@ -12,13 +12,14 @@ from hutch.contract.shape import Empty, Input, Name, Path, Reply
 MAX_MOUNTS = 32
 RESERVED_TARGETS = ("/.hutch", "/dev", "/proc", "/sys")
 """Nothing is mounted on or under these, nor on `/`."""
+SHARED_MEMORY = "/dev/shm"
 
 
 class Mount(Input, frozen=True):
     """It has either a `source` or a `volume`."""
 
     target: Annotated[Path, Meta(description="Where the Computer finds it.")]
-    source: Annotated[Path, Meta(description="A folder of the host's machine.")] | None = None
+    source: Annotated[Path, Meta(description="A folder or a file of the host's machine.")] | None = None
     volume: Name | None = None
     read_only: bool = False
 
@@ -27,13 +28,20 @@ class Mount(Input, frozen=True):
             raise ValueError("A mount needs either `source` or `volume`")
 
 
-def plain_target(mount: Mount) -> str:
+def plain_path(path: str) -> str:
     """With no `.`, `..`, or slash too many."""
-    return posixpath.normpath("/" + mount.target.lstrip("/"))
+    return posixpath.normpath("/" + path.lstrip("/"))
 
 
-def check_targets(mounts: Sequence[Mount]) -> None:
-    targets = [plain_target(mount) for mount in mounts]
+def plain_target(mount: Mount) -> str:
+    return plain_path(mount.target)
+
+
+def check_targets(mounts: Sequence[Mount], in_memory: Sequence[str] = ()) -> None:
+    """`in_memory` has the targets of a service's `tmpfs`, which may also give /dev/shm another size."""
+    targets = [plain_target(mount) for mount in mounts] + [
+        plain_path(each) for each in in_memory if each != SHARED_MEMORY
+    ]
     for target in targets:
         if target == "/" or f"/{target.split('/')[1]}" in RESERVED_TARGETS:
             raise ValueError(f"`mounts` cannot cover {target[:200]}, which the Computer needs")

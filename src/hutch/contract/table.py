@@ -15,6 +15,7 @@ from hutch.contract import (
     network,
     ports,
     processes,
+    projects,
     shells,
     snapshots,
     terminals,
@@ -28,8 +29,8 @@ OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
-        tokens, shells, keys, losses, leases, mounts,
         history,
+        tokens, shells, keys, losses, leases, mounts, projects,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

@@ -99,6 +99,10 @@ class Agent(Guest):
             from hutch.guest.users import default_user
 
             default_user.prepare(self, settings["user"])
+        if "service" in settings:
+            from hutch.guest import service
+
+            service.prepare(self, settings["service"])
         if "sudo" in settings:
             from hutch.guest.jobs import sudo
 

@@ -48,6 +48,9 @@ from hutch.host.network.egress import Egress
 from hutch.host.network.forwarding import Forwarding
 from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports
+from hutch.host.projects.networks import ServiceNetworks
+from hutch.host.projects.operations import Projects
+from hutch.host.projects.publishing import PublishedPorts
 from hutch.host.storage.backups import Backups
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.images import Images
@@ -104,6 +107,9 @@ class Host:
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
 
+        service_networks, published = ServiceNetworks(computers, egress), PublishedPorts(ledger, tasks)
+        projects = Projects(ledger, tasks, computers, volumes, published)
+
         hooks = HookCaller(settings.hooks, ledger, tasks)
         runner = Runner(ledger, tasks, clock, hooks, egress, workspaces)
         history, process_records = History(ledger, window), ProcessRecords(ledger, clock)
@@ -113,13 +119,18 @@ class Host:
 
         leases = self._leases = Leases(
             home, ledger, tasks, clock,
-            {"token": tokens.delete, "computer": computers.delete_by_id, "snapshot": snapshots.delete_by_id},
+            {
+                "token": tokens.delete, "computer": computers.delete_by_id, "snapshot": snapshots.delete_by_id,
+                "project": projects.delete_by_name,
+            },
         )  # fmt: skip
 
         handlers = handlers_in(
             tokens,
             leases,
-            ComputerOperations(computers, backends, store, status, Policy, sources.pin, volumes.pinning),
+            ComputerOperations(
+                computers, backends, store, status, Policy, sources.pin, volumes.pinning, projects.admitting
+            ),
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
             losses,
@@ -136,6 +147,7 @@ class Host:
             attachments,
             images,
             volumes,
+            projects,
             snapshots,
             SnapshotChanges(store, tasks, backends, sources, snapshots),
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),
@@ -165,15 +177,29 @@ class Host:
             computers.adopt_guests,
             leases.start,
         )
-        services.on_link = (free_space.watch, egress.reopen, commits.recover, processes.restart_all)
+        services.on_link = (
+            free_space.watch,
+            egress.reopen,
+            service_networks.join,
+            published.open,
+            commits.recover,
+            processes.restart_all,
+        )
         services.on_sleep = (
             workspaces.pull_last,
             commands.cancel_all,
             losses.record_orderly_sleep,
             processes.kill_all,
             terminals.let_starts_finish,
+            published.close,
         )
-        services.on_delete = (attachments.dismiss_all, sources.reclaim_after, ports.cut_visits)
+        services.on_delete = (
+            attachments.dismiss_all,
+            sources.reclaim_after,
+            ports.cut_visits,
+            published.close,
+            projects.free_volumes_of,
+        )
         self._on_tidy: _Steps = (
             free_space.reserve_for_ledger,
             free_space.reserve_inodes,
@@ -182,6 +208,7 @@ class Host:
             process_records.forget_expired,
             tokens.forget_expired,
             ports.drop_expired,
+            projects.finish_deletions,
             sources.reclaim,
             computers.discard_marked_disks,
             store.discard_leftovers,

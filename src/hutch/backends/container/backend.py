@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,6 +16,7 @@ from hutch.backends.isolation import stage
 from hutch.backends.store import Store
 from hutch.contract.computers import Users
 from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.services import Service
 from hutch.contract.usage import EnforcedLimits
 
 
@@ -46,6 +47,15 @@ class ContainerBackend(Backend):
         await threads.run(stage.of(self._store).configure_network, identity["process"], requests)
         return True
 
+    async def join_networks(
+        self, spec: Spec, identity: Identity, project: Sequence[tuple[Service, Identity | None]]
+    ) -> None:
+        if (service := spec.plan.service) and (service.networks or service.hostname):
+            from hutch.backends.container import networks  # Few hosts need it.
+
+            others = [(other, known.get("process") if known else None) for other, known in project]
+            await threads.run(networks.join, self._store, service, identity["process"], others)
+
     def meter(self, identity: Identity) -> Reading | None:
         if not (reading := cgroups.meter(identity["cgroup"])):
             return None
@@ -58,13 +68,15 @@ class ContainerBackend(Backend):
 
     async def _check_machine(self, spec: Spec) -> None:
         resource_limits.require(spec.plan.limits, self.limits(spec, None))
+        if spec.plan.service:
+            resource_limits.require_ulimits(spec.plan.service.ulimits)
         if users.are_wanted(spec):
             await threads.run(users.require, self._store, spec)
 
     async def start(self, spec: Spec) -> Started:
         await self._check_machine(spec)
         started = await self._boot(spec)
-        if spec.plan.mounts:
+        if spec.plan.mounts or (spec.plan.service and spec.plan.service.tmpfs):
             try:
                 await threads.run(mounts.attach, self._store, spec, started.identity)
             except BaseException:

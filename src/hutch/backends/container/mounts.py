@@ -6,11 +6,11 @@ from pathlib import Path
 
 from hutch.backends import ids, processes
 from hutch.backends.backend import Identity, Spec
-from hutch.backends.container import sandbox
+from hutch.backends.container import resource_limits, sandbox
 from hutch.backends.isolation import stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, ForbiddenError, HutchError, InvalidRequestError
-from hutch.contract.mounts import RESERVED_TARGETS, plain_target
+from hutch.contract.mounts import RESERVED_TARGETS, SHARED_MEMORY, plain_path, plain_target
 
 
 def _inodes(*paths: Path) -> set[tuple[int, int]]:
@@ -34,15 +34,15 @@ def _checked_source(store: Store, source: Path) -> os.stat_result:
         )
     if real != source:
         raise ForbiddenError(f"{source} cannot be lent: since it was first lent, it has become a link to {real}.")
-    if not stat.S_ISDIR(status.st_mode):
-        raise InvalidRequestError(f"{source} cannot be lent: it is not a folder. Lend the folder that holds it.")
+    if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
+        raise InvalidRequestError(f"{source} cannot be lent: it is neither a folder nor a regular file.")
     return status
 
 
 def binds(store: Store, spec: Spec) -> list[stage.Bind]:
-    """Raises for a folder that cannot be lent as things stand now. Outer targets come first."""
+    """Raises for a folder that cannot be lent as things stand now."""
     found = []
-    for mount in sorted(spec.plan.mounts, key=lambda mount: len(plain_target(mount))):
+    for mount in spec.plan.mounts:
         owner = None
         if mount.source:
             status = _checked_source(store, source := Path(mount.source))
@@ -51,6 +51,13 @@ def binds(store: Store, spec: Spec) -> list[stage.Bind]:
             raise BackendUnavailableError(f"The volume {mount.volume} has gone. Make it with `hutch volume create`.")
         found.append(stage.Bind(str(source), plain_target(mount), mount.read_only, owner))
     return found
+
+
+def _in_memory(spec: Spec) -> list[stage.Tmpfs]:
+    """None is larger than the Computer's memory, since without a cgroup nothing else bounds it."""
+    limits, asked = spec.plan.limits, spec.plan.service.tmpfs if spec.plan.service else ()
+    usual, most = resource_limits.scratch_bytes(limits), resource_limits.memory_mib(limits) * resource_limits.MIB
+    return [stage.Tmpfs(plain_path(each.target), min(each.size or usual, most), each.mode) for each in asked]
 
 
 def attach(store: Store, spec: Spec, identity: Identity) -> None:
@@ -65,11 +72,19 @@ def attach(store: Store, spec: Spec, identity: Identity) -> None:
         if not processes.is_alive(identity["process"]):
             return  # The handshake will fail, and say why.
         raise BackendUnavailableError(f"{spec.name} was too slow to start, so its mounts were not made.") from None
-    for bind in wanted:
+    by_target: dict[str, stage.Bind | stage.Tmpfs] = {bind.target: bind for bind in wanted}
+    by_target |= {tmpfs.place: tmpfs for tmpfs in _in_memory(spec)}
+    for target in sorted(by_target, key=len):  # Outer ones first.
         try:
-            stage.of(store).bind(identity["process"], bind, RESERVED_TARGETS)
+            if isinstance(part := by_target[target], stage.Bind):
+                stage.of(store).bind(identity["process"], part, RESERVED_TARGETS)
+            else:
+                stage.of(store).add_tmpfs(
+                    identity["process"], part, () if target == SHARED_MEMORY else RESERVED_TARGETS
+                )
         except BackendUnavailableError as error:
+            source = part.source if isinstance(part, stage.Bind) else "a tmpfs"
             raise BackendUnavailableError(
-                f"{spec.name} was not woken, since {bind.source} cannot be mounted on {bind.target}. {error.message}. "
+                f"{spec.name} was not woken, since {source} cannot be mounted on {target}. {error.message}. "
                 "Its own files are whole, and a fork with `mounts=[]` has them."
             ) from None

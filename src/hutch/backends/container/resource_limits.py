@@ -4,11 +4,12 @@ import functools
 import os
 import re
 import resource
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hutch.contract.computers import Limits
 from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.services import Ulimit
 from hutch.contract.usage import EnforcedLimit, EnforcedLimits
 
 MIB = 1024 * 1024
@@ -58,6 +59,17 @@ def require(asked: Limits, limits: EnforcedLimits) -> None:
             raise BackendUnavailableError(
                 f"`limits.{key}` cannot be enforced: it needs a cgroup, and this host may not make one. "
                 f"{_GET_A_CGROUP}",
+                badPlan=True,
+            )
+
+
+def require_ulimits(asked: Mapping[Ulimit, tuple[int, int]]) -> None:
+    """A sandbox inherits the host's hard limits, and cannot raise them."""
+    for name, (soft, _) in asked.items():
+        most = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1]
+        if most != resource.RLIM_INFINITY and not 0 <= soft <= most:
+            raise BackendUnavailableError(
+                f"`ulimits.{name}` cannot be given: the host's own hard limit is {most}. Raise that, or leave it out.",
                 badPlan=True,
             )
 

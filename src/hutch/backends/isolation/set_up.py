@@ -22,13 +22,15 @@ import marshal
 import os
 import signal
 import socket
+import stat
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 NAMESPACES = ("user", "mnt", "net")
 """In the order of joining: the first gives the capabilities for the others."""
 NETWORK_NAMESPACES = ("user", "net")
+SERVICE_NAMESPACES = ("user", "net", "uts")
 BIND_NAMESPACES = ("user", "mnt")
 MOUNTS = "mounts"
 """A folder of the store. In a sandbox's mount namespace alone, it has a numbered mount point for each mount."""
@@ -116,6 +118,17 @@ def configure_network(namespaces: list[int], requests: list[tuple[int, bytes]]) 
                     raise OSError(code, "")
 
 
+def open_network(namespaces: list[int], hostname: str | None) -> socket.socket:
+    """A socket through which the host can connect the sandbox to others. See `container/networks.py`."""
+    with step(JOINING):
+        for namespace in namespaces:
+            _checked(_setns(namespace, 0))
+    with step("name the sandbox and open its network"):
+        if hostname:
+            socket.sethostname(hostname)
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
 def _call(number: int, *arguments: int | bytes) -> int:
     result: int = _syscall(*[ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments)])
     _checked(result < 0)
@@ -160,7 +173,9 @@ def bind(
             _checked(_setns(users, 0))
             _checked(_unshare(_NEW_MOUNTS))
     with step("open the folder"):
-        folder = os.open(source, os.O_PATH | os.O_DIRECTORY)
+        folder = os.open(source, os.O_PATH)
+        if not ((is_file := stat.S_ISREG(mode := os.fstat(folder).st_mode)) or stat.S_ISDIR(mode)):
+            raise OSError(errno.ENOTDIR, "")
         if os.readlink(f"/proc/self/fd/{folder}") != source:  # A link has been put in since the host looked.
             raise OSError(errno.ELOOP, "")
     with step("copy the folder's mount, which takes Linux 5.12"):
@@ -170,20 +185,41 @@ def bind(
         with step("map the folder's owner, as a root host must, on this kind of file system"):
             _set_attributes(tree, _MAP_OWNERS, _owners_as_namespace(owner, sandbox_id))
 
+    place = os.open(_enter_and_make(namespaces if sandbox_id else [mounts], target, reserved, is_file), os.O_PATH)
+    with step("mount the folder"):
+        _call(_MOVE_MOUNT, tree, b"", place, b"", _BETWEEN_DESCRIPTORS)
+
+
+def add_tmpfs(namespaces: list[int], as_root: bool, target: str, options: str, reserved: tuple[str, ...]) -> None:
+    if as_root:
+        os.setgroups([])
+    place = _enter_and_make(namespaces, target, reserved, is_file=False)
+    with step("mount tmpfs"):
+        mount("tmpfs", place, options)
+
+
+def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...], is_file: bool) -> str:
+    """Become the root of a sandbox that has been built, and make a mount point there. Returns its real path."""
     with step(JOINING):
-        for namespace in namespaces if sandbox_id else [mounts]:
+        for namespace in namespaces:
             _checked(_setns(namespace, 0))
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
-    with step("make the target a folder"):
+    with step(f"make the target a {'file' if is_file else 'folder'}"):
         target = os.path.realpath(target)
         if target == "/" or f"/{target.split('/')[1]}" in reserved:
             raise OSError(errno.EBUSY, "")
         os.umask(0o022)
-        os.makedirs(target, exist_ok=True)
-        place = os.open(target, os.O_PATH | os.O_DIRECTORY)
-    with step("mount the folder"):
-        _call(_MOVE_MOUNT, tree, b"", place, b"", _BETWEEN_DESCRIPTORS)
+        os.makedirs(os.path.dirname(target) if is_file else target, exist_ok=True)
+        if is_file and not os.path.isfile(target):
+            os.mknod(target, stat.S_IFREG | 0o644)
+    return target
+
+
+_WORK: dict[str, Callable[..., socket.socket | None]] = {
+    "store": set_up, "source": bind, "options": add_tmpfs, "requests": configure_network, "hostname": open_network,
+}  # fmt: skip
+"""By a key that only its requests have."""
 
 
 def main() -> None:
@@ -192,19 +228,21 @@ def main() -> None:
     requests = socket.socket(fileno=0)
     while (request := socket.recv_fds(requests, 1 << 16, 1 + len(NAMESPACES)))[0]:
         message, (answer, *namespaces), _, _ = request
-        is_child, outcome = False, "0"
+        is_child, outcome, opened = False, "0", None
         try:
             with step("fork"):
                 is_child = not os.fork()
             if is_child:
                 asked = marshal.loads(message)
-                work = bind if "source" in asked else configure_network if "requests" in asked else set_up
-                work(namespaces, **asked)
+                opened = next(work for key, work in _WORK.items() if key in asked)(namespaces, **asked)
         except OSError as error:
             outcome = f"{error.errno} {error.strerror}"
         if is_child or outcome != "0":
             with contextlib.suppress(ConnectionError):  # The host has gone.
-                os.write(answer, outcome.encode())
+                if opened:
+                    socket.send_fds(socket.socket(fileno=answer), [outcome.encode()], [opened.fileno()])
+                else:
+                    os.write(answer, outcome.encode())
         if is_child:
             os._exit(0)
         for fd in (answer, *namespaces):

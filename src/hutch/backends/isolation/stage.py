@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hutch.backends import ids, processes
 from hutch.backends.isolation import set_up
@@ -50,7 +50,7 @@ class Overlay(NamedTuple):
 
 
 class Bind(NamedTuple):
-    """A folder of the machine, for a sandbox that has been built."""
+    """A folder or a file of the machine, for a sandbox that has been built."""
 
     source: str
     """With no symlink in it."""
@@ -109,16 +109,26 @@ class Stage:
         """Send netlink requests, each with its protocol, in the network of a running sandbox's first process."""
         self._do(processes.pid_of(process), set_up.NETWORK_NAMESPACES, marshal.dumps({"requests": requests}), process)
 
-    def _do(self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None = None) -> None:
+    def open_network(self, process: processes.ProcessName, hostname: str | None) -> socket.socket:
+        """A routing socket in the network of a running sandbox's first process. Its host name is set on the way."""
+        request = marshal.dumps({"hostname": hostname})
+        (fd,) = self._do(processes.pid_of(process), set_up.SERVICE_NAMESPACES, request, process)
+        return socket.socket(fileno=fd)
+
+    def _do(self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None = None) -> list[int]:
+        """Returns the descriptors that came with the answer."""
         try:
-            code, doing = self._ask(pid, namespaces, request, process)
+            code, doing, fds = self._ask(pid, namespaces, request, process)
         except OSError as error:
             code, doing = error.errno or errno.EIO, set_up.JOINING if error.filename else "start"
         if code:
             said = f"The set-up stage could not {doing}: {os.strerror(code)}"
             raise Denied(said) if doing == set_up.JOINING and code in _DENIALS else BackendUnavailableError(said)
+        return fds
 
-    def _ask(self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None) -> tuple[int, str]:
+    def _ask(
+        self, pid: int, namespaces: Sequence[str], request: bytes, process: str | None
+    ) -> tuple[int, str, list[int]]:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
             with theirs, contextlib.ExitStack() as opened:
@@ -127,15 +137,26 @@ class Stage:
                     fds.append(os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY))
                     opened.callback(os.close, fds[-1])
                 if process and not processes.is_alive(process):  # The pid may be another's by now.
-                    return errno.ESRCH, set_up.JOINING
+                    return errno.ESRCH, set_up.JOINING, []
                 with self._lock:
                     socket.send_fds(self._requests(), [request], fds)
-            code, _, doing = ours.recv(4096).decode().partition(" ")
-        return (int(code), doing) if code else (errno.ESRCH, "finish")
+            answer, fds, _, _ = socket.recv_fds(ours, 4096, 1)
+        code, _, doing = answer.decode().partition(" ")
+        return (int(code), doing, fds) if code else (errno.ESRCH, "finish", [])
 
     def bind(self, process: processes.ProcessName, bind: Bind, reserved: tuple[str, ...]) -> None:
         """Mount a folder in the sandbox of this first process, anywhere but under the `reserved` folders."""
         request = bind._asdict() | {"reserved": reserved, "sandbox_id": ids.SANDBOX_ID if ids.is_root() else None}
+        self._do(processes.pid_of(process), set_up.BIND_NAMESPACES, marshal.dumps(request), process)
+
+    def add_tmpfs(self, process: processes.ProcessName, tmpfs: Tmpfs, reserved: tuple[str, ...]) -> None:
+        """Like `bind`, for a new file system in memory."""
+        request: dict[str, Any] = {
+            "target": tmpfs.place,
+            "options": tmpfs.file_system(self._store)[1],
+            "reserved": reserved,
+        }
+        request["as_root"] = ids.is_root()
         self._do(processes.pid_of(process), set_up.BIND_NAMESPACES, marshal.dumps(request), process)
 
     def _requests(self) -> socket.socket:

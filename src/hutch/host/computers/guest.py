@@ -104,6 +104,8 @@ class Guest:
             async with self._linking:
                 await self._ledger.write(("INSERT OR REPLACE INTO guests VALUES (?, ?, ?, ?)", row))
                 settings = started.settings | users.guest_settings(self.spec.plan, self.backend)
+                if (service := self.spec.plan.service) and not self.attached:
+                    settings["service"] = {"workingDir": service.working_dir, "ulimits": service.ulimits}
                 greeting = {"bind": settings | {"extendEnv": self.spec.plan.extend_env}}
                 await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
         except GuestLost as error:

@@ -20,10 +20,10 @@ from hutch.host.core.status import Status
 def _check_may_create_or_delete(request: Request, plan: Plan) -> None:
     """Deleting counts too: a token could otherwise shed its limits by making its Computer anew."""
     plain = not plan.network.allow and plan.backends == Plan().backends and plan.limits == Plan().limits
-    if request.principal.computers is not None and (plan.mounts or not plain):
+    if request.principal.computers is not None and (plan.mounts or plan.service or not plain):
         raise ForbiddenError(
-            "A limited token may not create or delete a Computer whose plan has `network`, `backends`, `limits` or "
-            "`mounts`. Ask the home's owner."
+            "A limited token may not create or delete a Computer whose plan has `network`, `backends`, `limits`, "
+            "`mounts` or `service`. Ask the home's owner."
         )
 
 
@@ -33,13 +33,15 @@ class ComputerOperations:
         check_allow_list: Callable[[Iterable[str]], object],
         pin_sources: Callable[[Request, Plan], tuple[str | None, str | None]],
         pin_mounts: Callable[[Request, Plan], contextlib.AbstractContextManager[Plan]],
+        admit_service: Callable[[Request, Plan], contextlib.AbstractAsyncContextManager[None]],
     ) -> None:  # fmt: skip
+        self._admit_service = admit_service
         self._computers, self._backends, self._store, self._status = computers, backends, store, status
         self._check_allow_list, self._pin_sources, self._pin_mounts = check_allow_list, pin_sources, pin_mounts
 
     @handles("computers.create", accepts_itself=True)
     async def create(self, request: Request, plan: Plan) -> ComputerInfo:
-        async with self._computers.names[request.name]:
+        async with self._admit_service(request, plan), self._computers.names[request.name]:
             with self._pin_mounts(request, plan) as plan:
                 computer = self._computers.by_name.get(request.name) or await self._create(request, plan)
         if differing := [key for key in plan.__struct_fields__ if getattr(plan, key) != getattr(computer.plan, key)]:

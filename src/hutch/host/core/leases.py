@@ -29,7 +29,7 @@ from hutch.host.core.request import Request
 from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger, Statement
 
-Kind = Literal["computer", "snapshot", "token"]
+Kind = Literal["computer", "snapshot", "token", "project"]
 _LOOK_SECONDS = 0.5
 _GRACE_SECONDS = 5 * RENEW_SECONDS
 """However late it is, this host must itself have gone without a renewal for this long. It may have been away."""

@@ -22,7 +22,7 @@ from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger
-from hutch.host.network import redirect
+from hutch.host.network import neighbours, redirect
 from hutch.host.network.policy import Destination, Policy
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class _Network:
         self._name, self._tasks, self._clock = computer.name, tasks, clock
         row = ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
         self.changed = row is not None
+        self.redirects = False
         self.refused: dict[Destination, NetworkRefusal] = {}
         self.unreached: collections.deque[tuple[int, str]] = collections.deque(maxlen=_MAX_REMARKS)
         """When and why the last plain TCP connections that were allowed failed all the same."""
@@ -88,7 +89,7 @@ class _Network:
         """Open the proxy's port in a guest. An unconfined local backend has its machine's own network."""
         if link not in self.links and not guest.backend.has_own_network(guest.identity):
             await link.call(actions.EGRESS_LISTEN, headers.Port(port=PORT), Done, patience=guest.backend.patience)
-            redirects = await self._redirect(guest, link)
+            redirects = self.redirects = await self._redirect(guest, link)
             if link not in self.links:
                 if redirects:
                     from hutch.host.network import lookups  # Slow to import, like the session.
@@ -147,10 +148,16 @@ class Egress:
     def __init__(self, ledger: Ledger, tasks: Tasks, clock: Clock) -> None:
         self._ledger = ledger
         self._networks = PerComputer(lambda computer: _Network(computer, ledger, tasks, clock))
+        self.neighbours: PerComputer[list[str]] = PerComputer(lambda _: [])
+        """For a service: the names and addresses that it reaches without the host."""
 
     def environment(self, computer: Computer, guest: Guest) -> dict[str, str]:
         """Variables for every command, process and terminal, beneath the plan's own."""
-        return {} if guest.backend.has_own_network(guest.identity) else self._networks[computer].env
+        network = self._networks[computer]
+        env = {} if guest.backend.has_own_network(guest.identity) else network.env
+        return (
+            neighbours.environment(env, self.neighbours[computer], network.redirects) if computer.plan.service else env
+        )
 
     def remarks(self, computer: Computer, since_ms: int) -> list[str]:
         """For the stderr of a command that failed. curl and git show only the status of a tunnel that was refused."""

@@ -35,6 +35,7 @@ FORGET_THIS_MACHINE = (
     f"DELETE FROM meta WHERE key = '{PLACE}' OR key GLOB 'disk:*'",
     "DELETE FROM tokens WHERE name IN (SELECT token FROM owned)",
     "UPDATE snapshots SET listed = 0, name = NULL WHERE id IN (SELECT snapshot FROM owned)",
+    "UPDATE projects SET deleting = 'all' WHERE name IN (SELECT project FROM owned)",
     "DELETE FROM owned",
 )
 """What belongs to running processes: guests, and clients' leases."""

@@ -10,7 +10,7 @@ CREATE INDEX restarted_processes ON processes (computer) WHERE restart IS NOT NU
 ALTER TABLE commands ADD COLUMN session TEXT;  -- shell:NAME for a named shell, or LANGUAGE:CONTEXT for a cell
 ALTER TABLE commands ADD COLUMN shown BLOB;    -- a cell's results and error
 
--- What goes when its client does: one Computer, snapshot or token a row. See `core/leases.py`.
+-- What goes when its client does: one Computer, snapshot, token or project a row. See `core/leases.py`.
 CREATE TABLE owned (
     lease INTEGER NOT NULL,
     locked INTEGER NOT NULL,
@@ -40,3 +40,19 @@ CREATE TABLE events (
     UNIQUE (computer, once)
 );
 CREATE INDEX events_in_order ON events (computer, last_command, number);
+
+-- A project's services are the Computers whose plans name it. See `projects/operations.py`.
+CREATE TABLE projects (
+    name TEXT PRIMARY KEY,
+    origin TEXT NOT NULL,
+    volumes BLOB NOT NULL,
+    deleting TEXT  -- while that is unfinished: `services`, or `all` with its volumes
+);
+CREATE TABLE chosen_ports (  -- those that the system picked for a service, so that it gets them again
+    computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,
+    target INTEGER NOT NULL,
+    published INTEGER NOT NULL,
+    PRIMARY KEY (computer, target)
+);
+ALTER TABLE owned ADD COLUMN project TEXT REFERENCES projects ON DELETE CASCADE;
+CREATE UNIQUE INDEX owned_projects ON owned (project);

@@ -49,6 +49,6 @@ export function askForFork(snapshot, { name, plan }) {
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
   ask({ title: "Fork", text, fields, verb: "Fork" }, async (given) => {
     const { allow } = await new Computer(name).call("network.get"); // The plan's list may have been cut since.
-    await create(given.name, { ...plan, network: { allow }, image: undefined, snapshot: snapshot.id });
+    await create(given.name, { ...plan, network: { allow }, image: undefined, service: undefined, snapshot: snapshot.id });
   });
 }

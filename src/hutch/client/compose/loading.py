@@ -1,0 +1,171 @@
+"""From the caller's files to a checked `Definition`. It asks no host, and changes nothing."""
+
+import graphlib
+import ipaddress
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from hutch.client.compose.merging import Document, Gatherer, files_in
+from hutch.client.compose.model import Definition, Network, ServiceDefinition, VolumeMount
+from hutch.client.compose.services import ServiceReader, Surroundings
+from hutch.client.compose.values import mapping, shaped, switch, text, texts, within
+from hutch.client.compose.variables import Variables
+from hutch.contract.errors import InvalidRequestError
+from hutch.contract.services import MAX_SERVICES
+
+OneSource = str | os.PathLike[str] | Mapping[str, Any]
+Source = OneSource | Sequence[OneSource]
+_TOP_KEYS = ("version", "name", "services", "networks", "volumes", "configs", "secrets")
+_MOST_FAULTS = 20
+
+
+class LoadOptions(TypedDict, total=False):
+    folder: str | os.PathLike[str] | None
+    """Where relative paths start, and `.env` is. By default the first file's folder, or else the working one."""
+    variables: Mapping[str, str] | None
+    """For `${NAME}`, in place of this process's own."""
+    allow_paths: Iterable[str | os.PathLike[str]]
+    """What the file may mount, read and build from, besides its own folder."""
+    allow_volumes: Iterable[str]
+    """The home's volumes that it may name."""
+    ignore: Iterable[str]
+    """Keys of services to go on without, such as `privileged` or `ports`."""
+    profiles: Iterable[str]
+
+
+def listed(values: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> list[str]:
+    """One text stands for itself, and not for its letters."""
+    return [os.fspath(each) for each in ([values] if isinstance(values, str | os.PathLike) else values)]
+
+
+class _Fence:
+    """What a compose file may reach on this machine."""
+
+    def __init__(self, places: Iterable[str | Path]) -> None:
+        self._places = [Path(os.path.realpath(place)) for place in places]
+
+    def reach(self, path: str | Path) -> Path:
+        if not any(map((real := Path(os.path.realpath(path))).is_relative_to, self._places)):
+            raise ValueError(f"{real} is outside the project's folder. To allow that, give it as --allow-path")
+        return real
+
+
+def gather(source: Source, options: LoadOptions) -> tuple[Path, Surroundings]:
+    """The project's folder, and its files as one document."""
+    sources: list[Path | Mapping[str, Any]] = []
+    named: list[Path] = []
+    for each in [source] if isinstance(source, str | os.PathLike | Mapping) else source:
+        if isinstance(each, Mapping):
+            sources.append(each)
+        elif (path := Path(each).absolute()).is_dir():
+            sources += files_in(path)
+        else:
+            sources.append(path)
+            named.append(path)
+    files = [each for each in sources if isinstance(each, Path)]
+    folder = Path(os.path.realpath(options.get("folder") or (files[0].parent if files else os.getcwd())))
+    fence = _Fence([folder, *named, *listed(options.get("allow_paths", ()))])
+    for path in files:  # One that was only found in a folder may be a link to anywhere.
+        if path.is_symlink():
+            fence.reach(path)
+    gatherer, given = Gatherer(fence.reach), options.get("variables")
+    variables = gatherer.variables_in(folder, Variables(os.environ if given is None else given, set()))
+    document = gatherer.gather(sources, folder, variables)
+    return folder, Surroundings(document, variables, fence.reach, listed(options.get("ignore", ())))
+
+
+def name_of(folder: Path, around: Surroundings) -> str:
+    return around.variables.values.get("COMPOSE_PROJECT_NAME") or text(around.document.get("name")) or folder.name
+
+
+def load(source: Source, options: LoadOptions) -> Definition:
+    """Raises `invalid_request`, with every key that is at fault."""
+    try:
+        folder, around = gather(source, options)
+        document = around.document
+        if unknown := [key for key in document if key not in _TOP_KEYS and not key.startswith("x-")]:
+            raise ValueError(f"Hutch reads no top-level key `{unknown[0][:100]}`. Services go under `services`")
+        services = _services(around, listed(options.get("profiles", ())))
+        networks = {name: _network(around, name) for each in services.values() for name in each.networks}
+        external = _external_volumes(around, services, listed(options.get("allow_volumes", ())))
+        name = name_of(folder, around)
+    except ValueError as error:
+        raise InvalidRequestError(f"{error}.") from None
+    if faults := list(dict.fromkeys(around.faults)):
+        lines = "".join(f"\n  {fault}." for fault in faults[:_MOST_FAULTS])
+        raise InvalidRequestError(
+            f"The compose file cannot be run as it is written:{lines}\n"
+            "To go on without a service's key, give --ignore KEY."
+        )
+    unset = [f"the variable {name} is not set, so it is empty" for name in sorted(around.variables.unset)]
+    extensions = {key: value for key, value in document.items() if key.startswith("x-")}
+    return Definition(name, folder, services, networks, external, extensions, [*unset, *around.notes])
+
+
+def _services(around: Surroundings, profiles: list[str]) -> dict[str, ServiceDefinition]:
+    profiles = profiles or around.variables.values.get("COMPOSE_PROFILES", "").split(",")
+    services = {}
+    for name, given in mapping(around.document.get("services")).items():
+        with within(f"services.{name}"):
+            own = texts(mapping(given).get("profiles"))
+        is_wanted = not own or {"*", *own}.intersection(profiles)
+        if is_wanted and (service := ServiceReader(name, around).read(given)):
+            services[name] = service
+        if len(services) > MAX_SERVICES:
+            raise ValueError(f"A project has at most {MAX_SERVICES} services")
+    if not services:
+        raise ValueError("The compose file has no service to start")
+    for service in services.values():
+        for name in [name for name in service.depends_on if name not in services]:
+            if service.depends_on.pop(name).is_required:
+                around.faults.append(f"services.{service.name}.depends_on: {name} is no service, or is not started")
+    try:
+        graphlib.TopologicalSorter({name: service.depends_on for name, service in services.items()}).prepare()
+    except graphlib.CycleError as error:
+        raise ValueError(f"Services depend on each other in a circle: {', '.join(error.args[1])}") from None
+    return services
+
+
+def _network(around: Surroundings, name: str) -> Network:
+    with within(f"networks.{name}"):
+        given = mapping(mapping(around.document.get("networks")).get(name))
+        pools: list[Document] = shaped(mapping(given.get("ipam")).get("config") or [], list[dict[str, Any]])
+        subnets = [ipaddress.ip_network(text(pool["subnet"]), strict=False) for pool in pools if pool.get("subnet")]
+        for is_refused, reason in (
+            (_is_external(given), "external: a service reaches only its own project"),
+            (given.get("driver") not in (None, "bridge"), "driver: every network is a bridge"),
+            (switch(given.get("enable_ipv6")), "enable_ipv6: services reach each other by IPv4"),
+            (
+                not switch(mapping(given.get("driver_opts")).get("com.docker.network.bridge.enable_icc", "true")),
+                "driver_opts: the services on a network always reach each other",
+            ),
+        ):
+            if is_refused:
+                around.faults.append(f"networks.{name}.{reason}")
+        return Network(switch(given.get("internal")), next((str(each) for each in subnets if each.version == 4), None))
+
+
+def _is_external(given: Document) -> bool:
+    return isinstance(given.get("external"), dict) or switch(given.get("external"))
+
+
+def _external_volumes(
+    around: Surroundings, services: dict[str, ServiceDefinition], allowed: list[str]
+) -> dict[str, str]:
+    found = {}
+    used = {mount.volume for each in services.values() for mount in each.mounts if isinstance(mount, VolumeMount)}
+    for key in sorted(filter(None, used)):
+        with within(f"volumes.{key}"):
+            given = around.declared("volumes", key)
+            name, is_external = text(given.get("name")) or key, _is_external(given)
+        if given.get("driver") not in (None, "local") or given.get("driver_opts"):
+            around.faults.append(f"volumes.{key}.driver: a volume is a plain folder of the home")
+        elif name in allowed and (is_external or given.get("name")):
+            found[key] = name
+        elif is_external:
+            around.faults.append(f"volumes.{key}.external: to let it mount the volume {name}, give --allow-volume")
+        elif given.get("name"):
+            around.notes.append(f"the volume {name} is this project's own. To share it, give --allow-volume")
+    return found

@@ -1,0 +1,1 @@
+"""Projects: their records, the networks between their services, and their published ports."""

@@ -1,0 +1,237 @@
+"""How a project's services start, what they are given, and how the project goes."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from compose.projects import IMAGE, box, import_image, said, server, up
+from hosts import eventually
+
+import hutch
+from hutch.contract import BackendUnavailableError, ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
+
+
+def states(project):
+    return {each.name: (each.state, each.exit_code, each.health) for each in project.ps()}
+
+
+def test_a_service_runs_its_images_entry_point_as_its_user(each_client):
+    services = {
+        "plain": {"image": f"{IMAGE}-app", "volumes": ["data:/srv"]},
+        "changed": {"image": f"{IMAGE}-app", "user": "root", "working_dir": "/new/place", "command": "sleep 9999"},
+        "replaced": {"image": f"{IMAGE}-app", "entrypoint": ["echo", "a  $$b"], "healthcheck": {"disable": True}},
+    }
+    with up(each_client, services, top={"volumes": {"data": None}}) as project:
+        plain, changed, _ = project.services.values()
+        eventually(lambda: states(project)["replaced"] == ("exited", 0, None))
+        assert states(project)["plain"] == ("running", None, "healthy")
+        assert list(map(project.logs, services)) == [
+            "entry as app in /srv\n",
+            "entry as root in /new/place\n",
+            "a  $b\n",
+        ]
+        assert said(plain, "id -un; stat -c %U . seed; touch mine") == "app\napp\napp\n"
+        assert said(plain, "id -un", user="root") == "root\n"
+        assert said(changed, "pwd; ls /srv") == "/new/place\nseed\n"
+        assert (project.details["plain"].user, project.details["changed"].working_dir) == ("app", "/new/place")
+        assert any("only faked" in note for note in project.notes) == (project.details["plain"].users == "faked")
+
+
+def test_files_memory_and_limits_are_as_the_file_says(each_host, each_client):
+    folder = each_host.folder / "given"
+    folder.mkdir()
+    (folder / "site.conf").write_text("site\n")
+    (folder / "key").write_text("key\n")
+    service = box(
+        volumes=["./site.conf:/etc/site/site.conf:ro"], secrets=["key"],
+        configs=[{"source": "motd", "target": "/etc/motd"}],
+        tmpfs="/www:size=1m,mode=750", shm_size="200m", mem_limit="256m", ulimits={"nofile": {"soft": 99, "hard": 100}},
+        environment={"A": "${A}"},
+    )  # fmt: skip
+    top = {"secrets": {"key": {"file": "key"}}, "configs": {"motd": {"content": "motd\n"}}}
+    with up(each_client, {"one": service}, top=top, folder=folder, variables={"A": "a"}) as project:
+        one = project.services["one"]
+        assert (
+            said(one, "cat /etc/site/site.conf /run/secrets/key /etc/motd; echo $A; ulimit -n")
+            == "site\nkey\nmotd\na\n99\n"
+        )
+        assert "Read-only" in said(one, "echo > /etc/site/site.conf")
+        assert said(one, "ls /www; stat -c %a /www; stat -fc %b /www /dev/shm") == "750\n256\n51200\n"
+        assert one.limits.usage().limits.memory_mib.value == 256
+
+
+def test_services_start_when_those_they_depend_on_are_ready(client):
+    def logs(word, then="exec sleep 1000", **keys):
+        return box(command=["sh", "-c", f"echo {word} >> /log/order; {then}"], volumes=["log:/log"], **keys)
+
+    check = {
+        "test": "echo check >> /log/order; [ $$(grep -c check /log/order) -ge 2 ]",
+        "interval": "200ms",
+        "retries": 9,
+    }
+    services = {
+        "app": logs("app", depends_on={"migrate": {"condition": "service_completed_successfully"}}),
+        "migrate": logs("migrate", "true", depends_on={"db": {"condition": "service_healthy"}}),
+        "db": box(volumes=["log:/log"], healthcheck=check),
+    }
+    with up(client, services, top={"volumes": {"log": {}}}) as project:
+        eventually(lambda: said(project.services["app"], "cat /log/order") == "check\ncheck\nmigrate\napp\n")
+        project.stop("app")
+        for name in ("migrate", "app"):  # A wake starts neither of them again.
+            assert said(project.services[name], "grep -vc check /log/order") == "2\n"
+        assert states(project) == {
+            "app": ("exited", 143, None),
+            "migrate": ("exited", 0, None),
+            "db": ("running", None, "healthy"),
+        }
+
+
+@pytest.mark.parametrize(
+    ("condition", "first", "error"),
+    [
+        ("service_completed_successfully", box(command="sh -c 'echo no table; exit 3'"),
+         "exited with 3. Its log ends:\nno table"),
+        ("service_healthy", box(healthcheck={"test": "echo down; false", "interval": "10ms"}),
+         r"is unhealthy: .*\(down\)"),
+        ("service_completed_successfully", box(), "was not ready within 300 ms"),
+    ],
+)  # fmt: skip
+def test_a_dependency_that_fails_says_why_and_leaves_nothing(client, condition, first, error):
+    services = {"first": first, "second": box(depends_on={"first": {"condition": condition}}, volumes=["/data"])}
+    with pytest.raises(BackendUnavailableError, match=f"The service first {error}"):
+        up(client, services, name="failing", temporary=True, timeout_ms=300 if "300" in error else None)
+    assert not [each for each in [*client.computers(), *client.volumes.list()] if each.name.startswith("failing")]
+
+
+def test_restart_policies(client):
+    services = {
+        "always": box(command="echo run", restart="always"),
+        "once-more": box(command="sh -c 'echo run; exit 4'", restart="on-failure:1"),
+        "shell": box(command="sh", tty=True, stdin_open=True),
+    }
+    with up(client, services) as project:
+        eventually(
+            lambda: project.logs("always").count("run\n") > 1 and states(project)["once-more"][:2] == ("exited", 4)
+        )
+        assert project.logs("once-more") == "run\nrun\n"
+        assert states(project)["shell"][0] == "running"
+
+
+def test_up_again_replaces_only_what_has_changed(client, folder):
+    services = {"m": server(volumes=["data:/data", "/scratch"]), "n": box()}
+    options = {"top": {"volumes": {"data": {}}}, "name": "again"}
+    first = up(client, services, **options)
+    try:
+        for computer in first.services.values():
+            said(computer, "touch /own /data/kept /scratch/kept")
+        second = up(client, {"a": server(), **services, "m": services["m"] | {"environment": ["NEW=1"]}}, **options)
+        assert said(second.services["n"], "ls /own; wget -qO- http://a/ http://m/") == "/own\npage\npage\n"
+        assert said(second.services["m"], "ls /own /data/* /scratch/* 2>&-") == "/data/kept\n/scratch/kept\n"
+        assert len(second.services["n"].processes.list(request_scope="compose").processes) == 1
+
+        with pytest.raises(ConflictError, match="was made from"):
+            up(client, services, **options, folder=folder)
+        with pytest.raises(ConflictError, match="a temporary one cannot have its name"):
+            up(client, services, **options, temporary=True)
+        second.down()
+        assert said(up(client, services, **options).services["m"], "ls /data/* /scratch/* 2>&-") == "/data/kept\n"
+    finally:
+        first.down(volumes=True)
+    assert not [each for each in [*client.compose.list(), *client.volumes.list()] if each.name.startswith("again")]
+
+
+OWNER = """
+import hutch, json, sys
+client, source = hutch.connect(), json.loads(sys.argv[1])
+projects = [client.compose.up(source, allow=()), client.compose.up(source, allow=())]
+projects[1].keep()
+print(projects[1].name, flush=True)
+input()
+"""
+
+
+def test_a_project_goes_whole_with_its_program_and_after_a_kill_during_down(own_host):
+    import_image(own_host)
+    client = own_host.client
+    stubborn = box(
+        command="sh -c 'trap \"echo term\" TERM; echo ready; while :; do sleep 0.1; done'", stop_grace_period="10m"
+    )
+    source = json.dumps({"services": {"a": box(volumes=["/data"]), "b": box()}})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", OWNER, source], env=own_host.env, **pipes) as owner:
+        kept = owner.stdout.readline().strip()
+        assert (len(client.computers()), len(client.volumes.list())) == (4, 2)
+        owner.kill()
+    eventually(lambda: [each.name for each in client.compose.list()] == [kept])
+    assert (len(client.computers()), len(client.volumes.list())) == (2, 1)
+    client.compose.down(kept, volumes=True)
+
+    project = up(client, {"a": stubborn | {"volumes": ["/data"]}, "b": box()}, name="slow")
+    eventually(lambda: "ready" in project.logs("a"))
+    with subprocess.Popen(own_host.command("compose", "-p", "slow", "down"), env=own_host.env) as down:
+        eventually(lambda: "term" in project.logs("a"))
+        down.kill()
+    own_host.kill()
+    own_host.kill_guest("slow-a")
+    own_host.start()
+    eventually(lambda: client.computers() == [])
+
+
+def test_a_limited_token_cannot_join_a_project(host, client):
+    with up(client, {"a": box(), "b": box()}) as project:
+        plan = project.services["a"].info().plan
+        body = {
+            "service": {
+                "project": project.name,
+                "name": "guest",
+                "networks": [{"name": "default", "address": "172.28.0.9/24"}],
+            }
+        }
+        token = client.tokens.create("joiner", computers=["joiner"]).token
+        try:
+            assert (
+                host.http("PUT", "/v1/computers/joiner", body, token=token)[1]["error"]["code"] == ForbiddenError.code
+            )
+        finally:
+            client.tokens.revoke("joiner")
+        body["service"]["networks"][0]["address"] = plan.service.networks[0].address
+        assert host.http("PUT", "/v1/computers/joiner", body)[1]["error"]["code"] == ConflictError.code
+
+
+async def test_the_async_client(host, client):
+    async with hutch.connect_async(home=host.home) as connection:
+        async with connection.compose.up({"services": {"a": box(**{"x-default": True})}}, allow=()) as project:
+            assert (await project.services["a"].exec("pwd")).output.stdout == "/\n"
+            assert project.details["a"].extensions == {"x-default": True}
+            assert list((await connection.compose.get(project.name)).services) == ["a"]
+        with pytest.raises(NotFoundError):
+            await connection.compose.get(project.name)
+        with pytest.raises(NotFoundError, match="The service a: There is no image"):
+            await connection.compose.up({"services": {"a": {"image": "missing", "pull_policy": "never"}}})
+        with pytest.raises(InvalidRequestError, match="has no health check"):
+            await up(connection, {"a": box(), "b": box(depends_on={"a": {"condition": "service_healthy"}})})
+
+
+def test_the_command_line(host, client):
+    folder = host.folder / "My Shop"
+    folder.mkdir()
+    web = server(command="sh -c 'echo open; httpd -f -p 80 -h /www'", ports=["80"])
+    (folder / "compose.yaml").write_text(
+        json.dumps({"services": {"web": web, "job": box(command="echo done", privileged=True)}})
+    )
+
+    def compose(*arguments, code=0):
+        done = host.cli("compose", *arguments, cwd=folder)
+        assert done.returncode == code, done.stderr
+        return done.stdout + done.stderr
+
+    assert "services.job.privileged" in compose("up", code=1)
+    assert "web: healthy" in compose("up", "-d", "--offline", "--ignore", "privileged")
+    assert compose("logs", "-f", "job") == "job | done\n"
+    (folder / "compose.yaml").write_text("broken: [")
+    table = " ".join(compose("ps").split())
+    assert "running healthy 127.0.0.1:" in table and "exited (0)" in table
+    assert compose("-f", "compose.yaml", "logs") == "web | open\njob | done\n"
+    assert compose("down") == ""
+    assert "My Shop" not in compose("ls")
