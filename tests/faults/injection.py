@@ -114,7 +114,8 @@ class Stage(logging.Handler):
         asked, subject = decode(encode(values), operation.input), "" if operation.subject == "host" else self.name
 
         async def last_event():
-            return [event async for event in transport.stream(operation, subject, asked)][-1].result
+            last = [event async for event in transport.stream(operation, subject, asked)][-1]
+            return getattr(last, "result", last)
 
         try:
             if operation.mode == "events":
@@ -188,6 +189,8 @@ def _check_nothing_is_left(stage):
         host.snapshots.delete(snapshot)
     for image in host.images.list():
         host.images.delete(image.digest)
+    if stage.query("SELECT 1 FROM build_steps"):
+        host.images.prune()
     for volume in host.volumes.list():
         host.volumes.delete(volume.name)
     for token in host.tokens.list().tokens:

@@ -25,6 +25,7 @@ LEFT_OUT = {
     "shells.describe": "it makes no ledger or file-system call",
     "leases.renew": "it is one write of a time",
     "images.pull": "after the download, which is skopeo's, it is `images.import`",
+    "images.build.upload": "it only fills a scratch folder, for a build that is waiting",
     "vms.build": "it takes minutes, and needs a mirror",
     "backends.attach": "it needs a second program; tests/local/test_cuts.py breaks it off",
     "backends.detach": "it needs an attached machine",
@@ -298,9 +299,31 @@ def import_an_image(stage):
 
 @scenario("images.delete")
 def delete_an_image(stage):
-    (stage.folder / "image").write_bytes(samples.archive(samples.tar(samples.entry("file", b"content"))))
-    stage.host.images.import_(stage.folder / "image", name="small")
+    _import_small(stage)
     return {"image": "small"}, lambda: 1 - len(stage.host.images.list())
+
+
+def _import_small(stage):
+    (stage.folder / "image").write_bytes(samples.archive(samples.tar(samples.entry("file", b"content"))))
+    return stage.host.images.import_(stage.folder / "image", name="small")
+
+
+@scenario("images.build")
+def build_an_image(stage):
+    _import_small(stage)
+    return {"dockerfile": "FROM small\nWORKDIR /app", "name": "built"}, lambda: len(stage.host.images.list()) - 1
+
+
+@scenario("images.commit")
+def commit_a_computer(stage):
+    stage.host.computer("source", image=_import_small(stage).digest)
+    return {"computer": "source", "name": "made"}, lambda: len(stage.host.images.list()) - 1
+
+
+@scenario("images.prune")
+def prune_images(stage):
+    _import_small(stage)
+    return {"all": True}, lambda: 1 - len(stage.host.images.list())
 
 
 @scenario("vms.delete")

@@ -89,6 +89,10 @@ images.list          reads
 images.get           reads
 images.delete        once unlimited
 images.export        reads unlimited
+images.build         repeatable unlimited adds
+images.build.upload  repeatable unlimited adds
+images.commit        once unlimited adds
+images.prune         once unlimited
 volumes.create       repeatable unlimited adds
 volumes.list         reads unlimited
 volumes.delete       once unlimited

@@ -69,6 +69,8 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
         formats[folder / "disk"] = disk_format(snapshot_file.inspect(folder, disk_format).backend)
     for folder in (into / "images").iterdir():
         _inspect_image(folder)
+        if gets_stand_ins:  # Its layer could never be mounted again. `trees.py` unpacks the image in its place.
+            store.discard(folder / "layer")
     for folder in (into / "vm-images").iterdir():
         require(stat.S_ISREG, *folder.iterdir())
     require(stat.S_ISDIR, *into.glob("volumes/*/*"))
@@ -94,7 +96,8 @@ async def _read_label(store: Store, source: Path) -> Label:
 
 def _inspect_image(folder: Path) -> None:
     layout = folder / "oci"
-    require(stat.S_ISDIR, folder / "rootfs", layout, layout / "blobs", layout / "blobs/sha256")
+    trees = [path for path in folder.iterdir() if path.name in ("rootfs", "layer")]
+    require(stat.S_ISDIR, *trees, layout, layout / "blobs", layout / "blobs/sha256")
     require(stat.S_ISREG, folder / "image.json", layout / "index.json", *folder.glob("vm-*"))
     require(stat.S_ISREG, *(layout / "blobs/sha256").iterdir())
     for converted in folder.glob("vm-*"):  # QEMU would be given it unchecked. It is made again when it is needed.

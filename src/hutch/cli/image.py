@@ -1,15 +1,20 @@
 """`hutch image`."""
 
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
 import click
 
 import hutch
-from hutch.cli.progress import quiet_option, transfer
+from hutch.cli.progress import BuildLog, local_faults, quiet_option, transfer
 from hutch.cli.show import json_option, moment, print_json, print_table
 
 
 @click.group()
 def image() -> None:
-    """Pull, import, export, list and remove images."""
+    """Pull, build, import, export, list and remove images."""
 
 
 @image.command()
@@ -25,6 +30,67 @@ def pull(reference: str, name: str | None, insecure: bool, quiet: bool) -> None:
             on_progress=lambda event: show(event.downloaded_bytes, None, f"{reference}: {event.stage}"),
         )  # fmt: skip
     click.echo(pulled.digest)
+
+
+def _secret(text: str) -> tuple[str, bytes]:
+    """As Docker spells one. With only an id, its value is the variable of that name."""
+    options = {key: value for key, _, value in (part.partition("=") for part in text.split(","))}
+    if not (name := options.get("id")) or options.keys() - {"id", "src", "source", "env", "type"}:
+        raise click.BadParameter("Write id=NAME,src=FILE or id=NAME,env=VARIABLE.", param_hint="--secret")
+    source = options.get("src") or options.get("source")
+    if source and options.get("type") != "env":
+        return name, Path(source).expanduser().read_bytes()
+    if (variable := options.get("env") or source or name) not in os.environ:
+        raise click.BadParameter(f"{variable} is not set here.", param_hint="--secret")
+    return name, os.fsencode(os.environ[variable])
+
+
+@image.command()
+@click.argument("path", type=click.Path(exists=True, file_okay=False))
+@click.option("-t", "--name", "--tag", "name", help="What to call it. Default: its digest.")
+@click.option("-f", "--file", metavar="FILE", help="The Dockerfile, or - for stdin. Default: PATH/Dockerfile.")
+@click.option("--build-arg", metavar="NAME[=VALUE]", multiple=True, help="A value for an ARG.")
+@click.option("--target", metavar="STAGE", help="The stage to build. Default: the last.")
+@click.option("--no-cache", is_flag=True, help="Run every step again.")
+@click.option("--allow", metavar="HOST", multiple=True, help="A host that RUN may reach. Default: every public one.")
+@click.option("--offline", is_flag=True, help="RUN may reach no host.")
+@click.option("--secret", metavar="id=NAME,src=FILE", multiple=True, help="For RUN --mount=type=secret. Or env=NAME.")
+@click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label of the image.")
+@click.option("--real-users", is_flag=True, help="Refuse a step that involves users who would be faked.")
+@click.option("-q", "--quiet", is_flag=True, help="Show no steps or output.")
+def build(path: str, file: str | None, allow: tuple[str, ...], offline: bool, quiet: bool, **given: Any) -> None:
+    """Build an image from the folder PATH and its Dockerfile, and print its digest."""
+    if allow and offline:
+        raise click.UsageError("Give --allow or --offline, not both.")
+    arguments = (entry.partition("=") for entry in given.pop("build_arg"))
+    build_args = {
+        name: value if equals else os.environ[name] for name, equals, value in arguments if equals or name in os.environ
+    }
+    labels = {key: value for key, _, value in (label.partition("=") for label in given.pop("label"))}
+    with local_faults(path), hutch.connect() as client, BuildLog(quiet) as log:
+        built = client.images.build(
+            path, dockerfile=os.path.abspath(file) if file and file != "-" else None,
+            text=sys.stdin.read() if file == "-" else None, build_args=build_args, labels=labels,
+            allow=allow or (() if offline else None), secrets=dict(map(_secret, given.pop("secret"))),
+            on_progress=log.show, **given,
+        )  # fmt: skip
+    click.echo(built.digest)
+
+
+@image.command()
+@click.argument("source")
+@click.argument("named", metavar="[NAME]", required=False)
+@click.option("--name", help="What to call it. Default: its digest.")
+@click.option("--snapshot", is_flag=True, help="SOURCE is a snapshot, even if a Computer has that name.")
+@click.option("-c", "--change", metavar="LINE", multiple=True, help="A setting, such as 'ENV A=b' or 'WORKDIR /app'.")
+def commit(source: str, named: str | None, name: str | None, snapshot: bool, change: tuple[str, ...]) -> None:
+    """Make an image of the files of SOURCE, a Computer or a snapshot, and print its digest."""
+    with hutch.connect() as client:
+        if snapshot or source not in [computer.name for computer in client.computers()]:
+            made = client.images.commit(snapshot=source, name=name or named, changes=change)
+        else:
+            made = client.images.commit(source, name=name or named, changes=change)
+    click.echo(made.digest)
 
 
 @image.command("import")
@@ -80,3 +146,15 @@ def rm(names: tuple[str, ...]) -> None:
     with hutch.connect() as client:
         for name in names:
             client.images.delete(name)
+
+
+@image.command()
+@click.option("-a", "--all", "everything", is_flag=True, help="Also named images that no Computer or snapshot has.")
+def prune(everything: bool) -> None:
+    """Remove the cache of builds, and unused images that have no name."""
+    with hutch.connect() as client:
+        pruned = client.images.prune(all=everything)
+    for name in pruned.images:
+        click.echo(name)
+    counts = f"images: {len(pruned.images)}, cached steps: {pruned.steps}, cache mounts: {pruned.cache_mounts}"
+    click.echo(f"Removed {counts}.", err=True)

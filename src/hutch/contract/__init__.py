@@ -6,6 +6,7 @@ from hutch._lazy import exporter
 
 if TYPE_CHECKING:
     from hutch.contract.backends import *
+    from hutch.contract.builds import *
     from hutch.contract.catalog import *
     from hutch.contract.checks import *
     from hutch.contract.code import *
@@ -63,6 +64,8 @@ __all__ = [
     "MAX_READ_LINES", "MAX_LINE_LENGTH", "ReadLines", "FileLines", "GrepOutput",
     "MAX_WATCHES", "MAX_WATCHED_FOLDERS", "WatchFiles", "FileEvent",
     "Digest", "Healthcheck", "Image", "PullImage", "PullEvent", "ImportImage", "ImageReference", "ImageList",
+    "BuildFailedError", "ContextFile", "BuildImage", "BuildEvent", "UploadContext", "CommitImage", "PruneImages",
+    "ImagesPruned",
     "IdentifyRequest", "RequestIdentity",
     "Losses",
     "HistoryKind", "ListHistory", "HistoryEntry", "HistoryList",
@@ -94,6 +97,7 @@ _MODULES = (
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
     "history",
     "shells", "services", "projects", "catalog",
+    "builds",
 )  # fmt: skip
 """Those that a command needs come first."""
 

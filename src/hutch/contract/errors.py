@@ -140,6 +140,27 @@ class EditAmbiguousError(HutchError):
     code, status = "edit_ambiguous", 422
 
 
+class BuildFailedError(HutchError):
+    """A step of a Dockerfile did not succeed."""
+
+    code, status = "build_failed", 422
+
+    @property
+    def line(self) -> int:
+        return int(self.details["line"])
+
+    @property
+    def exit_code(self) -> int | None:
+        """None unless a command of the step came to an end."""
+        code: int | None = self.details.get("exitCode")
+        return code
+
+    @property
+    def output(self) -> str:
+        """The end of what the step printed."""
+        return str(self.details.get("output", ""))
+
+
 class ComputerPortLimitError(HutchError):
     """The Computer has as many preview ports as it may."""
 

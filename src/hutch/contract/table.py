@@ -2,6 +2,7 @@
 
 from hutch.contract import (
     backends,
+    builds,
     code,
     commands,
     computers,
@@ -31,6 +32,7 @@ OPERATIONS: dict[str, Operation] = {
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
         history,
         tokens, shells, keys, losses, leases, mounts, projects,
+        builds,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

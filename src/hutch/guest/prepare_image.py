@@ -1,8 +1,14 @@
 """Giving an unpacked image what a container runtime would supply. A program of its own, which the host runs."""
 
+from __future__ import annotations
+
 import errno
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 FILES = {
     "/etc/hosts": b"127.0.0.1 localhost hutch\n::1 localhost ip6-localhost\n",
@@ -15,20 +21,25 @@ _MAX_LINKS = 40
 
 def resolve(root: str, path: str) -> str:
     """Follow links as they will be followed in a Computer, whose root this is. chroot would take a capability."""
+    return root + follow(lambda inner: root + inner, path) or "/"
+
+
+def follow(locate: Callable[[str], str], path: str) -> str:
+    """The same path with no link in it, and empty for the root. `locate` says where a path's file really is."""
     left, done, links = path.split("/"), "", 0
     while left:
         if (name := left.pop(0)) == "..":
             done = done.rpartition("/")[0]
         elif name in ("", "."):
             continue
-        elif not os.path.islink(place := f"{root}{done}/{name}"):
+        elif not os.path.islink(place := locate(f"{done}/{name}")):
             done += f"/{name}"
         elif (links := links + 1) > _MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
         else:
             left[:0] = (target := os.readlink(place)).split("/")
             done = "" if target.startswith("/") else done
-    return f"{root}{done}" or "/"
+    return done
 
 
 def prepare(working_dir: str, root: str = "") -> None:

@@ -6,6 +6,11 @@ from pathlib import Path
 
 from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.seam import Invocation, Liveness
+from hutch.host.builds.build import Parts
+from hutch.host.builds.cache import StepCache
+from hutch.host.builds.layers import Layers
+from hutch.host.builds.operations import Builds
+from hutch.host.builds.running import StepRunner
 from hutch.host.checks import Checks
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Services
@@ -117,6 +122,10 @@ class Host:
         terminals = Terminals(runner)
         processes = self._processes = Processes(runner, process_records, ports, computers)
 
+        step_cache = StepCache(ledger, store, tasks, clock, sources)
+        layers = Layers(store, clock, commits, sources, images, snapshots, free_space)
+        step_runner = StepRunner(home, store, tasks, computers, commands, volumes, layers)
+
         leases = self._leases = Leases(
             home, ledger, tasks, clock,
             {
@@ -146,6 +155,7 @@ class Host:
             Forwarding(),
             attachments,
             images,
+            Builds(ledger, tasks, computers, Parts(store, sources, images, step_cache, layers, step_runner)),
             volumes,
             projects,
             snapshots,
@@ -209,6 +219,7 @@ class Host:
             tokens.forget_expired,
             ports.drop_expired,
             projects.finish_deletions,
+            step_cache.forget_unused,
             sources.reclaim,
             computers.discard_marked_disks,
             store.discard_leftovers,

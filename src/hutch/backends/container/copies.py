@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hutch.backends import runtime
 from hutch.backends.backend import Spec, StopAtFloor
+from hutch.backends.images import trees
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
@@ -38,14 +39,15 @@ def is_needed(store: Store, spec: Spec) -> bool:
     return has_stand_ins(spec.snapshot) or has_stand_ins(spec.folder) or probes.overlay_fault(store) is not None
 
 
-def make(store: Store, folder: Path, snapshot: Path | None, image: Path, stop_at_floor: StopAtFloor) -> Path:
+def make(store: Store, folder: Path, snapshot: Path | None, image: list[Path], stop_at_floor: StopAtFloor) -> Path:
     """Copy the image, the snapshot and what the Computer wrote over them. The copy appears whole or not at all."""
-    layers = {"/upper": folder / "files", "/image": image} | ({"/base": snapshot / "files"} if snapshot else {})
+    layers = {"/upper": folder / "files"} | ({"/base": snapshot / "files"} if snapshot else {})
     with_stand_ins = "/base" if has_stand_ins(snapshot) else "/upper" if has_stand_ins(folder) else ""
     expand = [*runtime.guest_command("snapshots.expand"), "copying", with_stand_ins]
 
     async def copy() -> None:
-        await tool_sandbox.run(store, ["sh", "-c", _MAKE, "sh", *expand], reads=layers, writes={"/disk": folder})
+        command, extra = ["sh", "-c", _MAKE, "sh", *expand], trees.mount(store, image, "/image")
+        await tool_sandbox.run(store, command, reads=layers, writes={"/disk": folder}, extra=extra)
 
     try:
         asyncio.run(stop_at_floor(copy()))

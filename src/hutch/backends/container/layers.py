@@ -5,6 +5,7 @@ from pathlib import Path
 from hutch.backends import runtime, threads
 from hutch.backends.backend import Spec, StopAtFloor
 from hutch.backends.container import copies, root
+from hutch.backends.images import trees
 from hutch.backends.isolation import probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import ConflictError
@@ -23,7 +24,7 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None, stop
     copy = copies.find(spec.folder)
     files = (copy or spec.folder) / "files"
     reads = {"/upper": files} if files.exists() else {}
-    reads["/image"] = await threads.run(root.image_files, store, spec)
+    image = trees.mount(store, await threads.run(root.image_files, store, spec, stop_at_floor), "/image")
     base = root.snapshot_beneath(spec)
     program = runtime.guest_command("snapshots.flatten")
     if copy:
@@ -37,6 +38,6 @@ async def take(store: Store, spec: Spec, into: Path, previous: Path | None, stop
     command = [*program, *paths, inside(into, "files"), inside(into, STAMPS)]
     try:
         # One mount for all snapshots, because a hard link cannot cross two.
-        await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots})
+        await tool_sandbox.run(store, command, reads=reads, writes={"/snapshots": store.snapshots}, extra=image)
     except tool_sandbox.Failed as error:
         raise ConflictError(f"No snapshot of {spec.name} was taken: {error}") from None

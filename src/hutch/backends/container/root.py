@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hutch.backends import runtime
 from hutch.backends.backend import Spec, StopAtFloor
 from hutch.backends.container import copies, hardware
-from hutch.backends.images import image_folder
+from hutch.backends.images import image_folder, trees
 from hutch.backends.isolation import bubblewrap, host_image, stage
 from hutch.backends.store import Store, sync_folder
 
@@ -20,8 +20,13 @@ _WHOLE = "whole"
 """In a Computer's folder: an empty file which says that `files` began as a copy of its snapshot."""
 SCRATCH = "scratch"
 """In a Computer's folder: /tmp, and all else that lasts for one boot. The backend discards it."""
-_MOUNT_POINTS = ("proc", "sys", "dev", "tmp", "run", runtime.MOUNT[1:])
+_BUILDING = "building"
+"""In a Computer's folder: an empty file which says that it is to wake once, for one step of a build."""
+_MOUNT_POINTS = ("proc", "sys", "dev", runtime.MOUNT[1:])
+_FRESH = ("tmp", "run")
+"""These are mounted over too, except in a build, whose image keeps what is put there."""
 # Handing its downloads to a faked user would gain apt nothing.
+_APT_SETTINGS = "/dev/.hutch-apt.conf"
 _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
 
 
@@ -30,8 +35,8 @@ class Root(NamedTuple):
     env: dict[str, str]
     image_digest: str
     cwd: str | None = None
-    fresh_folders: dict[str, str] = {}
-    """Where the guest finds what the image has in /tmp and /run."""
+    fresh_folders: dict[str, str] | None = {}
+    """Where the guest finds what the image has in /tmp and /run. None in a build."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,54 +49,59 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int, stop_at_floor: StopAtF
     for folder in (spec.folder.parent, spec.folder, scratch := spec.folder / SCRATCH):
         store.make_folder(folder)
     store.make_folder(scratch / "tmp", 0o1777)
-    fresh_folders, originals = _originals(store, spec.image)
-    temporary: stage.Tree = [
+    image, is_building = image_files(store, spec, stop_at_floor), (spec.folder / _BUILDING).exists()
+    fresh_folders, originals = _originals(store, image if spec.image and not is_building else [])
+    fresh: stage.Tree = [
+        "--bind", store.seen(scratch / "tmp"), "/tmp",
+        shared_memory := stage.Tmpfs("/dev/shm", scratch_bytes),
+        stage.Tmpfs("/run", scratch_bytes, 0o755),
+        "--perms", "1777", "--dir", "/run/lock",
+    ]  # fmt: skip
+    fakes_apt = bool(spec.image) and not bubblewrap.has_real_users(store)
+    arguments: stage.Tree = [
+        *_layers(store, spec, image, stop_at_floor),
+        *([] if spec.image else host_image.lent_mounts()),
         "--ro-bind", store.seen(guest), runtime.MOUNT,
         "--proc", "/proc",
         "--dev", "/dev",
         *hardware.mounts(store, spec.plan.limits, scratch),
         *originals,
-        "--bind", store.seen(scratch / "tmp"), "/tmp",
-        stage.Tmpfs("/dev/shm", scratch_bytes),
-        stage.Tmpfs("/run", scratch_bytes, 0o755),
-        "--perms", "1777", "--dir", "/run/lock",
+        *(["--ro-bind", store.seen(_apt_settings(store)), _APT_SETTINGS] if fakes_apt else []),
+        *([shared_memory] if is_building else fresh),
         "--remount-ro", "/dev",
     ]  # fmt: skip
-    layers = _layers(store, spec, stop_at_floor)
-    if spec.image:
-        return _on_image(store, spec.image, [*layers, *temporary])._replace(fresh_folders=fresh_folders)
-    arguments = [*layers, *host_image.lent_mounts(), *temporary]
-    return Root(arguments, host_image.WORKING_ENV, f"sha256:{guest.name}")
+    if not spec.image:
+        return Root(arguments, host_image.WORKING_ENV, f"sha256:{guest.name}")
+    described = image_folder.describe(spec.image)
+    cwd, env = (
+        described.working_dir,
+        host_image.ENV | described.env | ({"APT_CONFIG": _APT_SETTINGS} if fakes_apt else {}),
+    )
+    if cwd and cwd.startswith(("/tmp/", "/run/")) and not is_building:
+        arguments = [*arguments, "--dir", cwd]
+    return Root(arguments, env, described.digest, cwd, None if is_building else fresh_folders)
 
 
-def _originals(store: Store, image: Path | None) -> tuple[dict[str, str], list[str]]:
+def mark_for_building(store: Store, folder: Path) -> None:
+    for path in (folder.parent, folder):
+        store.make_folder(path)
+    (folder / _BUILDING).touch()
+
+
+def _originals(store: Store, image: list[Path]) -> tuple[dict[str, str], stage.Tree]:
     """Mount what an image has in /tmp and /run, for the guest to copy. Nothing changes an image, so this is no race."""
-    places, arguments = {}, []
-    for name in ("tmp", "run") if image else ():
-        if _is_folder(folder := Path(f"{image}/rootfs/{name}")) and os.access(folder, os.R_OK) and os.listdir(folder):
-            places[f"/{name}"] = f"/dev/.image/{name}"
-            arguments += ["--ro-bind", store.seen(folder), places[f"/{name}"]]
-    return places, arguments
+    found = {name: layers for name in _FRESH if (layers := trees.within(image, name))}
+    places = {f"/{name}": f"/dev/.image/{name}" for name in found}
+    return places, [part for name, layers in found.items() for part in trees.mount(store, layers, places[f"/{name}"])]
 
 
 def _is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _on_image(store: Store, folder: Path, tree: stage.Tree) -> Root:
-    image = image_folder.describe(folder)
-    arguments = [*tree]
-    if image.working_dir and image.working_dir.startswith(("/tmp/", "/run/")):
-        arguments += ["--dir", image.working_dir]
-    env = host_image.ENV | image.env
-    if not bubblewrap.has_real_users(store):
-        arguments += ["--ro-bind", store.seen(_apt_settings(store)), "/run/hutch-apt.conf"]
-        env["APT_CONFIG"] = "/run/hutch-apt.conf"
-    return Root(arguments, env, image.digest, cwd=image.working_dir)
-
-
-def image_files(store: Store, spec: Spec) -> Path:
-    return spec.image / "rootfs" if spec.image else host_image.ensure_root(store)
+def image_files(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> list[Path]:
+    """From the bottom up."""
+    return trees.folders(store, spec.image, stop_at_floor) if spec.image else [host_image.ensure_root(store)]
 
 
 def snapshot_beneath(spec: Spec) -> Path | None:
@@ -100,8 +110,8 @@ def snapshot_beneath(spec: Spec) -> Path | None:
     return None if is_whole or (spec.folder / _WHOLE).exists() or copies.find(spec.folder) else spec.snapshot
 
 
-def _layers(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> stage.Tree:
-    files, work, image = spec.folder / "files", spec.folder / "work", image_files(store, spec)
+def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFloor) -> stage.Tree:
+    files, work, is_building = spec.folder / "files", spec.folder / "work", (spec.folder / _BUILDING).exists()
     if not (copy := copies.find(spec.folder)):
         if not (snapshot := snapshot_beneath(spec)) and spec.snapshot:
             (spec.folder / _WHOLE).touch()
@@ -112,12 +122,18 @@ def _layers(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> stage.Tree:
             files.chmod(mode | stat.S_IRWXU)
         # A folder in the top layer hides whatever the layers below have in its place, such as a link that would
         # send a mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
-        for name in (*_MOUNT_POINTS, *([] if spec.image else host_image.lent_folders())):
+        for name in (
+            *_MOUNT_POINTS,
+            *(() if is_building else _FRESH),
+            *([] if spec.image else host_image.lent_folders()),
+        ):
             if not _is_folder(files / name):  # The first release mounted nothing on /sys, and a backup may be forged.
                 (files / name).unlink(missing_ok=True)
                 store.make_folder(files / name)
+        if is_building and not any(os.path.lexists(layer / "tmp") for layer in image):
+            store.make_folder(files / "tmp", 0o1777)
         if not copies.is_needed(store, spec):
-            return [stage.Overlay("/", [image, *([snapshot / "files"] if snapshot else [])], files, work)]
+            return [stage.Overlay("/", [*image, *([snapshot / "files"] if snapshot else [])], files, work, is_building)]
         copy = copies.make(store, spec.folder, snapshot, image, stop_at_floor)
     return ["--bind", store.seen(copy / "files"), "/"]
 
@@ -134,7 +150,7 @@ def copy_before_snapshot(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -
     if copies.has_stand_ins(spec.snapshot):
         for folder in (spec.folder.parent, spec.folder):
             store.make_folder(folder)
-        _layers(store, spec, stop_at_floor)
+        _layers(store, spec, image_files(store, spec, stop_at_floor), stop_at_floor)
 
 
 def make_durable(folder: Path) -> None:

@@ -1,11 +1,14 @@
-"""An imported image's folder, which never changes: `oci`, its layout; `rootfs`, that unpacked; and `image.json`.
+"""An image's folder, whose files never change: `oci`, its layout; `rootfs`, that unpacked; and `image.json`.
 
-Only the VM backend adds to it: `vm-<size>.qcow2`, the image as a disk.
+A built image has only its own `layer`, if any, until `trees.py` finds that it needs `rootfs` too.
+The VM backend adds `vm-<size>.qcow2`, the image as a disk.
 """
 
 from pathlib import Path
 
 import msgspec
+
+from hutch.contract.images import Digest
 
 
 class Description(msgspec.Struct, rename="camel", frozen=True):
@@ -14,7 +17,14 @@ class Description(msgspec.Struct, rename="camel", frozen=True):
     env: dict[str, str]
     working_dir: str | None
     version: int = 1
+    layers: list[Digest] = []
+    """The images that hold a built one's files: the first in `rootfs`, and each of the others in `layer`."""
 
 
 def describe(folder: Path) -> Description:
     return msgspec.json.decode((folder / "image.json").read_bytes(), type=Description)
+
+
+def save(folder: Path, description: Description) -> None:
+    (path := folder / "image.json").write_bytes(msgspec.json.encode(description))
+    path.chmod(0o644)

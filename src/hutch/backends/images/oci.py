@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from hutch.backends import ids, runtime, threads
-from hutch.backends.images import settings
+from hutch.backends.images import image_folder, settings
 from hutch.backends.images.image_folder import Description
 from hutch.backends.isolation import bubblewrap, tool_sandbox
 from hutch.backends.store import Store
@@ -77,6 +77,11 @@ def require_tools(tools: Sequence[str] = ("skopeo", "umoci")) -> None:
     if missing := [tool for tool in tools if not shutil.which(tool, path=tool_sandbox.PATH)]:
         packages = " ".join(missing).replace("xz", "xz-utils")
         raise BackendUnavailableError(f"This image needs {' and '.join(missing)}. Run: sudo apt-get install {packages}")
+
+
+def architecture() -> str:
+    """This machine's, as images name it."""
+    return _ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
 def last_message(said: str) -> str:
@@ -142,6 +147,11 @@ def layer_files(folder: Path) -> list[Path]:
     return [_blob(folder, layer.digest) for layer in _manifest(folder)[1].layers]
 
 
+def descriptors(folder: Path) -> list[dict[str, Any]]:
+    """Of its layers, as its manifest has them."""
+    return list(_read(_blob(folder, _manifest(folder)[0]), dict[str, Any])["layers"])
+
+
 def configuration(folder: Path) -> dict[str, Any]:
     """The image's configuration, with every key that it has."""
     return _read(_blob(folder, _manifest(folder)[1].config.digest), dict[str, Any])
@@ -166,7 +176,7 @@ def inspect(folder: Path) -> Description:
     with _as_bad_image():
         digest, manifest = _manifest(folder)
         found = _read(_blob(folder, manifest.config.digest), _Configuration)
-        wanted = _ARCHITECTURES.get(platform.machine(), platform.machine())
+        wanted = architecture()
         if (found.os or "linux", found.architecture or wanted) != ("linux", wanted):
             raise ValueError(f"it is for {found.os}/{found.architecture}, and this machine is linux/{wanted}")
         given = found.config or _Runtime()
@@ -179,8 +189,8 @@ def inspect(folder: Path) -> Description:
     return Description(digest, sum(layer.size for layer in manifest.layers), env, None if cwd == "/" else cwd)
 
 
-async def unpack(store: Store, folder: Path, description: Description) -> None:
-    """Add `rootfs` and `image.json` to a folder that holds an image's layout."""
+def normalize(folder: Path) -> None:
+    """Leave in a layout only what its image needs."""
     digest, manifest = _manifest(folder)
     own = [digest, *(blob.digest for blob in (manifest.config, *manifest.layers))]
     for path in {*folder.glob("oci/blobs/*/*")} - {_blob(folder, each) for each in own}:
@@ -190,18 +200,27 @@ async def unpack(store: Store, folder: Path, description: Description) -> None:
             os.lchown(path, ids.SANDBOX_ID, ids.SANDBOX_ID)
         path.chmod(0o755 if path.is_dir() else 0o644)
         os.utime(path, (0, 0))
+
+
+async def unpack(store: Store, folder: Path, description: Description) -> None:
+    """Add `rootfs` and `image.json` to a folder that holds an image's layout."""
+    normalize(folder)
+    await unpack_tree(store, folder, folder / "rootfs", description)
+    image_folder.save(folder, description)
+
+
+async def unpack_tree(store: Store, folder: Path, rootfs: Path, description: Description) -> None:
     with _as_bad_image():
         try:
-            await _unpack_layout(store, folder / "oci", folder / "rootfs", description)
+            await _unpack_layout(store, folder / "oci", rootfs, description)
         except tool_sandbox.Failed as error:
             if "xattr" not in error.message:
                 raise
             # umoci gives up at an ACL that names an id which the sandbox lacks. That is too rare to look for first.
-            store.discard(folder / "rootfs")
+            store.discard(rootfs)
             with store.scratch_folder() as narrowed:
                 await _narrow_acls(store, folder, narrowed)
-                await _unpack_layout(store, narrowed / "oci", folder / "rootfs", description)
-    (folder / "image.json").write_bytes(msgspec.json.encode(description))
+                await _unpack_layout(store, narrowed / "oci", rootfs, description)
 
 
 async def _unpack_layout(store: Store, layout: Path, rootfs: Path, description: Description) -> None:

@@ -36,17 +36,25 @@ class Overlay(NamedTuple):
     place: str
     lowers: Sequence[Path]
     """From the bottom up. Like the other two, they are folders of the store."""
-    upper: Path
-    work: Path
+    upper: Path | None = None
+    """With none it is read-only, and needs two lower layers."""
+    work: Path | None = None
+    volatile: bool = False
+    """Nothing written to it is ever synced, and it cannot be mounted again."""
 
     def file_system(self, store: Store) -> tuple[str, str]:
-        upper, work, *lowers = (str(path.relative_to(store.path)) for path in (self.upper, self.work, *self.lowers))
+        lowers = ":".join(str(lower.relative_to(store.path)) for lower in reversed(self.lowers))
         # Without `userxattr` the mount succeeds, and replacing a lower folder later fails.
-        return "overlay", f"lowerdir={':'.join(reversed(lowers))},upperdir={upper},workdir={work},userxattr"
+        options = f"lowerdir={lowers},userxattr"
+        if self.upper and self.work:
+            options += f",upperdir={self.upper.relative_to(store.path)},workdir={self.work.relative_to(store.path)}"
+        return "overlay", options + ",volatile" * self.volatile
 
     def by_bubblewrap(self, store: Store) -> list[str]:
         sources = [word for lower in self.lowers for word in ("--overlay-src", store.seen(lower))]
-        return [*sources, "--overlay", store.seen(self.upper), store.seen(self.work), self.place]
+        if self.upper and self.work:
+            return [*sources, "--overlay", store.seen(self.upper), store.seen(self.work), self.place]
+        return [*sources, "--ro-overlay", self.place]
 
 
 class Bind(NamedTuple):

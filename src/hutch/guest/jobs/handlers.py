@@ -48,8 +48,9 @@ def find_shell(guest: Guest, shell: str) -> str:
 def working_folder(guest: Guest, asked: str | None) -> str:
     """Where a job starts."""
     folder = guest.real_path(asked or guest.settings.get("cwd") or "/workspace")
-    if folder == "/workspace" and not os.path.lexists(folder):  # Or `rm -rf /workspace` would stop every command.
-        os.mkdir(folder)
+    is_default = folder == "/workspace" or (not asked and guest.settings.get("cwd"))
+    if is_default and not os.path.lexists(folder):  # Or `rm -rf /workspace` would stop every command.
+        os.makedirs(folder)
     return folder
 
 

@@ -42,9 +42,9 @@ def status_of(folder: int | None, name: str) -> os.stat_result | None:
         return None
 
 
-def _attribute_names(fd: int) -> list[str]:
+def attribute_names(place: int | str) -> list[str]:
     try:
-        return os.listxattr(fd)
+        return os.listxattr(place)
     except OSError as error:
         if error.errno != errno.ENOTSUP:  # As on some network file systems.
             raise
@@ -58,7 +58,7 @@ def is_deletion(status: os.stat_result) -> bool:
 
 def is_opaque(folder: int | None) -> bool:
     """It hides the folders of its name in the layers below."""
-    return folder is not None and _OPAQUE in _attribute_names(folder) and os.getxattr(folder, _OPAQUE) == b"y"
+    return folder is not None and _OPAQUE in attribute_names(folder) and os.getxattr(folder, _OPAQUE) == b"y"
 
 
 def _hard_link(name: str, source: int, target: int) -> bool:
@@ -80,7 +80,11 @@ def link_within(top: int, path: str, name: str, into: int) -> None:
 def _copy_range(source: int, target: int, start: int, size: int) -> int:
     """copy_file_range shares blocks where the file system can. Some builds of Python, such as conda's, lack it."""
     if hasattr(os, "copy_file_range"):
-        return os.copy_file_range(source, target, size, start, start)
+        try:
+            return os.copy_file_range(source, target, size, start, start)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # They are on two file systems.
+                raise
     os.lseek(target, start, os.SEEK_SET)
     return os.sendfile(target, source, start, size)
 
@@ -107,7 +111,7 @@ def _copy_bytes(source: int, target: int, status: os.stat_result) -> None:
 def copy_attributes(source: int, target: int, status: os.stat_result, has_mode: bool) -> None:
     if status.st_uid or status.st_gid:
         os.fchown(target, status.st_uid, status.st_gid)
-    for name in _attribute_names(source):
+    for name in attribute_names(source):
         if name.startswith(KEPT_ATTRIBUTES) and not name.startswith("user.overlay."):
             os.setxattr(target, name, os.getxattr(source, name))
     if not has_mode:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     Place = str | bytes | int
 
 ROOT = 0, 0
-_ATTRIBUTE = "user.rootlesscontainers"
+ATTRIBUTE = "user.rootlesscontainers"
 _UNCHANGED = 0xFFFF_FFFF
 _NO_FOLLOW, _EMPTY_PATH = 0x100, 0x1000
 _STAT_BYTES, _STAT_OWNER = (144, 28) if syscalls.MACHINE == "x86_64" else (128, 24)
@@ -64,7 +64,7 @@ def _key(place: Place, follow: bool) -> tuple[int, int, int]:
 
 def of(place: Place, follow: bool = True) -> Owner:
     try:
-        return _decode(os.getxattr(place, _ATTRIBUTE, follow_symlinks=follow))
+        return _decode(os.getxattr(place, ATTRIBUTE, follow_symlinks=follow))
     except OSError as error:
         if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP, errno.EACCES):
             raise
@@ -73,7 +73,7 @@ def of(place: Place, follow: bool = True) -> Owner:
 
 def assign(place: Place, owner: Owner, follow: bool = True) -> None:
     try:
-        os.setxattr(place, _ATTRIBUTE, _encode(owner), follow_symlinks=follow)
+        os.setxattr(place, ATTRIBUTE, _encode(owner), follow_symlinks=follow)
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.EACCES):
             raise

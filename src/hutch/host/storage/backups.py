@@ -62,7 +62,8 @@ class Backups:
                 with contextlib.closing(_connect(staged / LEDGER)) as copy:
                     await self._free_space.stop_at_floor(self._copy_computers(copy, staged, kept))
                     copy.execute(f"DELETE FROM snapshots WHERE id IN ({UNUSED_SNAPSHOTS})")
-                    copy.execute(f"DELETE FROM images WHERE digest IN ({UNUSED_IMAGES})")
+                    copy.execute("DELETE FROM build_steps")
+                    copy.execute(f"DELETE FROM images WHERE digest IN ({UNUSED_IMAGES})", ["[]"])
                     stored = [store.snapshots / key for (key,) in copy.execute("SELECT id FROM snapshots")]
                     stored += [store.image_folder(key) for (key,) in copy.execute("SELECT digest FROM images")]
             except sqlite3.OperationalError as error:

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
 from hutch.backends.images import image_folder, oci, registry
+from hutch.backends.images.image_folder import Description
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Image, ImageList, ImageReference, ImportImage, PullEvent, PullImage
@@ -24,7 +25,7 @@ from hutch.host.storage.sources import Sources, short_name
 _NAME = re.compile(r"(?!host$|sha256:)[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     if not _NAME.fullmatch(short := short_name(name)):
         raise InvalidRequestError(
             f"{name!r} cannot be an image's name. Use letters, digits and . _ - : / @, and neither `host` nor a digest."
@@ -63,29 +64,47 @@ class Images:
             raise InvalidRequestError(f"The image has the digest {digest}, not {expected}, so it was not stored.")
         with self._sources.holding(digest):
             async with self._digests[digest]:
-                await self._ledger.write(("INSERT OR IGNORE INTO images VALUES (?, ?)", (digest, self._clock.now_ms())))
                 if not (place := self._store.image_folder(digest)).exists():
+                    await self._record(digest, None)
                     await self._free_space.stop_at_floor(oci.unpack(self._store, folder, description))
                     await writing.flush(self._store)
                     folder.rename(place)
                     await asyncio.to_thread(sync_folder, place.parent)
             yield digest
 
+    async def _record(self, digest: str, parent: str | None) -> None:
+        """Before its folder appears, so that a crash leaves none that the ledger does not know."""
+        sql = "INSERT INTO images VALUES (?, ?, ?) ON CONFLICT (digest) DO UPDATE SET parent = excluded.parent"
+        await self._ledger.write((sql, (digest, self._clock.now_ms(), parent)))
+
+    async def store_derived(self, folder: Path, description: Description, parent: str) -> None:
+        """For a holder of both images. Nothing that lasts may refer to the new one until the store is flushed."""
+        async with self._digests[description.digest]:
+            if not (place := self._store.image_folder(description.digest)).exists():
+                await self._record(description.digest, parent if description.layers else None)
+                folder.rename(place)
+
+    def is_listed(self, digest: str) -> bool:
+        return self._ledger.one("SELECT 1 FROM image_names WHERE digest = ?", digest) is not None
+
+    async def give_name(self, digest: str, name: str | None) -> Image:
+        """For a holder of the image. With no name, it is listed all the same."""
+        if not self._ledger.one("SELECT 1 FROM image_names WHERE digest = ? AND ifnull(name = ?, 1)", digest, name):
+            await self._ledger.write(("INSERT OR REPLACE INTO image_names VALUES (?, ?)", (name or digest, digest)))
+            self._tasks.spawn(self._sources.reclaim())  # The one that had the name before.
+        return self.describe(digest)
+
     async def _store_as(self, folder: Path, name: str | None, expected: str | None) -> Image:
         try:
             async with self.stored(folder, expected) as digest:
-                if name or not self._ledger.one("SELECT 1 FROM image_names WHERE digest = ?", digest):
-                    await self._ledger.write(
-                        ("INSERT OR REPLACE INTO image_names VALUES (?, ?)", (name or digest, digest))
-                    )
-                return self.describe(digest)
+                return await self.give_name(digest, name)
         finally:
-            self._tasks.spawn(self._sources.reclaim())  # This one if it failed, or the one that had the name before.
+            self._tasks.spawn(self._sources.reclaim())  # If it failed.
 
     @handles("images.pull")
-    async def pull(self, request: Request, asked: PullImage) -> AsyncIterator[PullEvent]:
+    async def pull(self, request: Request, asked: PullImage) -> AsyncGenerator[PullEvent, None]:
         reference = registry.checked(asked.reference)
-        name = _checked(asked.name or reference)
+        name = checked_name(asked.name or reference)
         oci.require_tools()
         with self._store.scratch_folder() as folder:
             size = 0
@@ -108,7 +127,7 @@ class Images:
 
     @handles("images.import")
     async def import_(self, request: Request, asked: ImportImage) -> Image:
-        name = _checked(asked.name) if asked.name else None
+        name = checked_name(asked.name) if asked.name else None
         oci.require_tools()
         with self._store.scratch_folder() as source, self._store.scratch_folder() as folder:
             await writing.receive(request, source / "upload")

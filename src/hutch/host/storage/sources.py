@@ -6,6 +6,8 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 
+import msgspec
+
 from hutch.backends.store import Store
 from hutch.contract.computers import Plan
 from hutch.contract.errors import HutchError, InvalidRequestError, NotFoundError
@@ -16,9 +18,13 @@ from hutch.host.ledger import Ledger
 
 UNUSED_SNAPSHOTS = "SELECT id FROM snapshots WHERE NOT listed EXCEPT SELECT base FROM computers"
 UNUSED_IMAGES = (
-    "SELECT digest FROM images EXCEPT SELECT digest FROM image_names EXCEPT SELECT image FROM computers "
-    "EXCEPT SELECT image FROM snapshots"
+    "WITH RECURSIVE used (digest) AS ("
+    "SELECT digest FROM image_names UNION SELECT image FROM computers UNION SELECT image FROM snapshots "
+    "UNION SELECT digest FROM build_steps UNION SELECT value FROM json_each(?) "
+    "UNION SELECT parent FROM images JOIN used USING (digest)"
+    ") SELECT digest FROM images EXCEPT SELECT digest FROM used"
 )
+"""It takes a JSON list of the digests that are in use besides."""
 
 
 def short_name(name: str) -> str:
@@ -108,7 +114,8 @@ class Sources:
                 for key in ids:
                     self._store.discard(self._store.snapshots / key)
                 await self._ledger.write(*[("DELETE FROM snapshots WHERE id = ?", (key,)) for key in ids])
-            if digests := [key for (key,) in self._ledger.read(UNUSED_IMAGES) if key not in self._held]:
+            held = msgspec.json.encode(list(self._held)).decode()
+            if digests := [key for (key,) in self._ledger.read(UNUSED_IMAGES, held)]:
                 for key in digests:
                     self._store.discard(self._store.image_folder(key))
                 await self._ledger.write(*[("DELETE FROM images WHERE digest = ?", (key,)) for key in digests])

@@ -56,3 +56,12 @@ CREATE TABLE chosen_ports (  -- those that the system picked for a service, so t
 );
 ALTER TABLE owned ADD COLUMN project TEXT REFERENCES projects ON DELETE CASCADE;
 CREATE UNIQUE INDEX owned_projects ON owned (project);
+
+ALTER TABLE images ADD COLUMN parent TEXT;  -- the image whose files a built one shares, and so keeps
+
+-- The cache of builds: the image that each step gave. See `builds/cache.py`.
+CREATE TABLE build_steps (
+    key TEXT PRIMARY KEY,
+    digest TEXT NOT NULL REFERENCES images,
+    used_at INTEGER NOT NULL
+) WITHOUT ROWID;
