@@ -38,6 +38,9 @@ def test_services_meet_only_on_the_networks_that_they_share(each_client):
         for name in ("db", "postgres", "the_db", "primary", "store"):
             assert said(api, FETCH.format(name)) == "page\n"
         assert said(db, "hostname; cat /etc/hostname") == "primary\nprimary\n"
+        for computer, resolver in [(db, "127.0.0.11"), (web, "127.0.0.1")]:
+            expected = address(api, "eth1" if computer is db else "eth0")
+            assert f"Address: {expected}\n" in said(computer, f"nslookup -type=a API {resolver}")
         assert "Connection refused" in said(web, "nc api 81 </dev/null")
 
         for computer, name in [(web, "db"), (db, "web"), (alone, "web"), (db, "store")]:
@@ -72,7 +75,7 @@ def test_projects_and_forks_are_apart_although_their_addresses_are_alike(client)
 
 def test_a_server_sees_who_calls_and_udp_and_fixed_addresses_work(client):
     top = {"networks": {"default": {"ipam": {"config": [{"subnet": "10.9.0.0/16"}]}}}}
-    listen = "import socket; s = socket.socket(2, 2); s.bind(('', 53)); print('up', flush=True); print(s.recvfrom(9))"
+    listen = "import socket; s = socket.socket(2, 2); s.bind(('', 69)); print('up', flush=True); print(s.recvfrom(9))"
     services = {
         "dns": {
             "image": "host",
@@ -83,7 +86,7 @@ def test_a_server_sees_who_calls_and_udp_and_fixed_addresses_work(client):
     }
     with up(client, services, top=top) as project:
         eventually(lambda: "up" in project.logs("dns"))
-        project.services["asker"].bash("echo hello > /dev/udp/named.example.com/53")
+        project.services["asker"].bash("echo hello > /dev/udp/named.example.com/69")
         eventually(lambda: "(b'hello\\n', ('10.9.0.2'," in project.logs("dns"))
 
 

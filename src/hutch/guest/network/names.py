@@ -38,4 +38,11 @@ def set_names(call: Call[headers.Names]) -> None:
         _rewrite("/etc/hostname", [hostname.encode()], keeps_others=False)
         if os.uname().nodename != hostname:  # In a VM. A sandbox's has been set from outside.
             socket.sethostname(hostname)
+    if neighbours := {
+        name.lower().encode(): socket.inet_aton(address)
+        for address, *names in reversed(hosts)
+        for name in names
+        if ":" not in address and not address.startswith("127.")
+    }:
+        resolver.know_services(call.guest.loop, neighbours)
     call.finish()

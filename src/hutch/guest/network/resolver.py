@@ -2,6 +2,8 @@
 
 No real address comes in. A connection to a stand-in is redirected to `egress.py`, which tells the host the name.
 The table is kept here so that it outlasts a host. It grants nothing: the host judges each connection anew.
+
+A service's name server also knows the others on its networks, and answers for those without a host.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
     from hutch.channel import headers
     from hutch.guest.calls import Call
+    from hutch.guest.loop import Loop
 
 _FIRST, _COUNT = 0xC613_0000, 0x1_0000
 """198.19.0.0/16, which is set aside for benchmarks, so that no network uses it."""
@@ -27,11 +30,17 @@ _TTL_SECONDS = 30
 _A_IN = b"\0\1\0\1"
 """The type and class of a question for an IPv4 address."""
 _NO_ERROR, _NO_SUCH_NAME = 0, 3
+_USUAL, _DOCKERS = "127.0.0.1", "127.0.0.11"
+"""Resolvers ask the first when /etc/resolv.conf names no server. Settings written for Docker name the second."""
 
 _names: dict[bytes, bytes] = {}
 """By address, with the least recently asked for first."""
-_servers: list[Any] = []
-"""The one socket, once it is open. It stays open with no host, so queries wait for the next one."""
+_servers: dict[str, Any] = {}
+"""The sockets that are open, by address. They stay open with no host, so queries wait for the next one."""
+_services: dict[bytes, bytes] = {}
+"""The addresses of a service's neighbours, by name."""
+_forwarder: list[_Forwarder] = []
+"""The latest, once a host has asked for look-ups."""
 
 
 def name_at(address: bytes) -> bytes | None:
@@ -69,59 +78,84 @@ def reply(question: bytes, code: int, address: bytes = b"") -> bytes:
     return question[:2] + flags + b"\0\1" + bool(address).to_bytes(2) + bytes(4) + question[12:] + record
 
 
-def _open() -> Any:
-    """Resolvers ask 127.0.0.1 when /etc/resolv.conf names no server."""
-    server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-    try:
-        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # So that dnsmasq or BIND can start all the same.
-        server.bind(("127.0.0.1", 53))
-    except OSError as error:
-        server.close()
-        raise Refused("conflict", f"The name server's port cannot be opened: {error.strerror}.") from None
-    return server
+def _open(address: str) -> None:
+    if address not in _servers:
+        server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        try:
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # So that dnsmasq or BIND can start too.
+            server.bind((address, 53))
+        except OSError as error:
+            server.close()
+            raise Refused("conflict", f"The name server's port cannot be opened: {error.strerror}.") from None
+        _servers[address] = server
 
 
-def _send(answer: bytes, client: object) -> None:
+def _send(answer: bytes, server: Any, client: object) -> None:
     try:
-        _servers[0].sendto(answer, client)
+        server.sendto(answer, client)
     except OSError:  # The client asks again.
         pass
 
 
-def serve(call: Call[headers.Empty]) -> None:
+class _Forwarder:
     """Each piece to the host is a name. Each from it is `+` or `-`, and that name."""
-    if not _servers:
-        _servers.append(_open())
-    loop, server = call.guest.loop, _servers[0]
-    waiting: list[tuple[bytes, bytes, object]] = []
 
-    def asked() -> None:
-        try:
-            query, client = server.recvfrom(1024)
-        except OSError:
-            return
-        if found := question_of(query):
-            name, question = found
-            if not name or not question.endswith(_A_IN):
-                _send(reply(question, _NO_ERROR), client)
-                return
-            if all(name != other for other, _, _ in waiting):
-                call.send(name)
-            waiting.append((name, question, client))
-            watch()
+    def __init__(self, call: Call[headers.Empty]) -> None:
+        self._call = call
+        self._waiting: list[tuple[bytes, bytes, Any, object]] = []
+        call.on_change = self._answered
 
-    def answered() -> None:
-        while piece := call.take():
-            for entry in [entry for entry in waiting if entry[0] == piece[1:]]:
-                waiting.remove(entry)
-                name, question, client = entry
+    def has_room(self) -> bool:
+        return len(self._waiting) < _MAX_WAITING and self._call.credit > 0 and not self._call.closed
+
+    def ask(self, name: bytes, question: bytes, server: Any, client: object) -> None:
+        if all(name != entry[0] for entry in self._waiting):
+            self._call.send(name)
+        self._waiting.append((name, question, server, client))
+
+    def _answered(self) -> None:
+        while piece := self._call.take():
+            for entry in [entry for entry in self._waiting if entry[0] == piece[1:]]:
+                self._waiting.remove(entry)
+                name, question, server, client = entry
                 code, address = (_NO_ERROR, address_for(name)) if piece[:1] == b"+" else (_NO_SUCH_NAME, b"")
-                _send(reply(question, code, address), client)
-        watch()
+                _send(reply(question, code, address), server, client)
+        _watch(self._call.guest.loop)
 
-    def watch() -> None:
-        has_room = len(waiting) < _MAX_WAITING and call.credit > 0 and not call.closed
-        loop.watch(server.fileno(), READ if has_room else 0, asked)
 
-    call.on_change = answered
-    watch()
+def _asked(loop: Loop, server: Any) -> None:
+    try:
+        query, client = server.recvfrom(1024)
+    except OSError:
+        return
+    if found := question_of(query):
+        name, question = found
+        if not name or not question.endswith(_A_IN):
+            _send(reply(question, _NO_ERROR), server, client)
+        elif name in _services:
+            _send(reply(question, _NO_ERROR, _services[name]), server, client)
+        elif not _forwarder:
+            _send(reply(question, _NO_SUCH_NAME), server, client)
+        elif _forwarder[0].has_room():  # Otherwise the client asks again.
+            _forwarder[0].ask(name, question, server, client)
+            _watch(loop)
+
+
+def _watch(loop: Loop) -> None:
+    events = READ if _services or (_forwarder and _forwarder[0].has_room()) else 0
+    for server in _servers.values():
+        loop.watch(server.fileno(), events, lambda server=server: _asked(loop, server))  # type: ignore[misc]
+
+
+def know_services(loop: Loop, addresses: dict[bytes, bytes]) -> None:
+    _services.clear()
+    _services.update(addresses)
+    for address in (_USUAL, _DOCKERS):
+        _open(address)
+    _watch(loop)
+
+
+def serve(call: Call[headers.Empty]) -> None:
+    _open(_USUAL)
+    _forwarder[:] = [_Forwarder(call)]
+    _watch(call.guest.loop)

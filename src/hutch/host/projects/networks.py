@@ -57,7 +57,7 @@ class ServiceNetworks:
         try:
             await link.call(actions.NAMES_SET, names[computer], Done, patience=guest.backend.patience)
         except HutchError as error:  # As on a full disk, which only a Computer that is awake can mend.
-            log.warning("%s: its /etc/hosts was not written: %s", computer.name, error)
+            log.warning("%s: it may lack the names of other services: %s", computer.name, error)
         await asyncio.gather(
             *[other.try_call(actions.NAMES_SET, new, Done, _PEER_SECONDS) for other, new in outdated.items()]
         )
