@@ -11,7 +11,8 @@ MAX_SERVICES = 32
 HOST_GATEWAY = "host-gateway"
 
 HostName = Annotated[str, Meta(pattern=whole("[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"))]
-Ulimit = Literal["as", "core", "cpu", "data", "fsize", "memlock", "msgqueue", "nofile", "sigpending", "stack"]
+Ulimit = Literal["core", "memlock", "msgqueue", "nofile", "sigpending", "stack"]
+"""They hold for the guest too, so those that could end it are left out."""
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
 _Bound = Annotated[int, Meta(ge=-1, le=2**53, description="-1 is unlimited.")]
 

@@ -50,7 +50,7 @@ class AsyncCompose(Face):
                 await Creation(AsyncClient(self._transport), project, definition, options).run()
                 await starting.start(project, definition, options)
             except HutchError:
-                if held and project.services:  # Its lease would take it too, but only after this has returned.
+                if held and project._is_recorded:  # Its lease would take it too, but only after this has returned.
                     with contextlib.suppress(HutchError):
                         await project.down()
                 raise

@@ -126,7 +126,8 @@ class Creation:
             built: Image = await images.build(
                 build.context, name=name, dockerfile=build.dockerfile, text=build.text, build_args=build.args,
                 target=build.target, no_cache=build.no_cache or options.get("no_cache", False), secrets=build.secrets,
-                allow=options.get("build_allow"), real_users=options.get("real_users", False), on_progress=show,
+                allow=() if build.is_offline else options.get("build_allow"),
+                real_users=options.get("real_users", False), on_progress=show,
             )  # fmt: skip
         except OSError as error:
             raise InvalidRequestError(f"{error.filename} cannot be read: {error.strerror}.") from None

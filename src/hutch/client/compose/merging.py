@@ -102,7 +102,7 @@ class _LongForms:
             build["context"] = self.path(context)
         if isinstance(build.get("args"), list):
             build["args"] = _assignments(build["args"])
-        return {**build, "folder": str(self._folder)} if build else {}
+        return {**build, "folder": str(self._folder)} if value is not None else {}
 
     def _volumes(self, value: object) -> Document:
         found = {}

@@ -19,6 +19,7 @@ class Build(NamedTuple):
     target: str | None
     no_cache: bool
     secrets: dict[str, str | bytes]
+    is_offline: bool
 
 
 class FileMount(NamedTuple):

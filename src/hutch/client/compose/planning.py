@@ -138,7 +138,8 @@ def plan_of(
     ]
     user = service.user or (image.user if image else None)
     return Plan(
-        image=image.digest if image else "host", env=service.environment, limits=service.limits,
+        image=image.digest if image else "host", limits=service.limits,
+        env=({"HOSTNAME": hostname} if hostname else {}) | service.environment,
         idle_seconds=_NEVER_IDLE, mounts=tuple(mounts), user=None if user in _ROOT else user,
         service=Service(
             project, service.name, hostname, service.working_dir or (image and (image.working_dir or "/")) or None,

@@ -79,6 +79,7 @@ class AsyncProject(Face):
         """What `up` passed over, or did otherwise than Docker."""
         self._origin, self._held = origin, held
         self._plans: dict[str, Service] = {}
+        self._is_recorded = False
 
     def __repr__(self) -> str:
         return f"<Project {self.name}>"
@@ -94,7 +95,9 @@ class AsyncProject(Face):
 
     async def _record(self, volumes: tuple[str, ...] = ()) -> ProjectInfo:
         asked, lease = CreateProject(self.name, self._origin, volumes), self._held.lease if self._held else None
-        return await self._call("projects.create", asked, ProjectInfo, lease=lease)
+        info = await self._call("projects.create", asked, ProjectInfo, lease=lease)
+        self._is_recorded = True
+        return info
 
     async def _members(self) -> list[ProjectMember]:
         return (await self._call("projects.get", ProjectName(self.name), ProjectInfo)).services

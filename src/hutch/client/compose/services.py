@@ -141,12 +141,10 @@ class ServiceReader:
         self._service.build = Build(
             reach(context), None if inline else reach(Path(context, named or "Dockerfile")), inline or None,
             self._set_values(take("args", None)), text(take("target", None)) or None,
-            switch(take("no_cache", None)), secrets,
+            switch(take("no_cache", None)), secrets, take("network", None) == "none",
         )  # fmt: skip
         if all(map(refusals.is_foreign, texts(take("platforms", None)) or [""])):
             raise ValueError("none of its `platforms` is this machine's")
-        if take("network", None) == "none":
-            raise ValueError("`network: none` is not read. Give the build an empty allow list")
         if left := [key for key, given in build.items() if given and key not in _HARMLESS_IN_BUILD and key[:2] != "x-"]:
             raise ValueError(f"Hutch builds without `{left[0]}`")
 
