@@ -253,6 +253,28 @@ def allow(stage):
     return {"add": ["example.com"]}, lambda: len(stage.computer.network.get().allow)
 
 
+@scenario("network.set_rules")
+def set_rules(stage):
+    return {"rules": {"example.com": {"X-One": "1"}}}, lambda: len(stage.computer.network.get().rules)
+
+
+@scenario("secrets.set")
+def change_a_secret(stage):
+    def count():
+        (secret,) = stage.host.secrets.list()
+        assert secret.has_value
+        return secret.version - 1
+
+    stage.host.secrets.set("ONE", "old", hosts=["example.com"])
+    return {"name": "ONE", "value": "new", "hosts": ["example.com"]}, count
+
+
+@scenario("secrets.delete")
+def delete_a_secret(stage):
+    stage.host.secrets.set("ONE", "old", hosts=["example.com"])
+    return {"name": "ONE"}, lambda: 1 - len(stage.host.secrets.list())
+
+
 @scenario("requests.identify")
 def identify(stage):
     return {"key": "one"}, lambda: len(stage.query("SELECT * FROM request_keys"))

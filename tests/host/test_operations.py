@@ -103,6 +103,11 @@ projects.delete      repeatable unlimited
 limits.usage         reads watches
 network.get          reads watches
 network.update       repeatable unlimited
+network.set_rules    repeatable unlimited
+network.log          reads watches
+secrets.set          repeatable owner
+secrets.list         reads owner
+secrets.delete       repeatable owner
 backends.list        reads watches
 backends.attach      repeatable
 backends.detach      repeatable

@@ -16,9 +16,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             self.answer(404 if page is None else 200, page or b"")
 
+    def do_HEAD(self):
+        self.answer(200, b"")
+
     def do_POST(self):
         self.server.requests.append((self.command, self.path, self.headers))
-        self.answer(200, self.rfile.read(int(self.headers["Content-Length"])))
+        if callable(page := self.server.pages.get(self.path)):
+            page(self)
+        else:
+            self.answer(200, self.rfile.read(int(self.headers["Content-Length"])))
 
     def do_CONNECT(self):
         """The tunnel leads back here."""
@@ -26,9 +32,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200 if self.path in self.server.pages else 407)
         self.end_headers()
 
-    def answer(self, status, body):
+    def answer(self, status, body, headers=None):
         self.send_response(status)
-        self.send_header("Content-Type", "text/html")
+        for name, value in ({"Content-Type": "text/html"} | (headers or {})).items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -87,6 +87,7 @@ EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")
 EGRESS_REDIRECT: Action[headers.Port] = Action("egress.redirect", "spawn-process")
 EGRESS_CONFIGURE: Action[headers.Netlink] = Action("egress.configure", "spawn-process")
 EGRESS_LOOKUPS: Action[headers.Empty] = Action("egress.lookups", "spawn-process")
+EGRESS_TRUST: Action[headers.Trust] = Action("egress.trust", "spawn-process")
 NAMES_SET: Action[headers.Names] = Action("names.set", "patch-stage")
 
 USAGE_READ: Action[headers.Empty] = Action("usage.read", "quiesce")

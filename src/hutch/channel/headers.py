@@ -24,6 +24,11 @@ class Relay(Port, total=False):
     """The first piece is one byte, which says only that it has connected."""
 
 
+class Trust(TypedDict):
+    link: str
+    """The authority's name in OpenSSL's folder of certificates."""
+
+
 class Netlink(TypedDict):
     protocol: int
 

@@ -36,6 +36,7 @@ _COMMANDS = {
     "compose": "compose:compose",
     "volume": "volume:volume",
     "network": "network:network",
+    "secret": "secret:secret",
     "vm": "vm:vm",
     "attach": "attach:attach",
     "backends": "backends:backends",

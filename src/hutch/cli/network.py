@@ -25,10 +25,32 @@ def ls(name: str, as_json: bool) -> None:
         print_json(state)
         return
     print_table(("ALLOWED",), [(entry,) for entry in state.allow or ["nothing"]])
+    if state.rules:
+        click.echo()
+        print_table(("RULE FOR", "SETS"), [(host, ", ".join(names)) for host, names in state.rules.items()])
     if state.refused:
         click.echo()
         rows = [(one.host, one.port or "DNS", one.count, moment(one.last_at), one.reason) for one in state.refused]
         print_table(("REFUSED", "PORT", "TIMES", "LAST", "WHY"), rows)
+
+
+@network.command()
+@click.argument("name")
+@json_option
+def log(name: str, as_json: bool) -> None:
+    """List a Computer's recent connections, and the secrets that each used."""
+    with hutch.connect() as client:
+        connections = client.get(name).network.log()
+    if as_json:
+        print_json(connections)
+        return
+    rows = []
+    for one in connections:
+        state = "refused" if not one.allowed else "ended" if one.ended_at else "open"
+        secrets = ", ".join([*one.secrets, *(f"{name} (stand-in only)" for name in one.stand_ins)])
+        where = moment(one.started_at), one.host, one.port or "DNS"
+        rows.append((*where, state, one.sent_bytes, one.received_bytes, secrets, one.note or ""))
+    print_table(("BEGAN", "HOST", "PORT", "STATE", "SENT", "RECEIVED", "SECRETS", "NOTE"), rows)
 
 
 @network.command()

@@ -21,6 +21,7 @@ _PLAN_OPTIONS = (
     click.option(
         "--allow", metavar="HOST", multiple=True, help="A host that it may reach: a name, *.example.com or *."
     ),
+    click.option("--secret", metavar="[VARIABLE=]NAME", multiple=True, help="A secret that it can use and not read."),
     click.option("--memory", metavar="MIB", type=int, help="A limit on memory."),
     click.option("--cpus", metavar="N", type=float, help="A limit on CPU."),
     click.option("--processes", metavar="N", type=int, help="A limit on processes."),
@@ -54,6 +55,7 @@ def plan_of(given: dict[str, Any]) -> dict[str, Any]:
         "snapshot": given["snapshot"],
         "backends": given["backends"] and given["backends"].split(","),
         "network": {"allow": given["allow"]} if given["allow"] else None,
+        "secrets": given["secret"] or None,
         "limits": {key: value for key, value in limits.items() if value is not None} or None,
         "idle_seconds": given["idle"],
         "labels": {key: value for key, _, value in (label.partition("=") for label in given["label"])} or None,

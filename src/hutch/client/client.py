@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hutch.client.compose import AsyncCompose, Compose
     from hutch.client.compose.project import AsyncProject
     from hutch.client.images import AsyncImages, Images
+    from hutch.client.secrets import AsyncSecrets, Secrets
     from hutch.client.snapshots import AsyncSnapshots, Snapshots
     from hutch.client.tokens import AsyncTokens, Tokens
     from hutch.client.vms import AsyncVms, Vms
@@ -47,6 +48,7 @@ class PlanKeys(TypedDict, total=False):
     mounts: Sequence[Mount | Mapping[str, str | os.PathLike[str] | bool | None]]
     user: str | int | None
     sudo: bool
+    secrets: Sequence[str]
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
@@ -109,6 +111,7 @@ class AsyncClient(Face):
 
     compose: "Group[AsyncCompose]" = Group()
     images: "Group[AsyncImages]" = Group()
+    secrets: "Group[AsyncSecrets]" = Group()
     snapshots: "Group[AsyncSnapshots]" = Group()
     tokens: "Group[AsyncTokens]" = Group()
     vms: "Group[AsyncVms]" = Group()
@@ -186,6 +189,7 @@ class Client(Blocking[AsyncClient]):
 
     compose: "Group[Compose]" = Group()
     images: "Group[Images]" = Group()
+    secrets: "Group[Secrets]" = Group()
     snapshots: "Group[Snapshots]" = Group()
     tokens: "Group[Tokens]" = Group()
     vms: "Group[Vms]" = Group()

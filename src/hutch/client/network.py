@@ -1,11 +1,11 @@
 """`computer.network`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hutch.client.face import Blocking, Face, blocking
 from hutch.contract import network
-from hutch.contract.network import NetworkState, UpdateNetwork
-from hutch.contract.shape import Empty
+from hutch.contract.network import NetworkConnection, NetworkLog, NetworkState, SetHeaderRules, UpdateNetwork
+from hutch.contract.shape import Empty, convert
 
 
 class AsyncNetwork(Face):
@@ -30,9 +30,19 @@ class AsyncNetwork(Face):
         allow = (entries,) if isinstance(entries, str) else tuple(entries)
         return await self._call("network.update", UpdateNetwork(allow), NetworkState)
 
+    async def set_rules(self, rules: Mapping[str, Mapping[str, str]]) -> NetworkState:
+        """Replace the headers that the proxy sets on TLS to each host. A value may hold `${secrets.NAME}`."""
+        return await self._call("network.set_rules", convert({"rules": rules}, SetHeaderRules), NetworkState)
+
+    async def log(self) -> list[NetworkConnection]:
+        """The last 256 connections, oldest first. This does not wake the Computer."""
+        return (await self._call("network.log", Empty(), NetworkLog)).connections
+
 
 class Network(Blocking[AsyncNetwork]):
     get = blocking(AsyncNetwork.get)
     allow = blocking(AsyncNetwork.allow)
     remove = blocking(AsyncNetwork.remove)
     set = blocking(AsyncNetwork.set)
+    set_rules = blocking(AsyncNetwork.set_rules)
+    log = blocking(AsyncNetwork.log)

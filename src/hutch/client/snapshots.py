@@ -12,6 +12,7 @@ from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
 from hutch.client.leases import HeldLease
 from hutch.contract import snapshots
 from hutch.contract.errors import HutchError, InvalidRequestError
+from hutch.contract.network import NetworkState, SetHeaderRules
 from hutch.contract.snapshots import (
     CompareSnapshot,
     CreateSnapshot,
@@ -65,7 +66,14 @@ class AsyncSnapshots(Face):
         own = (await parent.info()).plan
         kept = [key for key in own.__struct_fields__ if key not in ("image", "snapshot", "service")]
         plan: Any = {key: getattr(own, key) for key in kept}
-        plan |= {"network": {"allow": (await parent.network.get()).allow}, **keys}  # It may differ from the plan's.
+        network = await parent.network.get()
+        fork = await self._create_fork(name, plan | {"network": {"allow": network.allow}, **keys}, keys)
+        if network.rules and "network" not in keys:
+            async with fork._deleted_on_failure():
+                await fork.network._call("network.set_rules", SetHeaderRules(copy_from=parent.name), NetworkState)
+        return fork
+
+    async def _create_fork(self, name: str | None, plan: Any, keys: PlanKeys) -> AsyncComputer:
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)
         held = HeldLease(self._transport)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hutch.contract.processes import *
     from hutch.contract.projects import *
     from hutch.contract.seam import *
+    from hutch.contract.secrets import *
     from hutch.contract.services import *
     from hutch.contract.shells import *
     from hutch.contract.snapshots import *
@@ -75,6 +76,9 @@ __all__ = [
     "CreateProject", "ProjectName", "DeleteProject", "OpenPort", "ProjectMember", "ProjectInfo", "ProjectList",
     "Check", "CheckList",
     "MAX_ALLOW_ENTRIES", "UpdateNetwork", "NetworkRefusal", "NetworkState",
+    "SetHeaderRules", "NetworkConnection", "NetworkLog",
+    "MAX_SECRET_LENGTH", "DEFAULT_SECRET_HEADERS", "SetSecret", "SecretInfo", "SecretList", "DeleteSecret",
+    "SecretDeleted",
     "DEFAULT_PREVIEW_TTL_MS", "MAX_PREVIEW_TTL_MS", "MAX_PREVIEWS", "MAX_PREVIEW_CONNECTIONS", "PortReference",
     "PortExposed", "PortRemoved", "PortList", "PreviewPort", "Preview", "is_port_reserved",
     "StartProcess", "Process", "ListProcesses", "ProcessList", "ScopeList", "ProcessReference", "ProcessKilled",
@@ -96,7 +100,7 @@ _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
     "history",
-    "shells", "services", "projects", "catalog",
+    "shells", "services", "projects", "secrets", "catalog",
     "builds",
 )  # fmt: skip
 """Those that a command needs come first."""

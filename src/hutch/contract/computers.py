@@ -10,7 +10,7 @@ from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets
 from hutch.contract.operation import Operation
 from hutch.contract.services import Service
-from hutch.contract.shape import BackendId, Empty, Input, Name, Reply, User, check_env
+from hutch.contract.shape import BackendId, Empty, GivenSecret, Input, Name, Reply, User, check_env
 
 _Label = Annotated[str, Meta(max_length=256)]
 _Reference = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -32,7 +32,7 @@ class Network(Input, frozen=True):
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
-    _added = ("real_users", "extend_env", "mounts", "user", "sudo", "service")
+    _added = ("real_users", "extend_env", "mounts", "user", "sudo", "service", "secrets")
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -47,15 +47,26 @@ class Plan(Input, frozen=True):
     user: Annotated[User, Meta(description="For commands and files. It is made if the image lacks it.")] | None = None
     sudo: Annotated[bool, Meta(description="That user's `sudo` works, with no password.")] = False
     service: Annotated[Service, Meta(description="Its place in a project.")] | None = None
+    secrets: Annotated[tuple[GivenSecret, ...], Meta(max_length=64, description="NAME, or VARIABLE=NAME.")] = ()
 
     def __post_init__(self) -> None:
         check_env(self.env)
         check_env(self.extend_env)
         if both := self.env.keys() & self.extend_env.keys():
             raise ValueError(f"{min(both)[:64]!r} is in both `env` and `extendEnv`")
+        variables = secret_variables(self)
+        if both := variables.keys() & (self.env.keys() | self.extend_env.keys()):
+            raise ValueError(f"{min(both)!r} is in both `secrets` and `env` or `extendEnv`")
+        if len(variables) < len(self.secrets):
+            raise ValueError("`secrets` names a variable twice")
         check_targets(self.mounts, [each.target for each in self.service.tmpfs] if self.service else ())
         if len(set(self.backends)) < len(self.backends):
             raise ValueError("`backends` names a backend twice")
+
+
+def secret_variables(plan: Plan) -> dict[str, str]:
+    """The secret's name for each variable."""
+    return {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in plan.secrets}
 
 
 class ComputerInfo(Reply, frozen=True):

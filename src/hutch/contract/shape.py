@@ -19,6 +19,8 @@ def whole(pattern: str) -> str:
 
 _NAME = "[a-z0-9][a-z0-9-]{0,62}"
 _ACCOUNT = "[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,31}"
+_SECRET = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+_VARIABLE = "[A-Za-z_][A-Za-z0-9_]{0,127}"
 _UUID7 = "[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-7[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}"
 _RULES = {
     whole(_NAME): "a name of 1 to 63 lower-case letters, digits and dashes that does not start with a dash",
@@ -28,8 +30,11 @@ _RULES = {
     whole(r"[^\x00]*"): "text with no NUL",
     whole(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"): "a name of 1 to 64 letters, digits, dots, dashes and underscores",
     whole(f"{_ACCOUNT}(?::{_ACCOUNT})?"): "a user's name or number, and perhaps a colon and a group's",
+    whole(_SECRET): "a name of 1 to 128 letters, digits, dots, dashes and underscores",
+    whole(f"(?:{_VARIABLE}={_SECRET}|{_VARIABLE})"): "a secret's name that can be a variable's, or VARIABLE=NAME",
+    whole(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}"): "a header's name",
 }
-_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT, _IS_SESSION, _IS_USER = _RULES
+_IS_NAME, _IS_BACKEND, _IS_UUID7, _IS_PATH, _IS_TEXT, _IS_SESSION, _IS_USER, _IS_SECRET, _IS_GIVEN, _IS_HEADER = _RULES
 
 Name = Annotated[str, Meta(pattern=_IS_NAME)]
 BackendId = Annotated[str, Meta(pattern=_IS_BACKEND)]
@@ -38,6 +43,9 @@ Path = Annotated[str, Meta(pattern=_IS_PATH, max_length=MAX_PATH_LENGTH)]
 CommandText = Annotated[str, Meta(pattern=_IS_TEXT, min_length=1, max_length=MAX_COMMAND_LENGTH)]
 SessionName = Annotated[str, Meta(pattern=_IS_SESSION)]
 User = Annotated[str, Meta(pattern=_IS_USER)]
+SecretName = Annotated[str, Meta(pattern=_IS_SECRET)]
+GivenSecret = Annotated[str, Meta(pattern=_IS_GIVEN)]
+HeaderName = Annotated[str, Meta(pattern=_IS_HEADER)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
 

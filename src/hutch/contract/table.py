@@ -17,6 +17,7 @@ from hutch.contract import (
     ports,
     processes,
     projects,
+    secrets,
     shells,
     snapshots,
     terminals,
@@ -31,7 +32,7 @@ OPERATIONS: dict[str, Operation] = {
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
         history,
-        tokens, shells, keys, losses, leases, mounts, projects,
+        tokens, shells, keys, losses, leases, mounts, projects, secrets,
         builds,
     )
     for operation in module.OPERATIONS

@@ -67,6 +67,7 @@ HANDLERS = {
     actions.EGRESS_REDIRECT.name: ("network.egress", "listen_redirected"),
     actions.EGRESS_CONFIGURE.name: ("network.egress", "configure"),
     actions.EGRESS_LOOKUPS.name: ("network.resolver", "serve"),
+    actions.EGRESS_TRUST.name: ("network.trust", "install"),
     actions.NAMES_SET.name: ("network.names", "set_names"),
 }
 

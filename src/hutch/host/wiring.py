@@ -51,8 +51,9 @@ from hutch.host.jobs.terminals.operations import Terminals
 from hutch.host.network.authority import Authorities
 from hutch.host.network.egress import Egress
 from hutch.host.network.forwarding import Forwarding
-from hutch.host.network.policy import Policy
 from hutch.host.network.ports import Ports
+from hutch.host.network.secrets.store import Secrets
+from hutch.host.network.secrets.vault import Vault
 from hutch.host.projects.networks import ServiceNetworks
 from hutch.host.projects.operations import Projects
 from hutch.host.projects.publishing import PublishedPorts
@@ -100,7 +101,9 @@ class Host:
 
         commits = Commits(ledger, tasks, receipts)
         self.authorities = Authorities(home)
-        egress = Egress(ledger, tasks, clock)
+        vault = Vault(home, ledger)
+        secrets = Secrets(ledger, clock, vault)
+        egress = Egress(ledger, tasks, clock, computers, secrets, self.authorities.proxy)
         ports = self.ports = Ports(
             ledger, clock, status, tokens, computers, settings.reserved_ports, settings.preview_domain
         )
@@ -138,7 +141,7 @@ class Host:
             tokens,
             leases,
             ComputerOperations(
-                computers, backends, store, status, Policy, sources.pin, volumes.pinning, projects.admitting
+                computers, backends, store, status, egress.check_plan, sources.pin, volumes.pinning, projects.admitting
             ),
             UsageMeter(backends, free_space.above_floor),
             Checks(store, backends),
@@ -151,6 +154,7 @@ class Host:
             Patches(commits),
             Transfers(commits),
             egress,
+            secrets,
             ports,
             Forwarding(),
             attachments,
@@ -209,6 +213,7 @@ class Host:
             ports.cut_visits,
             published.close,
             projects.free_volumes_of,
+            vault.sweep,
         )
         self._on_tidy: _Steps = (
             free_space.reserve_for_ledger,
@@ -220,6 +225,7 @@ class Host:
             ports.drop_expired,
             projects.finish_deletions,
             step_cache.forget_unused,
+            vault.sweep,
             sources.reclaim,
             computers.discard_marked_disks,
             store.discard_leftovers,

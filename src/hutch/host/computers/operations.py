@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from hutch.backends.store import Store
 from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Sleep, Stopped
@@ -20,24 +20,24 @@ from hutch.host.core.status import Status
 def _check_may_create_or_delete(request: Request, plan: Plan) -> None:
     """Deleting counts too: a token could otherwise shed its limits by making its Computer anew."""
     plain = not plan.network.allow and plan.backends == Plan().backends and plan.limits == Plan().limits
-    if request.principal.computers is not None and (plan.mounts or plan.service or not plain):
+    if request.principal.computers is not None and (plan.mounts or plan.service or plan.secrets or not plain):
         raise ForbiddenError(
             "A limited token may not create or delete a Computer whose plan has `network`, `backends`, `limits`, "
-            "`mounts` or `service`. Ask the home's owner."
+            "`mounts`, `service` or `secrets`. Ask the home's owner."
         )
 
 
 class ComputerOperations:
     def __init__(
         self, computers: Computers, backends: Backends, store: Store, status: Status,
-        check_allow_list: Callable[[Iterable[str]], object],
+        check_network: Callable[[Plan], None],
         pin_sources: Callable[[Request, Plan], tuple[str | None, str | None]],
         pin_mounts: Callable[[Request, Plan], contextlib.AbstractContextManager[Plan]],
         admit_service: Callable[[Request, Plan], contextlib.AbstractAsyncContextManager[None]],
     ) -> None:  # fmt: skip
         self._admit_service = admit_service
         self._computers, self._backends, self._store, self._status = computers, backends, store, status
-        self._check_allow_list, self._pin_sources, self._pin_mounts = check_allow_list, pin_sources, pin_mounts
+        self._check_network, self._pin_sources, self._pin_mounts = check_network, pin_sources, pin_mounts
 
     @handles("computers.create", accepts_itself=True)
     async def create(self, request: Request, plan: Plan) -> ComputerInfo:
@@ -53,7 +53,7 @@ class ComputerOperations:
 
     async def _create(self, request: Request, plan: Plan) -> Computer:
         _check_may_create_or_delete(request, plan)
-        self._check_allow_list(plan.network.allow)
+        self._check_network(plan)
         image, base = self._pin_sources(request, plan)
         disk = os.urandom(12).hex()
         for backend_id in plan.backends:

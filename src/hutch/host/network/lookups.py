@@ -8,8 +8,8 @@ from hutch.contract.errors import HutchError
 from hutch.host.computers.link import Exchange
 from hutch.host.core.errors import GuestLost
 from hutch.host.network import route
+from hutch.host.network.peer import Gate
 from hutch.host.network.policy import name_of
-from hutch.host.network.session import Gate
 
 log = logging.getLogger("hutch")
 
@@ -25,6 +25,8 @@ async def _exists(gate: Gate, name: bytes) -> bool:
         pass
     except route.Refused as refusal:
         gate.refuse(refusal)
+        with gate.logging(refusal.to) as lookup:
+            lookup.allowed, lookup.note = False, str(refusal)
     except route.Declined as declined:
         gate.remark(str(declined))
     return False

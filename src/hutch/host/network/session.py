@@ -6,85 +6,25 @@ A tunnel begins with a CONNECT to the proxy, or with a plain TCP connection whos
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, Protocol
+from collections.abc import AsyncIterator
 
 import h11
 
 from hutch.host.computers.link import Done, Exchange
 from hutch.host.network import route
-from hutch.host.network.parsing import guarded_connection
-from hutch.host.network.policy import Destination, Policy, destination
+from hutch.host.network.connections import Connection
+from hutch.host.network.peer import PATIENCE, Gate, Headers, Peer, alongside, join
+from hutch.host.network.policy import Destination, destination
 from hutch.host.network.route import Declined, Refused, Route
 
-_PATIENCE = 60
-"""Seconds for a request to arrive, and for a server to say more to a client that has hung up."""
 _READ_BYTES = 192 * 1024
 _ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
 _FOR_ONE_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade", b"host"}
 _FRAMING = {b"content-length", b"transfer-encoding"}
 """h11 frames the body anew by these, so they go on even if `Connection` names them."""
 
-_Headers = list[tuple[bytes, bytes]]
 
-
-class Gate(Protocol):
-    policy: Policy
-
-    def is_crowded(self) -> bool:
-        """Whether a connection that is kept open for another request might keep a new one waiting."""
-
-    def refuse(self, refusal: Refused) -> str:
-        """Note a refusal, and give the advice that goes with it."""
-
-    def remark(self, text: str) -> None:
-        """Note why a connection failed, when its client cannot be told."""
-
-
-class _Peer:
-    """One side of the proxy, as HTTP."""
-
-    def __init__(
-        self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]],
-        end: Callable[[], None],
-    ) -> None:  # fmt: skip
-        self.http = guarded_connection(role)
-        self._read, self.write, self.end = read, write, end
-        self._reads = 0
-
-    async def read(self) -> bytes:
-        data = await self._read()
-        self._reads += 1
-        return data
-
-    async def falls_silent(self) -> None:
-        """Raises once nothing has come for a while."""
-        reads = None
-        while reads != self._reads:
-            reads = self._reads
-            await asyncio.sleep(_PATIENCE)
-        raise TimeoutError
-
-    async def next(self) -> Any:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.read())
-        return event
-
-    async def send(self, *events: h11.Event) -> None:
-        await self.write(b"".join([self.http.send(event) or b"" for event in events]))
-
-    async def pass_body(self, to: "_Peer") -> None:
-        while isinstance(event := await self.next(), h11.Data):
-            await to.send(event)
-        await to.send(h11.EndOfMessage())
-
-    async def pass_bytes(self, to: "_Peer") -> None:
-        await to.write(self.http.trailing_data[0])
-        while data := await self.read():
-            await to.write(data)
-
-
-def _onward(message: h11.Request | h11.Response | h11.InformationalResponse) -> _Headers:
+def _onward(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
     """The headers to pass on. A message that gives both framings loses the one that was not obeyed."""
     chunked = any(name == b"transfer-encoding" for name, _ in message.headers)
     options = b",".join(value for name, value in message.headers if name == b"connection")
@@ -93,51 +33,23 @@ def _onward(message: h11.Request | h11.Response | h11.InformationalResponse) -> 
     return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
 
 
-async def _alongside(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None]) -> None:
-    """Run both, until `main` returns or either fails."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            task = group.create_task(other)
-            await main
-            task.cancel()
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-
-
-async def _ask_for_tunnel(proxy: _Peer, to: Destination, credentials: _Headers) -> None:
+async def _ask_for_tunnel(proxy: Peer, to: Destination, credentials: Headers) -> None:
     target = str(to).encode()
     request = h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *credentials])
     await proxy.send(request, h11.EndOfMessage())
-    async with asyncio.timeout(_PATIENCE):
+    async with asyncio.timeout(PATIENCE):
         head = await proxy.next()
     if head.status_code // 100 != 2:
         raise Declined(502, f"the proxy that the host uses answered {head.status_code} for {to}")
-
-
-async def _join(client: _Peer, server: _Peer) -> None:
-    """Pass bytes both ways. Each direction ends by itself."""
-    sent = asyncio.Event()
-
-    async def send() -> None:
-        await client.pass_bytes(server)
-        server.end()
-        sent.set()
-        await server.falls_silent()
-
-    async def receive() -> None:
-        await server.pass_bytes(client)
-        client.end()
-        await sent.wait()
-
-    await _alongside(receive(), send())
 
 
 class Session:
     def __init__(self, gate: Gate, exchange: Exchange) -> None:
         self.route: Route | None = None
         """Where it is connected now."""
+        self.connection: Connection | None = None
         self._gate, self._exchange = gate, exchange
-        self._client = _Peer(h11.SERVER, exchange.receive, exchange.send, exchange.end)
+        self._client = Peer(h11.SERVER, exchange.receive, exchange.send, exchange.end)
 
     async def serve(self, redirected_from: bytes) -> None:
         """That is the `host:port` of a plain TCP connection, and empty for one to the proxy."""
@@ -182,7 +94,7 @@ class Session:
 
     async def _serve_one(self) -> bool:
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(PATIENCE):
                 request = await self._client.next()
         except TimeoutError:
             return False
@@ -196,7 +108,7 @@ class Session:
         except ValueError:
             raise Declined(400, "this is a proxy, which takes CONNECT host:port or a whole http:// URL") from None
         if url and not tunnel:
-            async with self._connected(to, "http") as (chosen, server):
+            async with self._connected(to, "http") as (chosen, _, server):
                 await self._forward(request, url[2], chosen, server)
         elif isinstance(await self._client.next(), h11.EndOfMessage):
             await self._tunnel(to, h11.Response(status_code=200, reason=b"Connection established", headers=[]))
@@ -205,18 +117,36 @@ class Session:
         return True
 
     @contextlib.asynccontextmanager
-    async def _connected(self, to: Destination, scheme: str) -> AsyncIterator[tuple[Route, _Peer]]:
-        while True:  # The list may change during the look-up.
-            policy = self._gate.policy
-            chosen = await route.choose(policy, to, scheme)
-            if policy is self._gate.policy:
-                break
-        self.route = chosen
-        reader, writer = await route.dial(chosen)
+    async def _connected(self, to: Destination, scheme: str) -> AsyncIterator[tuple[Route, Connection, Peer]]:
+        with self._gate.logging(to) as connection:
+            try:
+                while True:  # The list may change during the look-up.
+                    policy = self._gate.policy
+                    chosen = await route.choose(policy, to, scheme)
+                    if policy is self._gate.policy:
+                        break
+                self.route, self.connection = chosen, connection
+                reader, writer = await route.dial(chosen)
+                try:
+                    yield chosen, connection, self._server(connection, reader, writer)
+                finally:
+                    writer.transport.abort()
+            except Declined as declined:
+                connection.allowed, connection.note = not isinstance(declined, Refused), str(declined)
+                raise
+            finally:
+                self.route = self.connection = None
+
+    def _server(self, connection: Connection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Peer:
+        async def read() -> bytes:
+            data = await reader.read(_READ_BYTES)
+            connection.received += len(data)
+            return data
 
         async def write(data: bytes) -> None:
             if writer.is_closing():
                 raise ConnectionResetError
+            connection.sent += len(data)
             writer.write(data)
             await writer.drain()
 
@@ -226,13 +156,9 @@ class Session:
 
         # So that nothing is left unsent when the connection is dropped. A TLS transport would stall at a limit of 0.
         writer.transport.set_write_buffer_limits(0 if writer.can_write_eof() else 1)
-        try:
-            yield chosen, _Peer(h11.CLIENT, lambda: reader.read(_READ_BYTES), write, end)
-        finally:
-            self.route = None
-            writer.transport.abort()
+        return Peer(h11.CLIENT, read, self._gate.watching(connection, write), end)
 
-    async def _forward(self, request: h11.Request, path: bytes, chosen: Route, server: _Peer) -> None:
+    async def _forward(self, request: h11.Request, path: bytes, chosen: Route, server: Peer) -> None:
         host = str(chosen.to).removesuffix(":80").encode()
         target = path if path.startswith(b"/") else b"/" + path
         headers = [(b"Host", host), *_onward(request), (b"Connection", b"close")]
@@ -255,26 +181,24 @@ class Session:
             await self._client.send(h11.Response(status_code=head.status_code, reason=head.reason, headers=passed))
             await server.pass_body(self._client)
 
-        await _alongside(answer(), ask())
+        await alongside(answer(), ask())
 
     async def _tunnel(self, to: Destination, greeting: h11.Response | None = None) -> None:
-        async with self._connected(to, "https") as (chosen, server):
+        async with self._connected(to, "https") as (chosen, connection, server):
             if chosen.upstream:
                 await _ask_for_tunnel(server, chosen.to, chosen.upstream.headers)
+                server.stop_parsing()
             if greeting:
                 await self._client.send(greeting)
-            await _join(self._client, server)
+                self._client.stop_parsing()
+            connection.has_grant = bool(self._gate.grant_at(to))
+            if connection.has_grant:
+                from hutch.host.network.secrets import opening
+
+                await opening.carry(self._gate, connection, self._client, server)
+            else:
+                await join(self._client, server)
 
     async def _decline(self, declined: Declined) -> bool:
-        """The reason is also in the status line, which is all that most programs show of a refused CONNECT."""
-        if self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
-            return False
-        said = f"Hutch: {declined}"
-        if isinstance(declined, Refused):
-            said += f". {self._gate.refuse(declined)}"
-        body = f"{said}\n".encode()
-        headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(body))), ("Connection", "close")]
-        await self._client.send(h11.Response(status_code=declined.status, reason=said.encode(), headers=headers))
-        with contextlib.suppress(h11.LocalProtocolError):  # The answer to a HEAD has no body.
-            await self._client.send(h11.Data(body), h11.EndOfMessage())
-        return True
+        advice = self._gate.refuse(declined) if isinstance(declined, Refused) else ""
+        return await self._client.decline(declined, advice)

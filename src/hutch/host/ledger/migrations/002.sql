@@ -65,3 +65,14 @@ CREATE TABLE build_steps (
     digest TEXT NOT NULL REFERENCES images,
     used_at INTEGER NOT NULL
 ) WITHOUT ROWID;
+
+-- Values are not in the ledger: `file` names one in the home's `secrets` folder. See `network/secrets/vault.py`.
+CREATE TABLE secrets (
+    name TEXT PRIMARY KEY,
+    info BLOB NOT NULL,
+    file TEXT NOT NULL
+);
+CREATE TABLE header_rules (
+    computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE,
+    file TEXT NOT NULL
+);

@@ -48,7 +48,8 @@ export function askForFork(snapshot, { name, plan }) {
   const text = `A new Computer with the plan and the allow list of ${name}, and the files of this snapshot.`;
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
   ask({ title: "Fork", text, fields, verb: "Fork" }, async (given) => {
-    const { allow } = await new Computer(name).call("network.get"); // The plan's list may have been cut since.
+    const { allow, rules } = await new Computer(name).call("network.get"); // The plan's list may have been cut since.
     await create(given.name, { ...plan, network: { allow }, image: undefined, service: undefined, snapshot: snapshot.id });
+    if (Object.keys(rules).length) await new Computer(given.name).call("network.set_rules", { copyFrom: name });
   });
 }
