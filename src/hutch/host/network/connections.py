@@ -21,7 +21,7 @@ class Connection:
     stand_in_at: int = 0
     note: str | None = None
     has_grant: bool | None = None
-    """For a tunnel: whether a secret or a rule was for its host when it began."""
+    """For a tunnel: whether a secret or a rule was for its host when it began. None if that cannot matter."""
 
     def describe(self) -> NetworkConnection:
         return NetworkConnection(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from hutch.channel import actions, headers
-from hutch.contract.computers import Plan, secret_variables
+from hutch.contract.computers import Plan
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError
 from hutch.contract.network import (
     MAX_ALLOW_ENTRIES,
@@ -37,11 +37,11 @@ from hutch.host.network import neighbours, redirect
 from hutch.host.network.authority import Authority
 from hutch.host.network.connections import Connection
 from hutch.host.network.policy import Destination, Policy
-from hutch.host.network.secrets import grants
+from hutch.host.network.secrets.grants import Rules
+from hutch.host.network.secrets.holdings import Holdings, unswapped
 from hutch.host.network.secrets.store import Secrets
 
 if TYPE_CHECKING:
-    from hutch.host.network.peer import Write
     from hutch.host.network.route import Refused
     from hutch.host.network.session import Session
 
@@ -58,16 +58,8 @@ _INSIDE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 class _Network:
-    def __init__(
-        self, computer: Computer, ledger: Ledger, tasks: Tasks, clock: Clock, secrets: Secrets, authority: Authority
-    ) -> None:
-        self._name, self._tasks, self._clock = computer.name, tasks, clock
-        self._secrets, self.authority = secrets, authority
-        variables = secret_variables(computer.plan)
-        self.stand_ins = {variable: grants.stand_in_of(name) for variable, name in variables.items()}
-        self._given = {grants.stand_in_of(name).encode(): name for name in variables.values()}
-        self.rules = secrets.rules_of(computer)
-        self._grants: dict[Destination, grants.Grant] = {}
+    def __init__(self, computer: Computer, ledger: Ledger, tasks: Tasks, clock: Clock, holdings: Holdings) -> None:
+        self._name, self._tasks, self._clock, self.holdings = computer.name, tasks, clock, holdings
         self.connections: collections.deque[Connection] = collections.deque(maxlen=_KEPT_CONNECTIONS)
         row = ledger.one("SELECT allow FROM networks WHERE computer = ?", computer.id)
         self.changed = row is not None
@@ -93,35 +85,13 @@ class _Network:
             if session.route and not session.route.allowed_by(policy):
                 task.cancel()
 
-    def grant_at(self, to: Destination) -> grants.Grant:
-        if to not in self._grants:
-            if len(self._grants) >= MAX_CONNECTIONS:
-                self._grants.clear()
-            secrets = self._secrets.by_name() if self.needs_trust() else {}
-            self._grants[to] = grants.grant_at(to, self._given.values(), self.rules, secrets)
-        return self._grants[to]
-
     def regrant(self) -> None:
-        """After a secret or a rule has changed. A tunnel's next request gets the new value, so most can stay open.
-
-        Not one that is being passed on unread and should now be opened, nor one that used a secret that it has lost.
-        """
-        self._grants.clear()
+        """After a secret or a rule has changed."""
+        self.holdings.forget_grants()
         for session, task in self.sessions.items():
-            if (connection := session.connection) and connection.has_grant is not None:
-                grant = self.grant_at(connection.to)
-                if connection.has_grant != bool(grant) or connection.secrets - grant.secrets().keys():
-                    connection.note = "it was closed, because a secret or a rule changed"
-                    task.cancel()
-
-    def needs_trust(self) -> bool:
-        return bool(self._given or self.rules.headers)
-
-    async def install_trust(self, guest: Guest, link: Link) -> None:
-        if self.needs_trust() and not guest.backend.has_own_network(guest.identity):
-            from hutch.host.network.secrets import trust  # Slow to import.
-
-            await trust.install(link, self.authority.certificate(), guest.backend.patience)
+            if session.connection and self.holdings.is_outdated(session.connection):
+                session.connection.note = "it was closed, because a secret or a rule changed"
+                task.cancel()
 
     @contextlib.contextmanager
     def logging(self, to: Destination) -> Iterator[Connection]:
@@ -130,19 +100,6 @@ class _Network:
             yield connection
         finally:
             connection.ended_at = self._clock.now_ms()
-
-    def watching(self, connection: Connection, write: "Write") -> "Write":
-        if not self._given:
-            return write
-        from hutch.host.network.secrets.swapping import stand_ins_in
-
-        async def watched(data: bytes) -> None:
-            if names := stand_ins_in(data, self._given):
-                connection.stand_ins.update(names)
-                connection.stand_in_at = self._clock.now_ms()
-            await write(data)
-
-        return watched
 
     def fail(self, connection: Connection, text: str) -> None:
         connection.note = text
@@ -164,7 +121,7 @@ class _Network:
         self.unreached.append((self._clock.now_ms(), text))
 
     def state(self) -> NetworkState:
-        rules = {host: list(values) for host, values in self.rules.headers.items()}
+        rules = {host: list(values) for host, values in self.holdings.rules.headers.items()}
         return NetworkState(self.policy.allow, list(reversed(self.refused.values())), rules)
 
     async def serve(self, guest: Guest, link: Link) -> None:
@@ -220,7 +177,7 @@ class _Network:
     def _carry(self, exchange: Exchange, redirected_from: bytes) -> "asyncio.Task[None]":
         from hutch.host.network.session import Session  # Most hosts never need it, and it is slow to import.
 
-        session = Session(self, exchange)
+        session = Session(self, self.holdings, exchange)
         task = self.sessions[session] = self._tasks.spawn(session.serve(redirected_from))
         task.add_done_callback(lambda _: self.sessions.pop(session))
         return task
@@ -234,7 +191,8 @@ class Egress:
         made = weakref.WeakSet[_Network]()
 
         def make(computer: Computer) -> _Network:
-            made.add(network := _Network(computer, ledger, tasks, clock, secrets, authority))
+            holdings = Holdings(computer, secrets, authority, clock)
+            made.add(network := _Network(computer, ledger, tasks, clock, holdings))
             return network
 
         def regrant_all() -> None:
@@ -255,22 +213,15 @@ class Egress:
         env = {} if guest.backend.has_own_network(guest.identity) else network.env
         if computer.plan.service:
             env = neighbours.environment(env, self.neighbours[computer], network.redirects)
-        return network.stand_ins | env
+        return network.holdings.env | env
 
     def remarks(self, computer: Computer, since_ms: int) -> list[str]:
         """For the stderr of a command that failed. curl and git show only the status of a tunnel that was refused."""
         network = self._networks[computer]
         refused = [refusal.reason for refusal in network.refused.values() if refusal.last_at >= since_ms]
         unreached = dict.fromkeys(text for when, text in network.unreached if when >= since_ms)
-        unswapped = dict.fromkeys(
-            f"the stand-in for {name} went to {connection.to} as it was. It is swapped only in that secret's headers, "
-            "on TLS to its hosts, while it has a value"
-            for connection in network.connections
-            if connection.stand_in_at >= since_ms
-            for name in connection.stand_ins
-        )
         return [
-            *list(unswapped)[-_MAX_REMARKS:],
+            *unswapped(network.connections, since_ms)[-_MAX_REMARKS:],
             *(f"the network proxy refused a request meanwhile: {reason}" for reason in refused[-_MAX_REMARKS:]),
             *(f"a connection failed meanwhile: {text}" for text in unreached),
         ]
@@ -285,7 +236,7 @@ class Egress:
             except HutchError as error:
                 log.warning("%s: its %s guest has no proxy: %s", computer.name, guest.backend_id, error)
         try:
-            await network.install_trust(guest, link)
+            await network.holdings.install_trust(guest, link)
         except HutchError as error:
             log.warning("%s: its %s guest does not trust the proxy: %s", computer.name, guest.backend_id, error)
 
@@ -301,16 +252,16 @@ class Egress:
     async def set_rules(self, request: Request, computer: Computer, asked: SetHeaderRules) -> NetworkState:
         network = self._networks[computer]
         if asked.copy_from is None:
-            self._secrets.check_rules(request, rules := grants.Rules(asked.rules))
+            self._secrets.check_rules(request, rules := Rules(asked.rules))
         elif source := self._computers.by_name.get(asked.copy_from):
-            rules = self._networks[source].rules
+            rules = self._networks[source].holdings.rules
         else:
             raise no_such_computer(asked.copy_from)
         async with computer.lock:
             computer.check_exists()
             await request.accept()
             await self._secrets.keep_rules(computer, rules)
-            network.rules = rules
+            network.holdings.rules = rules
             network.regrant()
         for guest in list(computer.guests.values()):
             try:
@@ -318,7 +269,7 @@ class Egress:
             except (GuestLost, BackendUnavailableError):  # It is told when it is next linked.
                 continue
             with contextlib.suppress(GuestLost):
-                await network.install_trust(guest, link)
+                await network.holdings.install_trust(guest, link)
         return network.state()
 
     @handles("network.update", accepts_itself=True)

@@ -7,12 +7,10 @@ from typing import Any, Protocol
 
 import h11
 
-from hutch.host.network.authority import Authority
 from hutch.host.network.connections import Connection
 from hutch.host.network.parsing import guarded_connection
 from hutch.host.network.policy import Destination, Policy
 from hutch.host.network.route import Declined, Refused
-from hutch.host.network.secrets.grants import Grant
 
 PATIENCE = 60
 """Seconds for a request to arrive, and for a server to say more to a client that has hung up."""
@@ -23,7 +21,6 @@ Write = Callable[[bytes], Awaitable[None]]
 
 class Gate(Protocol):
     policy: Policy
-    authority: Authority
 
     def is_crowded(self) -> bool:
         """Whether a connection that is kept open for another request might keep a new one waiting."""
@@ -39,12 +36,6 @@ class Gate(Protocol):
 
     def logging(self, to: Destination) -> contextlib.AbstractContextManager[Connection]:
         """Around a connection, or a look-up that is refused."""
-
-    def grant_at(self, to: Destination) -> Grant:
-        """The same object until a secret or a rule changes."""
-
-    def watching(self, connection: Connection, write: Write) -> Write:
-        """`write`, which now notes the stand-ins that it is given."""
 
 
 class Peer:

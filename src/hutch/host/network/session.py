@@ -16,6 +16,7 @@ from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Headers, Peer, alongside, join
 from hutch.host.network.policy import Destination, destination
 from hutch.host.network.route import Declined, Refused, Route
+from hutch.host.network.secrets.holdings import Holdings
 
 _READ_BYTES = 192 * 1024
 _ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
@@ -44,11 +45,11 @@ async def _ask_for_tunnel(proxy: Peer, to: Destination, credentials: Headers) ->
 
 
 class Session:
-    def __init__(self, gate: Gate, exchange: Exchange) -> None:
+    def __init__(self, gate: Gate, holdings: Holdings, exchange: Exchange) -> None:
         self.route: Route | None = None
         """Where it is connected now."""
         self.connection: Connection | None = None
-        self._gate, self._exchange = gate, exchange
+        self._gate, self._holdings, self._exchange = gate, holdings, exchange
         self._client = Peer(h11.SERVER, exchange.receive, exchange.send, exchange.end)
 
     async def serve(self, redirected_from: bytes) -> None:
@@ -156,7 +157,7 @@ class Session:
 
         # So that nothing is left unsent when the connection is dropped. A TLS transport would stall at a limit of 0.
         writer.transport.set_write_buffer_limits(0 if writer.can_write_eof() else 1)
-        return Peer(h11.CLIENT, read, self._gate.watching(connection, write), end)
+        return Peer(h11.CLIENT, read, self._holdings.watching(connection, write), end)
 
     async def _forward(self, request: h11.Request, path: bytes, chosen: Route, server: Peer) -> None:
         host = str(chosen.to).removesuffix(":80").encode()
@@ -191,11 +192,11 @@ class Session:
             if greeting:
                 await self._client.send(greeting)
                 self._client.stop_parsing()
-            connection.has_grant = bool(self._gate.grant_at(to))
+            connection.has_grant = bool(self._holdings.grant_at(to))
             if connection.has_grant:
                 from hutch.host.network.secrets import opening
 
-                await opening.carry(self._gate, connection, self._client, server)
+                await opening.carry(self._gate, self._holdings, connection, self._client, server)
             else:
                 await join(self._client, server)
 

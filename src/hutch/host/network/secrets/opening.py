@@ -10,6 +10,7 @@ import h11
 from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Peer, client_speaks_first, join
 from hutch.host.network.route import Declined
+from hutch.host.network.secrets.holdings import Holdings
 from hutch.host.network.secrets.relay import Relay
 from hutch.host.network.secrets.tls import Tls, peek_at_hello
 
@@ -24,23 +25,27 @@ def _to_servers() -> ssl.SSLContext:
     return context
 
 
-async def carry(gate: Gate, connection: Connection, client: Peer, server: Peer) -> None:
+async def carry(gate: Gate, holdings: Holdings, connection: Connection, client: Peer, server: Peer) -> None:
     """Whatever is not HTTP/1 in TLS for this very name, such as ssh or gRPC, is passed on unread."""
     host = connection.to.host
     hello = await peek_at_hello(client) if await client_speaks_first(client, server) else None
-    if hello and hello.name and hello.name.lower().removesuffix(b".") != host.encode():
+    if not hello:
+        connection.has_grant = None
+    elif hello.name and hello.name.lower().removesuffix(b".") != host.encode():
         connection.note = "it was not opened, because its TLS name is another host's"
-    elif hello and hello.protocols and _HTTP_1.isdisjoint(hello.protocols):
+    elif hello.protocols and _HTTP_1.isdisjoint(hello.protocols):
         connection.note = "it was not opened, because its client does not offer HTTP/1.1"
-    elif hello:
-        await _open(gate, connection, client, server, is_http=bool(hello.protocols))
+    else:
+        await _open(gate, holdings, connection, client, server, is_http=bool(hello.protocols))
         return
     await join(client, server)
 
 
-async def _open(gate: Gate, connection: Connection, outer_client: Peer, outer_server: Peer, is_http: bool) -> None:
+async def _open(
+    gate: Gate, holdings: Holdings, connection: Connection, outer_client: Peer, outer_server: Peer, is_http: bool
+) -> None:
     to, server, fault = connection.to, None, ""
-    inside = Tls(outer_client, gate.authority.context(to.host))
+    inside = Tls(outer_client, holdings.authority.context(to.host))
     try:
         async with asyncio.timeout(PATIENCE):
             server = await Tls(outer_server, _to_servers(), to.host).shake_hands(h11.CLIENT)
@@ -62,9 +67,9 @@ async def _open(gate: Gate, connection: Connection, outer_client: Peer, outer_se
             await client.next()
         await client.decline(Declined(502, fault))
     else:
-        server.write = gate.watching(connection, server.write)
+        server.write = holdings.watching(connection, server.write)
         if is_http or (await client_speaks_first(client, server) and _REQUEST_LINE.match(await client.peek(1))):
-            await Relay(gate, connection, client, server).run()
+            await Relay(gate, holdings, connection, client, server).run()
         else:
             await join(client, server)
     await inside.say_goodbye()

@@ -11,6 +11,7 @@ from hutch.host.network.policy import destination
 from hutch.host.network.route import Declined
 from hutch.host.network.secrets.blanking import MIN_BYTES, Blanker, spellings
 from hutch.host.network.secrets.grants import Grant
+from hutch.host.network.secrets.holdings import Holdings
 from hutch.host.network.secrets.swapping import Swapped
 
 _HOLD_SECONDS = 0.25
@@ -27,8 +28,9 @@ def _headers(message: h11.Request | h11.Response | h11.InformationalResponse, *d
 
 
 class Relay:
-    def __init__(self, gate: Gate, connection: Connection, client: Peer, server: Peer) -> None:
+    def __init__(self, gate: Gate, holdings: Holdings, connection: Connection, client: Peer, server: Peer) -> None:
         self._gate, self._connection, self._client, self._server = gate, connection, client, server
+        self._holdings = holdings
         self._cycled = asyncio.Event()
         self._blanker = Blanker(())
         self._blanks_for: tuple[Grant, list[bytes]] | None = None
@@ -95,7 +97,7 @@ class Relay:
         host = next((text for name, text in headers if name.lower() == b"host"), None)
         if host is None:  # HTTP/1.0 needs none.
             headers.append((b"Host", host := str(connection.to).encode()))
-        grant, encoded = self._gate.grant_at(connection.to), []
+        grant, encoded = self._holdings.grant_at(connection.to), []
         if not self._is_for_destination(request, host):
             connection.note = "a request got no secret, because its Host or its URL is not the TLS name"
         elif request.method != b"TRACE":  # Its answer is the request.
