@@ -176,7 +176,7 @@ def test_a_limited_token_cannot_widen_the_list(host, computer):
     token = host.client.tokens.create(computer.name, computers=[computer.name]).token
     path = f"/v1/computers/{computer.name}/network"
     assert host.http("POST", f"{path}.update", {"add": ["*"]}, token=token)[0] == 403
-    assert host.http("POST", f"{path}.get", {}, token=token) == (200, {"allow": [], "refused": []})
+    assert host.http("POST", f"{path}.get", {}, token=token) == (200, {"allow": [], "refused": [], "rules": {}})
 
 
 def test_the_command_line(host, computer):
