@@ -164,6 +164,7 @@ def _left_in_the_home(stage):
     folders = [stage.home / "store" / name for name in ("disks", "snapshots", "images", "scratch", "trash")]
     tables = "computers", "guests", "commands", "commits", "snapshots", "images"
     left = [str(path.relative_to(stage.home)) for folder in folders for path in folder.iterdir()]
+    left += [f"secrets/{path.name}" for path in stage.home.glob("secrets/*")]
     return left + [f"a row of {table}" for table in tables if stage.query(f"SELECT 1 FROM {table}")]
 
 
@@ -193,6 +194,8 @@ def _check_nothing_is_left(stage):
         host.images.prune()
     for volume in host.volumes.list():
         host.volumes.delete(volume.name)
+    for secret in host.secrets.list():
+        host.secrets.delete(secret.name)
     for token in host.tokens.list().tokens:
         host.tokens.revoke(token.name)
     deadline = time.monotonic() + _PATIENCE
