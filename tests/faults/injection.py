@@ -161,8 +161,8 @@ def _check_answer(stage, answer, count, allowed):
 
 
 def _left_in_the_home(stage):
-    folders = [stage.home / "store" / name for name in ("disks", "snapshots", "images", "scratch", "trash")]
-    tables = "computers", "guests", "commands", "commits", "snapshots", "images"
+    folders = [stage.home / "store" / name for name in ("disks", "snapshots", "images", "steps", "scratch", "trash")]
+    tables = "computers", "guests", "commands", "commits", "rewinds", "snapshots", "images"
     left = [str(path.relative_to(stage.home)) for folder in folders for path in folder.iterdir()]
     left += [f"secrets/{path.name}" for path in stage.home.glob("secrets/*")]
     return left + [f"a row of {table}" for table in tables if stage.query(f"SELECT 1 FROM {table}")]
@@ -222,7 +222,8 @@ def attempt(stage, trial):
         time.sleep(0.1)
     _check_answer(stage, second, count, (*unsure, *_NOT_FOUND))
     for info in stage.host.computers():
-        assert not run(stage.host.get(info.name), "find . -name '.hutch*'"), "a staged file was left"
+        staged = run(stage.host.get(info.name), "find . /.hutch-rewind -name '.hutch*' 2>/dev/null; true")
+        assert not staged, "a staged file was left"
     _check_nothing_is_left(stage)
     if _held_by_this_process() - before:
         gc.collect()

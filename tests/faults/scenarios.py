@@ -313,6 +313,72 @@ def import_a_snapshot(stage):
     return {}, lambda: len(stage.host.snapshots.list())
 
 
+def _record_steps(stage, *commands):
+    stage.name = stage.host.computer("recorded", steps=True).name
+    for text in commands:
+        run(stage.computer, text)
+    stage.computer.steps.list()
+
+
+def _steps_of(stage, kind):
+    return sum(step.kind == kind and step.status == "succeeded" for step in stage.computer.steps.list().steps)
+
+
+@scenario("bash")
+def command_that_is_a_step(stage):
+    def count():
+        steps = [step for step in stage.computer.steps.list().steps if step.request_id == stage.key]
+        marked = marks()
+        assert len(steps) == marked, steps
+        assert not marked or stage.computer.steps.read(steps[0], "marks") == b"mark\n"
+        return marked
+
+    _record_steps(stage)
+    values, marks = command(stage)
+    return values, count
+
+
+@scenario("files.edit")
+def edit_that_is_a_step(stage):
+    def count():
+        assert stage.computer.steps.read(-1, "marks") == stage.computer.files.read_all("marks")
+        marked = marks()
+        assert _steps_of(stage, "edit") <= marked
+        return marked
+
+    _record_steps(stage)
+    values, marks = edit(stage)
+    return values, count
+
+
+def _undoing(stage, kind, step):
+    def count():
+        marked = _marks(stage, "a d/b")() / 2
+        assert marked == _steps_of(stage, kind)
+        return marked
+
+    _record_steps(stage, "mkdir d; echo mark | tee a d/b", "rm -r d; echo > a")
+    return {"step": step}, count
+
+
+@scenario("steps.rewind")
+def rewind(stage):
+    return _undoing(stage, "rewind", 1)
+
+
+@scenario("steps.revert")
+def revert(stage):
+    return _undoing(stage, "revert", 2)
+
+
+@scenario("steps.snapshot")
+def snapshot_of_a_step(stage):
+    _record_steps(stage)
+    _, count = snapshot(stage)
+    run(stage.computer, "rm marks")
+    return {"step": 1}, count
+
+
 @scenario("images.import")
 def import_an_image(stage):
     stage.body = samples.archive(samples.tar(samples.entry("file", b"content")))

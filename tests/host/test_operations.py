@@ -119,6 +119,15 @@ tokens.list          reads owner
 tokens.revoke        repeatable owner
 shells.describe      repeatable
 requests.identify    repeatable
+steps.list           reads watches
+steps.get            reads watches
+steps.follow         reads watches
+steps.changes        reads watches
+steps.patch          reads watches
+steps.read           reads watches
+steps.rewind         once adds
+steps.revert         once adds
+steps.snapshot       once adds
 history.list         reads watches
 losses.count         reads watches
 leases.renew         repeatable

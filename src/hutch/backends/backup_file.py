@@ -6,6 +6,7 @@
 | `ledger.db`              | as in a home, and so are those of `PRIVATE_FILES` that it has                     |
 | `snapshots/`, `images/`  | as in a store. Each Computer's files are a snapshot, on which it starts           |
 | `disks/`                 | a Computer's files on its other backends                                          |
+| `steps/`                 | as in a store                                                                     |
 | `vm-images/`, `volumes/` | as in a store                                                                     |
 """
 
@@ -23,7 +24,7 @@ from hutch.backends.store import Store
 from hutch.backends.vm import images, layers
 from hutch.contract.errors import BackendUnavailableError, InvalidRequestError
 
-FOLDERS = ("disks", "images", "snapshots", "vm-images", "volumes")
+FOLDERS = ("disks", "images", "snapshots", "steps", "vm-images", "volumes")
 PRIVATE_FILES = ("token", "host-ca.key", "proxy-ca.key")
 _VERSION = 1
 _LABEL = "backup.json"
@@ -73,6 +74,7 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
             store.discard(folder / "layer")
     for folder in (into / "vm-images").iterdir():
         require(stat.S_ISREG, *folder.iterdir())
+    require(stat.S_ISREG, *into.glob("steps/*/*"))
     require(stat.S_ISDIR, *into.glob("volumes/*/*"))
     for folder in into.glob("disks/*/*"):
         formats[folder] = disk_format(folder.name)

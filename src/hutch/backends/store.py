@@ -57,6 +57,7 @@ class Store:
         self.images = self.path / "images"
         self.snapshots = self.path / "snapshots"
         self.volumes = self.path / "volumes"
+        self.steps = self.path / "steps"
         self.scratch = self.path / "scratch"
         """Work in progress, which the next host throws away."""
         self._trash = self.path / "trash"
@@ -73,6 +74,7 @@ class Store:
         for folder in (self.path, self.disks, self.run, self.images, self.snapshots, self.scratch, self._trash):
             self.make_folder(folder)
         self.make_folder(self.volumes)
+        self.make_folder(self.steps)
         self.inodes = inodes.Reserve(self.path / "inodes")
         self.inodes.draw()  # For the ledger's log and the host's socket.
         self._inherited = {name: list(self.path.glob(f"{name}/*")) for name in ("run", "scratch", "runtimes", "etc")}

@@ -81,6 +81,12 @@ SNAPSHOTS_PAUSE: Action[headers.Empty] = Action("snapshots.pause", "quiesce")
 SNAPSHOTS_MANIFEST: Action[headers.Manifest] = Action("snapshots.manifest", "file-snapshot")
 SNAPSHOTS_READ: Action[headers.ReadEntry] = Action("snapshots.read", "file-read")
 
+STEPS_LOOK: Action[headers.LookForSteps] = Action("steps.look", "file-snapshot")
+STEPS_READ: Action[headers.StepRoots] = Action("steps.read", "file-read")
+STEPS_STAGE: Action[headers.StageRewind] = Action("steps.stage", "patch-stage")
+STEPS_APPLY: Action[headers.StepRoots] = Action("steps.apply", "patch-stage")
+STEPS_DISCARD: Action[headers.StepRoots] = Action("steps.discard", "patch-stage")
+
 RELAY_CONNECT: Action[headers.Relay] = Action("relay.connect", "spawn-process")
 EGRESS_LISTEN: Action[headers.Port] = Action("egress.listen", "spawn-process")
 EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")

@@ -258,3 +258,18 @@ class ReadEntry(TypedDict):
 class StopWriters(TypedDict):
     first: bool
     bytes: int
+
+
+class StepRoots(TypedDict):
+    roots: list[str]
+    """The paths that steps cover."""
+
+
+class LookForSteps(StepRoots):
+    token: str
+    """That of the last look, if the host has recorded what it found."""
+
+
+class StageRewind(StepRoots):
+    passing: bool
+    """As in `Manifest`."""

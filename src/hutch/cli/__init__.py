@@ -32,6 +32,7 @@ _COMMANDS = {
     "kill": "processes:kill",
     "preview": "preview:preview",
     "snapshot": "snapshot:snapshot",
+    "steps": "steps:steps",
     "image": "image:image",
     "compose": "compose:compose",
     "volume": "volume:volume",

@@ -30,6 +30,8 @@ _PLAN_OPTIONS = (
     click.option("-u", "--user", metavar="USER", help="Who commands run as. It is made if the image lacks it."),
     click.option("--sudo", is_flag=True, default=None, help="That user's sudo works, with no password."),
     click.option("--real-users", is_flag=True, default=None, help="Refuse to run where users can only be faked."),
+    click.option("--steps", is_flag=True, default=None, help="Record what each step does to /workspace."),
+    click.option("--steps-path", metavar="PATH", multiple=True, help="Record steps, and cover this path too."),
     click.option(
         "--mount", metavar="SOURCE:TARGET[:ro]", multiple=True, help="Lend a folder, such as ./src, or a volume."
     ),
@@ -62,6 +64,7 @@ def plan_of(given: dict[str, Any]) -> dict[str, Any]:
         "user": given["user"],
         "sudo": given["sudo"] or None,
         "real_users": given["real_users"] or None,
+        "steps": {"paths": given["steps_path"]} if given["steps_path"] else given["steps"] or None,
         "mounts": [_mount(text) for text in given["mount"]] or None,
     }
     return {key: value for key, value in plan.items() if value is not None}

@@ -24,14 +24,14 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*[Text(_printable("-" if cell is None else str(cell))) for cell in row])
+        table.add_row(*[Text(printable("-" if cell is None else str(cell))) for cell in row])
     console = Console()
     if not console.is_terminal:  # A pipe gets one whole line for each row.
         console.width = 2**16
     console.print(table)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join([letter if letter.isprintable() else repr(letter)[1:-1] for letter in text])
 
 

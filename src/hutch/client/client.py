@@ -14,7 +14,17 @@ from hutch.client.remote import Remote
 from hutch.client.transport import AsyncWaiting, Waiting, drive
 from hutch.contract import computers
 from hutch.contract.checks import CheckList
-from hutch.contract.computers import ComputerInfo, ComputerList, HostInfo, Limits, ListComputers, Network, Plan, Stopped
+from hutch.contract.computers import (
+    ComputerInfo,
+    ComputerList,
+    HostInfo,
+    Limits,
+    ListComputers,
+    Network,
+    Plan,
+    StepOptions,
+    Stopped,
+)
 from hutch.contract.errors import PlanConflictError
 from hutch.contract.mounts import Mount
 from hutch.contract.shape import Empty, Name, convert, decode, encode
@@ -49,6 +59,7 @@ class PlanKeys(TypedDict, total=False):
     user: str | int | None
     sudo: bool
     secrets: Sequence[str]
+    steps: bool | StepOptions | Mapping[str, Sequence[str] | int]
 
 
 def _as_json(values: Mapping[str, Any], shape: type[msgspec.Struct]) -> dict[str, Any]:
@@ -73,6 +84,8 @@ def _plan_of(keys: PlanKeys) -> Plan:
     values["user"] = user_text(keys.get("user"))
     if isinstance(values.get("limits"), dict):
         values["limits"] = _as_json(values["limits"], Limits)
+    if isinstance(values.get("steps"), dict):
+        values["steps"] = _as_json(values["steps"], StepOptions)
     if isinstance(values.get("mounts"), list | tuple):
         values["mounts"] = [_mount_as_json(mount) for mount in values["mounts"]]
     return decode(encode(values), Plan)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hutch.client.ports import AsyncPorts, Ports
     from hutch.client.processes import AsyncProcesses, Processes
     from hutch.client.snapshots import AsyncSnapshots, Snapshots
+    from hutch.client.steps import AsyncSteps, Steps
     from hutch.client.terminals import AsyncTerminals, Terminals
 
 
@@ -43,6 +44,7 @@ class AsyncComputer(Face):
     ports: "Group[AsyncPorts]" = Group()
     terminals: "Group[AsyncTerminals]" = Group()
     snapshots: "Group[AsyncSnapshots]" = Group()
+    steps: "Group[AsyncSteps]" = Group()
     limits: "Group[AsyncLimits]" = Group()
     network: "Group[AsyncNetwork]" = Group()
     backends: "Group[AsyncBackends]" = Group()
@@ -163,6 +165,7 @@ class Computer(Blocking[AsyncComputer]):
     ports: "Group[Ports]" = Group()
     terminals: "Group[Terminals]" = Group()
     snapshots: "Group[Snapshots]" = Group()
+    steps: "Group[Steps]" = Group()
     limits: "Group[Limits]" = Group()
     network: "Group[Network]" = Group()
     backends: "Group[Backends]" = Group()

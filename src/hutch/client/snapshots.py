@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
 from hutch.client import archives
@@ -12,6 +13,7 @@ from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
 from hutch.client.leases import HeldLease
 from hutch.contract import snapshots
 from hutch.contract.errors import HutchError, InvalidRequestError
+from hutch.contract.leases import Lease
 from hutch.contract.network import NetworkState, SetHeaderRules
 from hutch.contract.snapshots import (
     CompareSnapshot,
@@ -24,6 +26,7 @@ from hutch.contract.snapshots import (
     SnapshotReference,
 )
 
+_Take = Callable[[Lease], Awaitable[Snapshot]]
 _Which = Snapshot | str
 
 
@@ -59,26 +62,29 @@ class AsyncSnapshots(Face):
 
         Without a name, it goes at the end of its `with` block, or else of this process.
         """
-        return Opening(self._fork(name, plan))
+        return Opening(self._fork(name, plan, self._take))
 
-    async def _fork(self, name: str | None, keys: PlanKeys) -> AsyncComputer:
+    async def _take(self, lease: Lease) -> Snapshot:
+        return await self._call("snapshots.create", CreateSnapshot(), Snapshot, lease=lease)
+
+    async def _fork(self, name: str | None, keys: PlanKeys, take: _Take) -> AsyncComputer:
         parent = AsyncComputer(self._transport, self._computer())
         own = (await parent.info()).plan
         kept = [key for key in own.__struct_fields__ if key not in ("image", "snapshot", "service")]
         plan: Any = {key: getattr(own, key) for key in kept}
         network = await parent.network.get()
-        fork = await self._create_fork(name, plan | {"network": {"allow": network.allow}, **keys}, keys)
+        fork = await self._create_fork(name, plan | {"network": {"allow": network.allow}, **keys}, keys, take)
         if network.rules and "network" not in keys:
             async with fork._deleted_on_failure():
                 await fork.network._call("network.set_rules", SetHeaderRules(copy_from=parent.name), NetworkState)
         return fork
 
-    async def _create_fork(self, name: str | None, plan: Any, keys: PlanKeys) -> AsyncComputer:
+    async def _create_fork(self, name: str | None, plan: Any, keys: PlanKeys, take: _Take) -> AsyncComputer:
         if keys.get("snapshot"):
             return await AsyncClient(self._transport).computer(name, **plan)
         held = HeldLease(self._transport)
         async with held.ended_on_failure():
-            temporary = await self._call("snapshots.create", CreateSnapshot(), Snapshot, lease=held.lease)
+            temporary = await take(held.lease)
             try:
                 fork = await AsyncClient(self._transport).computer(name, **{**plan, "snapshot": temporary.id})
             except Exception:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from hutch.contract.services import *
     from hutch.contract.shells import *
     from hutch.contract.snapshots import *
+    from hutch.contract.steps import *
     from hutch.contract.terminals import *
     from hutch.contract.text import *
     from hutch.contract.tokens import *
@@ -85,6 +86,8 @@ __all__ = [
     "ReadLogs", "FollowLogs", "ProcessLogs", "WaitForProcess", "ProcessWaited", "WriteInput", "InputWritten",
     "Snapshot", "CreateSnapshot", "SnapshotReference", "ListSnapshots", "SnapshotList", "ImportSnapshot",
     "CompareSnapshot", "FileChange",
+    "StepOptions", "StepKind", "Step", "ListSteps", "StepList", "FollowSteps", "StepEvent", "StepReference",
+    "CompareSteps", "StepChange", "ReadStep", "UndoStep", "SnapshotStep",
     "MAX_TERMINALS", "MAX_TERMINAL_VIEWERS", "SignalName", "OpenTerminal", "Terminal", "TerminalList",
     "TerminalReference", "AttachTerminal", "TerminalResize", "TerminalSignal", "TerminalOffset", "TerminalRefusal",
     "TerminalExit",
@@ -99,7 +102,7 @@ __all__ = [
 _MODULES = (
     "errors", "limits", "ids", "seam", "commands", "computers", "text", "backends", "files", "images", "keys", "losses",
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
-    "history",
+    "history", "steps",
     "shells", "services", "projects", "secrets", "catalog",
     "builds",
 )  # fmt: skip

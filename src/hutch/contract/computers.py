@@ -1,5 +1,6 @@
 """Computers, their plans, and the host that keeps them."""
 
+import posixpath
 from typing import Annotated, Literal
 
 import msgspec
@@ -10,7 +11,7 @@ from hutch.contract.limits import SLEEP_GRACE_SECONDS
 from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets
 from hutch.contract.operation import Operation
 from hutch.contract.services import Service
-from hutch.contract.shape import BackendId, Empty, GivenSecret, Input, Name, Reply, User, check_env
+from hutch.contract.shape import BackendId, Empty, GivenSecret, Input, Name, Path, Reply, User, check_env
 
 _Label = Annotated[str, Meta(max_length=256)]
 _Reference = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -29,10 +30,28 @@ class Network(Input, frozen=True):
     allow: Annotated[tuple[Annotated[str, Meta(min_length=1, max_length=261)], ...], Meta(max_length=256)] = ()
 
 
+class StepOptions(Input, frozen=True):
+    """What a Computer's steps cover, and how many of them are kept."""
+
+    paths: Annotated[tuple[Path, ...], Meta(max_length=32, description="Covered as well as /workspace.")] = ()
+    keep: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
+    keep_mib: Annotated[int, Meta(ge=1, le=2**24, description="Of what the kept steps have added.")] = msgspec.field(
+        default=4096, name="keepMiB"
+    )
+
+    def __post_init__(self) -> None:
+        for root in self._roots():
+            if root.split("/")[1] in (".hutch", "dev", "proc", "run", "sys", "tmp"):
+                raise ValueError(f"Steps cannot cover {root[:200]}, whose files do not last")
+
+    def _roots(self) -> list[str]:
+        return sorted({"/workspace", *(posixpath.normpath(f"/{path.lstrip('/')}") for path in self.paths)})
+
+
 class Plan(Input, frozen=True):
     """What a Computer is made from. It never changes."""
 
-    _added = ("real_users", "extend_env", "mounts", "user", "sudo", "service", "secrets")
+    _added = ("real_users", "extend_env", "mounts", "user", "sudo", "service", "secrets", "steps")
     image: _Reference = "host"
     snapshot: _Reference | None = None
     backends: Annotated[tuple[BackendId, ...], Meta(min_length=1, max_length=16)] = ("container",)
@@ -48,6 +67,7 @@ class Plan(Input, frozen=True):
     sudo: Annotated[bool, Meta(description="That user's `sudo` works, with no password.")] = False
     service: Annotated[Service, Meta(description="Its place in a project.")] | None = None
     secrets: Annotated[tuple[GivenSecret, ...], Meta(max_length=64, description="NAME, or VARIABLE=NAME.")] = ()
+    steps: Annotated[bool | StepOptions, Meta(description="Record what each request does to the files.")] = False
 
     def __post_init__(self) -> None:
         check_env(self.env)

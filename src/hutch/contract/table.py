@@ -20,6 +20,7 @@ from hutch.contract import (
     secrets,
     shells,
     snapshots,
+    steps,
     terminals,
     tokens,
     usage,
@@ -31,7 +32,7 @@ OPERATIONS: dict[str, Operation] = {
     operation.name: operation
     for module in (
         computers, commands, code, files, processes, ports, terminals, snapshots, images, usage, network, backends, vms,
-        history,
+        history, steps,
         tokens, shells, keys, losses, leases, mounts, projects, secrets,
         builds,
     )

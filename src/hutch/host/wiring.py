@@ -57,6 +57,10 @@ from hutch.host.network.secrets.vault import Vault
 from hutch.host.projects.networks import ServiceNetworks
 from hutch.host.projects.operations import Projects
 from hutch.host.projects.publishing import PublishedPorts
+from hutch.host.steps.recorder import Recorder
+from hutch.host.steps.requests import RequestSteps
+from hutch.host.steps.showing import StepViews
+from hutch.host.steps.undoing import Undoing
 from hutch.host.storage.backups import Backups
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.images import Images
@@ -64,6 +68,8 @@ from hutch.host.storage.snapshot_changes import SnapshotChanges
 from hutch.host.storage.snapshot_exports import SnapshotExports
 from hutch.host.storage.snapshots import Snapshots
 from hutch.host.storage.sources import Sources
+from hutch.host.storage.step_snapshots import StepSnapshots
+from hutch.host.storage.temporary_guests import TemporaryGuests
 from hutch.host.storage.vm_images import VmImages
 from hutch.host.storage.volumes import Volumes
 from hutch.host.workspace.attachments import Attachments
@@ -114,12 +120,16 @@ class Host:
         volumes = Volumes(store, computers)
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
+        temporary_guests = TemporaryGuests(store, tasks, backends, sources)
+
+        recorder = self._recorder = Recorder(ledger, store, tasks, clock, computers, free_space.require)
+        undoing = Undoing(ledger, tasks, clock, receipts, commits, recorder)
 
         service_networks, published = ServiceNetworks(computers, egress), PublishedPorts(ledger, tasks)
         projects = Projects(ledger, tasks, computers, volumes, published)
 
         hooks = HookCaller(settings.hooks, ledger, tasks)
-        runner = Runner(ledger, tasks, clock, hooks, egress, workspaces)
+        runner = Runner(ledger, tasks, clock, hooks, egress, workspaces, recorder)
         history, process_records = History(ledger, window), ProcessRecords(ledger, clock)
         commands = self._commands = Commands(runner, history, computers)
         terminals = Terminals(runner)
@@ -163,9 +173,14 @@ class Host:
             volumes,
             projects,
             snapshots,
-            SnapshotChanges(store, tasks, backends, sources, snapshots),
+            SnapshotChanges(temporary_guests, sources, snapshots),
+            StepViews(recorder),
+            undoing,
+            StepSnapshots(
+                ledger, store, clock, receipts, backends, commits, free_space, snapshots, temporary_guests, recorder
+            ),
             SnapshotExports(ledger, store, sources, free_space, images, snapshots),
-            Backups(self.home, computers, commits, sources, snapshots, free_space),
+            Backups(self.home, computers, commits, sources, snapshots, free_space, recorder),
             VmImages(store, free_space),
             commands,
             Cells(commands, history),
@@ -175,6 +190,7 @@ class Host:
             terminals,
         )
         leases.guard_creations(handlers)
+        RequestSteps(recorder).wrap(handlers)
         timeline.note_requests(handlers)
         self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
 
@@ -197,6 +213,8 @@ class Host:
             service_networks.join,
             published.open,
             commits.recover,
+            undoing.recover,
+            recorder.on_link,
             processes.restart_all,
         )
         services.on_sleep = (
@@ -206,6 +224,7 @@ class Host:
             processes.kill_all,
             terminals.let_starts_finish,
             published.close,
+            recorder.on_sleep,
         )
         services.on_delete = (
             attachments.dismiss_all,
@@ -214,6 +233,7 @@ class Host:
             published.close,
             projects.free_volumes_of,
             vault.sweep,
+            recorder.on_delete,
         )
         self._on_tidy: _Steps = (
             free_space.reserve_for_ledger,
@@ -228,6 +248,7 @@ class Host:
             vault.sweep,
             sources.reclaim,
             computers.discard_marked_disks,
+            recorder.discard_strays,
             store.discard_leftovers,
         )
         self._on_close: _Steps = (hooks.let_closes_finish, timeline.flush, ports.cut_all_visits)
@@ -253,6 +274,7 @@ class Host:
         await self._tasks.cancel_all(before_each_round=self.computers.detach_guests)
         await self._backends.close()
         self._leases.close()
+        self._recorder.close()
         self.home.close()
 
     async def liveness(self, name: str, invocation: Invocation) -> Liveness:

@@ -300,8 +300,9 @@ class Commits:
 
     @contextlib.asynccontextmanager
     async def settled(self, computer: Computer) -> AsyncIterator[None]:
-        """Hold the Computer's lock with no half of a commit on its disk, waking it to finish one if need be."""
-        unfinished = "SELECT 1 FROM commits WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
+        """Hold the Computer's lock with no half of a commit or a rewind on its disk, waking it to finish one."""
+        rows = "SELECT computer, decided FROM commits UNION ALL SELECT computer, decided FROM rewinds"
+        unfinished = f"SELECT 1 FROM ({rows}) WHERE computer = ? AND (decided OR ?)"  # Asleep, no upload is under way.
         for _ in range(_ATTEMPTS):
             async with computer.lock, self._open[computer].disk:
                 if not self._ledger.one(unfinished, computer.id, not computer.guests):

@@ -62,6 +62,9 @@ class Job(abc.ABC):
     def check(self, guest: Guest) -> None:  # noqa: B027 - most kinds have nothing to check
         """Refuse a guest that cannot run it, before anything is recorded."""
 
+    async def prepare(self) -> None:  # noqa: B027 - most kinds have nothing to do
+        """The last thing before it is sent."""
+
     def record(self, db: sqlite3.Connection, write: Write) -> None:
         """Make a move's write. It runs on the ledger's thread, and may be run again after a rollback."""
         raise NotImplementedError
@@ -82,6 +85,7 @@ class Job(abc.ABC):
                     await self.runner.workspaces.push(self.computer, guest, self.cancelled)
                 carriage = await self.hooks.open(request.carriage) if self.hooks else request.carriage
                 self.runner.check_fits(self.computer, guest, carriage)
+                await self.prepare()
             except Exception as error:
                 self.error = no_such_computer(self.computer.name) if self.computer.deleted else error
                 await self._move(Event.REFUSE)

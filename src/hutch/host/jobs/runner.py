@@ -20,6 +20,7 @@ from hutch.host.core.tasks import Tasks
 from hutch.host.jobs.hooks import HookCaller
 from hutch.host.ledger import Ledger
 from hutch.host.network.egress import Egress
+from hutch.host.steps.recorder import Recorder
 from hutch.host.workspace.sync import Workspaces
 
 _STDIN_PIECE_BYTES = 512 * 1024
@@ -56,6 +57,7 @@ class Runner:
     hooks: HookCaller
     egress: Egress
     workspaces: Workspaces
+    steps: Recorder
 
     def environment(self, computer: Computer, guest: Guest, carriage: Carriage | None) -> dict[str, str]:
         """The variables that the host gives a job. The guest adds its image's beneath."""

@@ -26,6 +26,7 @@ from hutch.host.core.handlers import handles
 from hutch.host.core.home import LEDGER, Home
 from hutch.host.core.request import Request
 from hutch.host.files.commits import Commits
+from hutch.host.steps.recorder import Recorder
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.snapshots import Snapshots, mint_id
 from hutch.host.storage.sources import UNUSED_IMAGES, UNUSED_SNAPSHOTS, Sources
@@ -44,10 +45,10 @@ FORGET_THIS_MACHINE = (
 class Backups:
     def __init__(
         self, home: Home, computers: Computers, commits: Commits, sources: Sources, snapshots: Snapshots,
-        free_space: FreeSpace,
+        free_space: FreeSpace, recorder: Recorder,
     ) -> None:  # fmt: skip
         self._home, self._store, self._computers, self._commits = home, home.store, computers, commits
-        self._sources, self._snapshots, self._free_space = sources, snapshots, free_space
+        self._sources, self._snapshots, self._free_space, self._recorder = sources, snapshots, free_space, recorder
         self._locking = asyncio.Lock()
 
     @handles("host.backup")
@@ -102,6 +103,7 @@ class Backups:
                 for backend_id in computer.plan.backends:
                     if computer.spec(backend_id).folder.exists() and self._sources.disk_format(backend_id):
                         await self._copy_disk(computer, backend_id, copy, staged, kept)
+                await self._recorder.copy(computer, staged / "steps")
                 await locks[computer].aclose()
 
     async def _copy_ledger(self, copy: sqlite3.Connection, kept: contextlib.AsyncExitStack) -> None:

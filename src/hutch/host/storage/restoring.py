@@ -20,6 +20,7 @@ from hutch.contract.shape import BackendId, Name
 from hutch.host import ledger
 from hutch.host.core.home import LEDGER, RESTORING, take_lock
 from hutch.host.core.tasks import Tasks
+from hutch.host.steps import log
 from hutch.host.storage import writing
 from hutch.host.storage.backups import FORGET_THIS_MACHINE
 from hutch.host.storage.free_space import FreeSpace
@@ -91,6 +92,8 @@ async def _fill(home: Path, backup: str) -> backup_file.Label:
                 label = await FreeSpace(home, Tasks(), store.inodes).stop_at_floor(unpacking)
                 shutil.copyfile(unpacked / LEDGER, home / LEDGER)
                 _check_ledger(home / LEDGER, unpacked)
+                for folder in (unpacked / "steps").iterdir():
+                    _check_steps(folder)
             except _DAMAGE as e:
                 said = f"{Path(e.filename).name}: {e.strerror}" if isinstance(e, OSError) else str(e)
                 raise InvalidRequestError(
@@ -112,6 +115,18 @@ async def _fill(home: Path, backup: str) -> backup_file.Label:
 def _schema(db: sqlite3.Connection) -> list[str]:
     statements = db.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL")
     return sorted(" ".join(re.sub("--.*", "", sql).split()) for (sql,) in statements)
+
+
+def _check_steps(folder: Path) -> None:
+    if any(path.name != log.FILE and path.suffix != ".open" for path in folder.iterdir()):
+        raise ValueError("its steps have files that Hutch does not make")
+    with (
+        contextlib.closing(sqlite3.connect(folder / log.FILE)) as db,
+        contextlib.closing(sqlite3.connect(":memory:")) as fresh,
+    ):
+        fresh.executescript(log.SCHEMA)
+        if _schema(db) != _schema(fresh) or db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise ValueError("its steps are not as Hutch writes them")
 
 
 def _check_ledger(path: Path, unpacked: Path) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import msgspec
@@ -25,6 +25,7 @@ from hutch.contract.snapshots import (
 from hutch.host.computers import restarts
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import DISCARD_GRACE_SECONDS, Computer
+from hutch.host.computers.link import Link
 from hutch.host.computers.registry import Computers, mark_for_discard
 from hutch.host.core.clock import Clock
 from hutch.host.core.errors import GuestLost
@@ -40,6 +41,7 @@ from hutch.host.storage import writing
 from hutch.host.storage.free_space import FreeSpace
 from hutch.host.storage.sources import Sources
 
+_Paused = Callable[[Link], Awaitable[None]]
 _TRIES = 4
 # The newest snapshot whose files are whole. That includes a deleted one with a fork, which is all that `fork` leaves.
 _LAST = (
@@ -58,6 +60,11 @@ def describe(row: sqlite3.Row) -> Snapshot:
 
 def mint_id() -> str:
     return SNAPSHOT_ID_PREFIX + mint_request_id().replace("-", "")
+
+
+def check_may_name(request: Request, name: str | None) -> None:
+    if name and request.principal.computers is not None:
+        raise ForbiddenError("A limited token may not name a snapshot, since all of a home share names. Use its id.")
 
 
 def listing(snapshot: Snapshot) -> Statement:
@@ -97,10 +104,7 @@ class Snapshots:
 
     @handles("snapshots.create", accepts_itself=True)
     async def create(self, request: Request, computer: Computer, asked: CreateSnapshot) -> Snapshot:
-        if asked.name and request.principal.computers is not None:
-            raise ForbiddenError(
-                "A limited token may not name a snapshot, since all of a home share names. Use its id."
-            )
+        check_may_name(request, asked.name)
         receipt = self._receipts.of(request, "snapshots.create", asked)
         async with receipt.lock:
             if replayed := receipt.replay(Snapshot):
@@ -123,29 +127,33 @@ class Snapshots:
                 await self._ledger.write(listing(snapshot), *owned, *receipt.keep(snapshot))
                 return snapshot
 
-    async def take(self, computer: Computer, backend_id: str, into: Path) -> None:
-        """Copy its files on that backend. For a holder of `commits.settled`."""
+    async def take(self, computer: Computer, backend_id: str, into: Path, first: _Paused | None = None) -> None:
+        """Copy its files on that backend. For a holder of `commits.settled`. `first` sees just the same files."""
         last = self._ledger.one(_LAST, computer.id) if backend_id == computer.plan.backends[0] else None
         previous = self._store.snapshot_disk(last["id"]) if last else None
         with self._sources.holding(last["id"] if last else None):
             for _ in range(_TRIES):
                 self._store.make_folder(into)
                 try:
-                    if await self._try_taking(computer, backend_id, into, previous):
+                    if await self._try_taking(computer, backend_id, into, previous, first):
                         return
                 except GuestLost:
                     raise BackendUnavailableError("The guest was lost, so no snapshot was taken. Try again.") from None
                 self._store.discard(into)
         raise ConflictError(f"Commands kept starting in {computer.name}, so no snapshot was taken. Try again.")
 
-    async def _try_taking(self, computer: Computer, backend_id: str, into: Path, previous: Path | None) -> bool:
+    async def _try_taking(
+        self, computer: Computer, backend_id: str, into: Path, previous: Path | None, first: _Paused | None
+    ) -> bool:
         """False if a command began during the copy. The Computer's lock keeps out those not yet on their way."""
         backend, spec, guest = self._backends[backend_id], computer.spec(backend_id), computer.guests.get(backend_id)
-        if guest is None or backend.freezes_own_disk:
+        if guest is None or (backend.freezes_own_disk and not first):
             await backend.snapshot(spec, guest.identity if guest else None, into, previous)
             return True
         with (await guest.link()).open(actions.SNAPSHOTS_PAUSE, headers.Empty()) as paused:
             await paused.receive()
+            if first:
+                await first(await guest.link())
             await backend.snapshot(spec, guest.identity, into, previous)
             paused.end()
             return not (await paused.result(_Resumed))[0].disturbed
@@ -187,6 +195,7 @@ class Snapshots:
         def record(db: sqlite3.Connection) -> None:
             db.execute("UPDATE computers SET disk = ?, base = ? WHERE id = ?", (disk, snapshot.id, computer.id))
             db.execute("DELETE FROM commits WHERE computer = ?", (computer.id,))
+            db.execute("DELETE FROM rewinds WHERE computer = ?", (computer.id,))
             restarts.inherit(db, computer.id, computer.plan.backends[0], processes, self._clock.now_ms())
             execute(db, [mark_for_discard(computer.disk), *more])
 

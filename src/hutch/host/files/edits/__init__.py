@@ -5,7 +5,7 @@ the `paths` that it needs, `apply` it, and commit the outcome.
 """
 
 from .changes import Change, File
-from .diffs import diff
+from .diffs import Side, diff, git_diff
 from .errors import Ambiguous, BadInput, EditError, Exists, Mismatch, Missing, NoMatch, TooLarge
 from .patches import Patched, apply, parse, paths
 from .text import Edited, edit
@@ -22,10 +22,12 @@ __all__ = [
     "Missing",
     "NoMatch",
     "Patched",
+    "Side",
     "TooLarge",
     "apply",
     "diff",
     "edit",
+    "git_diff",
     "parse",
     "paths",
 ]

@@ -1,6 +1,12 @@
 """Write unified diffs."""
 
+import base64
+import hashlib
+import stat
+import string
+import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .align import Block, align
 from .changes import WORKSPACE
@@ -9,6 +15,7 @@ from .names import NULL, quote
 
 _CONTEXT = 3
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
+_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 _PREVIEW_BYTES = 16_384
 _PREVIEW_LINE_BYTES = 1000
 
@@ -37,6 +44,39 @@ def diff(path: str, old: bytes | None, new: bytes | None, old_mode: int = 0o644,
         return header + b"Binary files %s and %s differ\n" % (a, b)
     rows = (line if line.endswith(b"\n") else line + _NO_NEWLINE for line in _hunk_lines(split(old), split(new)))
     return header + _name_lines(a, b) + join(rows)
+
+
+class Side(NamedTuple):
+    """One version of a file or a symlink."""
+
+    mode: int
+    content: bytes
+    is_large: bool = False
+    """It is too large to compare by lines, and `content` only stands for it."""
+
+
+def git_diff(path: str, was: Side | None, now: Side | None) -> bytes:
+    """Like `diff`, for `git apply`: with symlinks, and with the content of a binary file unless it is large."""
+    old, new = (b"\0" * side.is_large + side.content if side else None for side in (was, now))
+    modes = [side.mode for side in (was, now) if side]
+    text = diff(path, old, new, modes[0], modes[-1])
+    if stat.S_ISLNK(modes[0]):  # To git, a file that holds its target and has a mode of its own.
+        return text.replace(b" file mode 100755\n", b" file mode 120000\n", not (was and now))
+    header, is_binary, _ = text.partition(b"\nBinary files ")
+    if not is_binary or any(side and side.is_large for side in (was, now)):
+        return text
+    # git refuses the whole of a patch in which one file, be it only a .pyc, has a note in place of its content.
+    packed = zlib.compress(new or b"")
+    rows = [packed[start : start + 52] for start in range(0, len(packed), 52)]
+    lines = b"".join([b"%c%b\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows])
+    ids = _blob_id(old), _blob_id(new)
+    return b"%b\nindex %b..%b\nGIT binary patch\nliteral %d\n%b\n" % (header, *ids, len(new or b""), lines)
+
+
+def _blob_id(content: bytes | None) -> bytes:
+    if content is None:
+        return b"0" * 40
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest().encode()
 
 
 def preview(path: str, old: bytes, new: bytes, same_start: int, same_end: int) -> str:

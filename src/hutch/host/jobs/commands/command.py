@@ -17,8 +17,9 @@ from hutch.host.computers.link import PATIENCE
 from hutch.host.jobs import runner
 from hutch.host.jobs.commands import history, shown
 from hutch.host.jobs.job import Job
-from hutch.host.jobs.lifecycle import Event, State, Write
+from hutch.host.jobs.lifecycle import Event, State, Write, is_final
 from hutch.host.jobs.runner import Report, Runner
+from hutch.host.steps.recording import OpenStep, Status
 
 STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 _CHECK_SECONDS = 2
@@ -54,6 +55,16 @@ class Command(Job):
     def check(self, guest: Guest) -> None:
         if self.asked.session:
             guest.require_release(2, "named shells and code contexts")
+
+    async def prepare(self) -> None:
+        if self.computer.plan.steps:
+            asked = self.asked
+            language, _, name = (asked.session or "shell:").partition(":")
+            is_cell = language != "shell"
+            given = {"language": language, "context": name} if is_cell else {"shell": name or asked.shell}
+            more = {"cwd": asked.cwd, "user": asked.user, "backend": asked.backend_id, **given}
+            step = OpenStep(self.key, "cell" if is_cell else "command", asked.command, more, self.key)
+            await self.runner.steps.begin(self.computer, step)
 
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         asked = self.asked
@@ -149,6 +160,8 @@ class Command(Job):
 
     def moved(self) -> None:
         super().moved()
+        if self.computer.plan.steps and is_final(self.state):
+            self._end_step()
         if self.state in (State.FINISHED, State.CANCELLED):
             commands, computer_id = self._commands, self.computer.id
             size = len(self.asked.command) + len(msgspec.json.encode(self._output)) + len(self._shown)
@@ -156,6 +169,13 @@ class Command(Job):
             if commands.bytes_since_trim > _TRIM_EVERY_BYTES:
                 commands.bytes_since_trim = 0
                 self.runner.tasks.spawn(self.runner.ledger.transact(lambda db: history.trim(db, computer_id)))
+
+    def _end_step(self) -> None:
+        if self.state in (State.UNSTARTED, State.LOST):
+            self.runner.steps.end(self.computer, self.key, "unknown" if self.state is State.LOST else None)
+        else:
+            status: Status = "succeeded" if self._output.status == "completed" else "failed"
+            self.runner.steps.end(self.computer, self.key, status, exit_code=self._output.exit_code)
 
     async def result(self) -> CommandResult | None:
         """Wait for the end. None means that it was recorded by an earlier host and never started."""

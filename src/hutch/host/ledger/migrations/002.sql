@@ -76,3 +76,10 @@ CREATE TABLE header_rules (
     computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE,
     file TEXT NOT NULL
 );
+
+-- A rewind or a revert that is under way. See `steps/undoing.py`.
+CREATE TABLE rewinds (
+    computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE,
+    key TEXT NOT NULL,  -- of its step
+    decided INTEGER NOT NULL
+);

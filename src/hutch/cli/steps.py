@@ -1,0 +1,130 @@
+"""`hutch steps`."""
+
+import sys
+
+import click
+import msgspec
+
+import hutch
+from hutch.cli.options import plan_of, plan_options
+from hutch.cli.show import json_option, moment, print_json, print_table, printable
+from hutch.contract import Step
+
+_TAKES_A_NUMBER = {"ignore_unknown_options": True}
+"""So that -1 is a step, and no option."""
+_SHOWN_PATHS = 3
+_ASKED_WIDTH = 60
+
+_path_option = click.option("--path", metavar="PATH", help="Only what is at or under this path.")
+
+
+class _Steps(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        is_listing = arguments and arguments[0] not in (*self.commands, "-h", "--help")
+        return super().parse_args(context, ["ls", *arguments] if is_listing else arguments)
+
+
+@click.group(cls=_Steps)
+def steps() -> None:
+    """See, undo and fork the steps of a Computer that was made with --steps.
+
+    `hutch steps COMPUTER` lists them. A STEP is a number, and -1 is the newest.
+    """
+
+
+def _files(step: Step) -> str:
+    marked = [
+        mark + path.removeprefix("/workspace/")
+        for mark, paths in (("+", step.added), ("~", step.changed), ("-", step.deleted))
+        for path in paths
+    ]
+    more = len(marked[_SHOWN_PATHS:]) + step.unlisted
+    notes = [f"({count} {word})" for count, word in ((more, "more"), (step.ignored, "ignored")) if count]
+    return " ".join([*marked[:_SHOWN_PATHS], *notes, *["(overlaps)"] * step.overlaps])
+
+
+def _row(step: Step) -> tuple[object, ...]:
+    asked = step.asked if len(step.asked) <= _ASKED_WIDTH else f"{step.asked[: _ASKED_WIDTH - 1]}…"
+    ended = f"exit {step.exit_code}" if step.exit_code else step.status
+    return step.number, moment(step.ended_at), step.kind, asked, ended, _files(step)
+
+
+def _tell(step: Step) -> None:
+    click.echo(printable(f"Step {step.number}: {_files(step) or 'no file changed'}"))
+    for path in step.skipped:
+        click.echo(printable(f"hutch: {path} was left as it is"), err=True)
+
+
+@steps.command()
+@click.argument("computer")
+@_path_option
+@click.option("-f", "--follow", is_flag=True, help="Go on, and print each new step. With --json, one a line.")
+@json_option
+def ls(computer: str, path: str | None, follow: bool, as_json: bool) -> None:
+    """List steps, oldest first, with what each added (+), changed (~) and deleted (-)."""
+    with hutch.connect() as client:
+        recorded = client.get(computer).steps
+        if follow:
+            for step in recorded.follow(path):
+                click.echo(msgspec.json.encode(step) if as_json else printable("  ".join(map(str, _row(step)))))
+        elif as_json:
+            print_json(recorded.list(path).steps)
+        else:
+            print_table(("STEP", "ENDED", "KIND", "ASKED", "STATUS", "FILES"), map(_row, recorded.list(path).steps))
+
+
+@steps.command(context_settings=_TAKES_A_NUMBER)
+@click.argument("computer")
+@click.argument("step", type=int, default=-1)
+@click.option("--since", metavar="STEP", type=int, help="Compare with this step. Default: the one before.")
+@_path_option
+@click.option("--ignored", is_flag=True, help="With .git, and what git ignores.")
+@click.option("-p", "--patch", is_flag=True, help="Print the change as a git diff.")
+@json_option
+def diff(
+    computer: str, step: int, since: int | None, path: str | None, ignored: bool, patch: bool, as_json: bool
+) -> None:
+    """Show what a step changed, by default the newest. The Computer is not woken."""
+    if patch and as_json:
+        raise click.UsageError("Give --patch or --json, not both.")
+    with hutch.connect() as client:
+        recorded = client.get(computer).steps
+        if patch:
+            sys.stdout.buffer.write(recorded.patch(step, since=since, path=path, ignored=ignored))
+            sys.stdout.buffer.flush()
+            return
+        changes = recorded.changes(step, since=since, path=path, ignored=ignored)
+    if as_json:
+        print_json(changes)
+    else:
+        print_table(("CHANGE", "TYPE", "PATH"), [(each.change, each.type, each.path) for each in changes])
+
+
+@steps.command(context_settings=_TAKES_A_NUMBER)
+@click.argument("computer")
+@click.argument("step", type=int)
+@click.option("--touch", is_flag=True, help="Changed sources get the time of now, which some reloaders need.")
+def rewind(computer: str, step: int, touch: bool) -> None:
+    """Make the files as they were after a step. Processes go on, and the rewind can be undone."""
+    with hutch.connect() as client:
+        _tell(client.get(computer).steps.rewind(step, touch=touch))
+
+
+@steps.command(context_settings=_TAKES_A_NUMBER)
+@click.argument("computer")
+@click.argument("step", type=int)
+def revert(computer: str, step: int) -> None:
+    """Take back one step, and keep what came after. A conflict changes nothing."""
+    with hutch.connect() as client:
+        _tell(client.get(computer).steps.revert(step))
+
+
+@steps.command(context_settings=_TAKES_A_NUMBER)
+@click.argument("computer")
+@click.argument("step", type=int)
+@click.argument("name")
+@plan_options
+def fork(computer: str, step: int, name: str, **given: object) -> None:
+    """Make a new Computer with the files as they were after a step, and the same plan but for the options given."""
+    with hutch.connect() as client:
+        click.echo(client.get(computer).steps.fork(step, name, **plan_of(given)).name)

@@ -1,0 +1,1 @@
+"""Finding what has changed since the last step, reading it, and putting back the files of an earlier one."""

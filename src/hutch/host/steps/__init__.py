@@ -1,0 +1,1 @@
+"""Recording what each step does to a Computer's files, showing it, and taking it back."""
