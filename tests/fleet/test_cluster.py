@@ -66,6 +66,35 @@ def test_a_snapshot_travels_once_to_each_worker_also_one_that_joins_later(cluste
     client.snapshots.delete(snapshot.id)
 
 
+def test_a_rollouts_snapshot_starts_the_next_map_and_only_what_differs_travels(cluster, client, computer):
+    run(computer, "head -c 2000000 /dev/urandom > data; echo 0 > log")
+    digest, start = run(computer, "md5sum data"), computer.snapshots.create()
+
+    def roll_out(computer, word):
+        seen = computer.bash(f"echo {word} >> log; md5sum data; cat log", timeout_ms=60_000).output.stdout
+        computer.snapshots.create()  # It is not returned, so it stays where it is.
+        return seen, computer.snapshots.create(word).name if word == "named" else computer.snapshots.create().id
+
+    def sizes(topic):
+        return [event["bytes"] for _, event in cluster.client.get_events(topic)]
+
+    known, fetched, returned = client.snapshots.list(), len(sizes("hutch")), len(sizes("hutch-returned"))
+    with Fleet(cluster.client, source=client) as fleet:
+        latest = start.id
+        for word in ("first", "named", "last"):
+            (outcome,) = fleet.map(roll_out, [word], snapshot=latest)
+            seen, latest = outcome.value
+    assert seen == f"{digest}0\nfirst\nnamed\nlast\n"
+    with client.computer(snapshot=latest) as opened:
+        assert run(opened, "md5sum data; cat log") == seen
+    assert [size < 5000 for size in sizes("hutch-returned")[returned:]] == [True] * 3
+    assert sum(size > 5000 for size in sizes("hutch")[fetched:]) <= len(cluster.workers)
+    made = [it for it in client.snapshots.list() if it not in known]
+    assert len(made) == 3
+    for snapshot in (start, *made):
+        client.snapshots.delete(snapshot)
+
+
 def test_an_image_and_a_snapshot_on_it_travel_and_go_with_the_fleet(cluster, client, folder):
     (folder / "root.tar").write_bytes(samples.tar(*samples.busybox(), samples.entry("word", b"image ")))
     client.images.import_(folder / "root.tar", name="travels")
@@ -76,6 +105,11 @@ def test_an_image_and_a_snapshot_on_it_travel_and_go_with_the_fleet(cluster, cli
         outcomes = Fleet(cluster.client, source=client).map(lambda it, path: it.files.read(path), ["/word"] * 6, **plan)
         assert [it.error or it.value.content for it in outcomes] == [expected] * 6
         assert cluster.homes() == []
+    with Fleet(cluster.client, source=client) as fleet:
+        (kept,) = fleet.map(lambda it, _: it.exec("printf kept >> /word"), [1], image="travels", keep=lambda _: True)
+        (later,) = fleet.map(lambda it, path: it.files.read(path).content, ["/word"], snapshot=kept.snapshot.id)
+    assert later.value == "image kept" and cluster.client.get_events("hutch-returned")[-1][1]["bytes"] < 5000
+    client.snapshots.delete(kept.snapshot)
     client.snapshots.delete(snapshot.id)
     client.images.delete("travels")
 

@@ -37,6 +37,19 @@ def test_each_item_gets_a_fresh_computer_and_a_failure_is_the_tasks_own(make_fle
     assert client.computers() == before
 
 
+def test_a_rollout_that_is_kept_can_be_opened_later(make_fleet, client):
+    def roll_out(computer, n):
+        computer.bash(f"echo {n} > answer; sleep 0.05")
+        return n
+
+    outcomes = make_fleet().map(roll_out, [0, 1], keep=lambda outcome: outcome.value == 0)
+    failed, passed = sorted(outcomes, key=lambda outcome: outcome.item)
+    assert passed.snapshot is None and failed.seconds >= 0.05 and failed.tries == 1
+    with client.computer(snapshot=failed.snapshot.id) as opened:
+        assert opened.files.read("answer").content == "0\n"
+    client.snapshots.delete(failed.snapshot)
+
+
 def test_a_lost_guest_never_becomes_a_value(make_fleet, host, folder):
     folder.chmod(0o777)
     hosts_home = host.home
@@ -69,6 +82,10 @@ def test_a_lost_guest_never_becomes_a_value(make_fleet, host, folder):
     assert outcomes["always"].value is None and isinstance(outcomes["always"].error, MachineLostError)
     assert isinstance(outcomes["own"].error, ValueError)
     assert [len(list(folder.glob(f"{name}*"))) for name, _ in items] == [2, 3, 1]
+    assert [(outcomes[name].tries, outcomes[name].seconds is None) for name, _ in items] == [
+        (2, False), (3, True), (1, False),
+    ]  # fmt: skip
+    assert all(it.worker for it in outcomes.values())
 
 
 def test_a_host_that_stops_under_a_rollout_gives_no_value(own_host):

@@ -13,7 +13,7 @@ from images.samples import folder as folder_entry
 from needs import needs_root
 from snapshots.trees import is_reclaimed, listing, sh
 
-from hutch.contract import DiskFullError
+from hutch.contract import DiskFullError, NotFoundError
 
 _ON_AN_OVERLAY = """
 cd "$0" && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay home/store && cd / && exec "$@"
@@ -91,6 +91,30 @@ def imported(host, *entries):
 def moved(snapshot, source, target, path):
     source.client.snapshots.export(snapshot.id, path)
     return target.client.snapshots.import_(path)
+
+
+@pytest.mark.parametrize("copying_host", ["ordinary-user"], indirect=True)
+def test_what_differs_from_a_base_goes_between_an_overlay_and_a_copy(copying_host, host, folder):
+    with host.client.computer(image=imported(host, *_IMAGE)) as computer:
+        sh(computer, "cd /data; head -c 300000 /dev/urandom > own; mkdir -p a/b c; touch a/b/1 a/2 c/3; rm kept")
+        base = computer.snapshots.create()
+        sh(computer, f"{_CHANGES} rm -r a/b; rm -r c; touch c")
+        later, wanted = computer.snapshots.create(), listing(computer, "/data")
+    host.client.snapshots.export(later, folder / "part", base=base)
+    with pytest.raises(NotFoundError, match=base.id):
+        copying_host.client.snapshots.import_(folder / "part")
+    moved(base, host, copying_host, folder / "whole")
+    assert copying_host.client.snapshots.import_(folder / "part").id == later.id
+    with copying_host.client.computer(snapshot=later.id) as copy:
+        assert listing(copy, "/data") == wanted
+        sh(copy, "cd /data; rm later a/2; rm -r emptied; echo more >> edited")
+        last, wanted = copy.snapshots.create(), listing(copy, "/data")
+    copying_host.client.snapshots.export(last, folder / "back", base=later.id)
+    with host.client.computer(snapshot=host.client.snapshots.import_(folder / "back").id) as returned:
+        assert listing(returned, "/data") == wanted
+    assert max((folder / name).stat().st_size for name in ("part", "back")) < 10_000
+    for snapshot in (base, later, last):
+        host.client.snapshots.delete(snapshot.id)
 
 
 def test_forks_of_the_host_image_are_copies(copying_host):

@@ -31,7 +31,8 @@ from hutch.contract.processes import StartProcess
 from hutch.contract.shape import BackendId, Offset
 from hutch.contract.snapshots import Snapshot
 
-_VERSION = 1
+WHOLE, PARTIAL = 1, 2
+"""The versions. The second is that of `partial_snapshots.py`."""
 KEPT = (
     "--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability",
     "--xattrs-include=system.posix_acl_*", "--anchored", f"--exclude=snapshot/disk/{layers.STAMPS}",
@@ -61,17 +62,25 @@ class Label(_Versioned, frozen=True, omit_defaults=True):
     """In the home that took it. It makes the files of two snapshots differ."""
     processes: Annotated[list[StartProcess], Meta(max_length=MAX_COMPUTER_PROCESSES)] = []
     """Those that are started at each wake."""
+    base: str | None = None
 
 
 def label(folder: Path, snapshot: Snapshot, processes: list[StartProcess]) -> None:
-    made = Label(_VERSION, snapshot.backend, snapshot.image, snapshot.created_at, snapshot.id, processes)
+    write_label(folder, Label(WHOLE, snapshot.backend, snapshot.image, snapshot.created_at, snapshot.id, processes))
+
+
+def write_label(folder: Path, made: Label) -> None:
     (path := folder / "snapshot.json").write_bytes(msgspec.json.encode(made))
     path.chmod(0o644)
     os.chown(path, folder.stat().st_uid, folder.stat().st_gid)
 
 
+def read_label(folder: Path) -> Label:
+    return msgspec.json.decode((folder / "snapshot.json").read_bytes(), type=Label)
+
+
 def processes_of(folder: Path) -> list[StartProcess]:
-    return msgspec.json.decode((folder / "snapshot.json").read_bytes(), type=Label).processes
+    return read_label(folder).processes
 
 
 def _through(pipeline: str) -> str:
@@ -94,7 +103,7 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
     stand_ins = await threads.run(probes.overlay_fault, store) is not None
     try:
         await extract(store, source, into, stand_ins)
-        found = inspect(into / "snapshot", disk_format)
+        found = inspect(into / "snapshot", disk_format, PARTIAL)
         if stand_ins and disk_format(found.backend) == "folders":
             (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
         return found
@@ -130,7 +139,7 @@ async def extract(store: Store, source: Path, into: Path, stand_ins: bool = Fals
         )
 
 
-def inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
+def inspect(folder: Path, disk_format: Callable[[str], str | None], newest: int = WHOLE) -> Label:
     require(stat.S_ISDIR, folder, folder / "disk")
     require(stat.S_ISREG, folder / "snapshot.json")
     for status in (folder.stat(), (folder / "disk").stat()):
@@ -138,10 +147,8 @@ def inspect(folder: Path, disk_format: Callable[[str], str | None]) -> Label:
             raise ValueError("its folders have another mode or owner than Hutch gives them")
     with open(folder / "snapshot.json", "rb") as file:
         text = file.read(16 * 1024 * 1024)
-    if (version := msgspec.json.decode(text, type=_Versioned).version) > _VERSION:
-        raise InvalidRequestError(
-            f"The file has format {version}, and this Hutch knows up to {_VERSION}. Upgrade Hutch."
-        )
+    if (version := msgspec.json.decode(text, type=_Versioned).version) > newest:
+        raise InvalidRequestError(f"The file has format {version}, and this Hutch knows up to {newest}. Upgrade Hutch.")
     found = msgspec.json.decode(text, type=Label)
     if disk_format(found.backend) == "folders":
         require_mountable(folder / "disk")

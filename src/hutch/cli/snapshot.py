@@ -109,11 +109,12 @@ def _show_changes(
 @snapshot.command()
 @click.argument("reference", metavar="SNAPSHOT")
 @click.argument("path", type=click.Path(dir_okay=False))
+@click.option("--base", metavar="SNAPSHOT", help="Only what differs from this one, for a home that has it.")
 @quiet_option
-def export(reference: str, path: str, quiet: bool) -> None:
+def export(reference: str, path: str, base: str | None, quiet: bool) -> None:
     """Write a snapshot, with its image, as one file, and print the file's digest."""
     with hutch.connect() as client, transfer(path, quiet) as show:
-        digest = client.snapshots.export(reference, path, on_progress=show)
+        digest = client.snapshots.export(reference, path, on_progress=show, base=base)
     click.echo(digest)
 
 

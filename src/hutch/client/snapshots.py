@@ -18,6 +18,7 @@ from hutch.contract.network import NetworkState, SetHeaderRules
 from hutch.contract.snapshots import (
     CompareSnapshot,
     CreateSnapshot,
+    ExportSnapshot,
     FileChange,
     ImportSnapshot,
     ListSnapshots,
@@ -136,9 +137,15 @@ class AsyncSnapshots(Face):
         """Computers that were made from it are not affected."""
         return await self._call("snapshots.delete", SnapshotReference(_reference(snapshot)), Snapshot)
 
-    async def export(self, snapshot: _Which, path: LocalPath, *, on_progress: OnProgress | None = None) -> str:
-        """Write a snapshot, with its image, as one file. Returns the file's digest, which names it once imported."""
-        asked = SnapshotReference(_reference(snapshot))
+    async def export(
+        self, snapshot: _Which, path: LocalPath,
+        *, on_progress: OnProgress | None = None, base: _Which | None = None, with_image: bool = True,
+    ) -> str:  # fmt: skip
+        """Write a snapshot, with its image, as one file. Returns the file's digest, which names it once imported.
+
+        With `base`, the file has only what differs from that snapshot, and opens only in a home that has it.
+        """
+        asked = ExportSnapshot(_reference(snapshot), _reference(base) if base else None, with_image)
         pieces = self._transport.stream(self._operation("snapshots.export"), "", asked)
         return await archives.save(self._transport, pieces, path, on_progress)
 

@@ -85,7 +85,7 @@ __all__ = [
     "StartProcess", "Process", "ListProcesses", "ProcessList", "ScopeList", "ProcessReference", "ProcessKilled",
     "ReadLogs", "FollowLogs", "ProcessLogs", "WaitForProcess", "ProcessWaited", "WriteInput", "InputWritten",
     "Snapshot", "CreateSnapshot", "SnapshotReference", "ListSnapshots", "SnapshotList", "ImportSnapshot",
-    "CompareSnapshot", "FileChange",
+    "CompareSnapshot", "ExportSnapshot", "FileChange",
     "StepOptions", "StepKind", "Step", "ListSteps", "StepList", "FollowSteps", "StepEvent", "StepReference",
     "CompareSteps", "StepChange", "ReadStep", "UndoStep", "SnapshotStep",
     "MAX_TERMINALS", "MAX_TERMINAL_VIEWERS", "SignalName", "OpenTerminal", "Terminal", "TerminalList",

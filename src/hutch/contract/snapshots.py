@@ -32,6 +32,12 @@ class SnapshotReference(Input, frozen=True):
     snapshot: _Reference
 
 
+class ExportSnapshot(SnapshotReference, frozen=True):
+    base: Annotated[_Reference, Meta(description="Leave out the image, and all that this snapshot has.")] | None = None
+    with_image: bool = True
+    _added = ("base", "with_image")
+
+
 class ListSnapshots(Input, frozen=True):
     computer: Annotated[Name, Meta(description="Only those taken of a Computer with this name.")] | None = None
     after: Annotated[str, Meta(max_length=64, description="The `nextAfter` of the page before.")] | None = None
@@ -87,7 +93,7 @@ OPERATIONS = (
         effect="once", subject="host", destructive=True,
     ),
     Operation(
-        "snapshots.export", SnapshotReference, bytes, "Download a snapshot, with its image, as one file.",
+        "snapshots.export", ExportSnapshot, bytes, "Download a snapshot, with its image, as one file.",
         mode="download", subject="host",
     ),
     Operation(

@@ -6,10 +6,10 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import hutch
-from hutch.fleet._rollouts import MachineLostError, Outcome, Plan
+from hutch.fleet._rollouts import MachineLostError, Outcome, Work
 from hutch.fleet._threads import ThreadRunner
 
 if TYPE_CHECKING:
@@ -68,24 +68,28 @@ class Fleet:
                 self._opened.close()
 
     def map(
-        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], **plan: Unpack[hutch.PlanKeys]
-    ) -> Generator[Outcome[I, V], None, None]:
+        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I],
+        *, trajectories: bool = False, keep: Callable[[Outcome[I, V]], object] | None = None,
+        **plan: Unpack[hutch.PlanKeys],
+    ) -> Generator[Outcome[I, V], None, None]:  # fmt: skip
         """Call `function(computer, item)` for each item, in a fresh Computer, and yield outcomes as they finish.
 
         Each item has one outcome, though a lost machine can make `function` run for it more than once. `items` is read
-        only a little ahead, so it may be endless.
+        only a little ahead, so it may be endless. With `trajectories`, each outcome has its steps. One for which `keep`
+        is true has a snapshot of its files.
         """
         if inspect.iscoroutinefunction(function):
             raise TypeError("`function` gets a blocking Computer on a thread of its own. Make it a plain function.")
-        return self._map(function, items, dict(plan))
+        keys: dict[str, Any] = dict(plan)
+        if trajectories:
+            keys["steps"] = keys.get("steps") or True
+        return self._map(Work(function, keys, trajectories, keep), items)
 
-    def _map(
-        self, function: Callable[[hutch.Computer, I], V], items: Iterable[I], plan: Plan
-    ) -> Generator[Outcome[I, V], None, None]:
+    def _map(self, work: Work, items: Iterable[I]) -> Generator[Outcome[I, Any], None, None]:
         with (
             self,
             _progress_bar(operator.length_hint(items) or None, self._progress) as count,
-            contextlib.closing(self._machines.map(function, iter(items), plan)) as outcomes,
+            contextlib.closing(self._machines.map(work, iter(items))) as outcomes,
         ):
             for outcome in outcomes:
                 count(outcome.error)

@@ -1,10 +1,11 @@
 """A fleet on Dask, as its client sees it. Scheduling, placement and retries are Dask's."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import os
-import tempfile
+import pickle
 import time
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -13,9 +14,12 @@ import cloudpickle
 import distributed
 
 import hutch
-from hutch.fleet._file_store import PIECE_BYTES, FileStore, Kind
-from hutch.fleet._rollouts import Function, MachineLostError, Outcome, Plan
-from hutch.fleet._worker import WorkerHost, attempt, unpack
+from hutch.contract import ConflictError
+from hutch.fleet._file_store import FileStore
+from hutch.fleet._packing import Packed, unpack
+from hutch.fleet._rollouts import MachineLostError, Outcome, Work
+from hutch.fleet._shipping import Shipping, Start
+from hutch.fleet._worker import WorkerHost, attempt
 
 _MIN_QUEUED_ITEMS = 128
 """Items that Dask is given even with no worker, so that an adaptive cluster has a reason to grow."""
@@ -28,11 +32,9 @@ class Cluster:
         if client.asynchronous:
             raise TypeError("A fleet needs a blocking Dask client. Make one without `asynchronous=True`.")
         self._client: Any = client
-        self._source, self._retries = source, retries
+        self._shipping, self._retries = Shipping(source, self._call_scheduler), retries
         self._name = f"hutch-fleet-{os.urandom(8).hex()}"
         self._numbers = itertools.count()
-        self._sent: dict[str, str] = {}
-        """For each image's digest or snapshot's id that was uploaded, the digest by which workers fetch it."""
         self._client.register_plugin(FileStore(self._name, client.id))
         try:
             self._client.register_plugin(WorkerHost(self._name, at_once))
@@ -44,13 +46,14 @@ class Cluster:
         if self._client.status == "running":  # Otherwise the FileStore saw the client leave, and closes itself.
             self._call_scheduler("close")
 
-    def _call_scheduler(self, what: str, **arguments: Any) -> None:
-        self._client.sync(getattr(self._client.scheduler, f"{self._name}-{what}"), **arguments)
+    def _call_scheduler(self, what: str, **arguments: Any) -> Any:
+        return self._client.sync(getattr(self._client.scheduler, f"{self._name}-{what}"), **arguments)
 
-    def map(self, function: Function, items: Iterator[Any], plan: Plan) -> Generator[Outcome[Any, Any], None, None]:
+    def map(self, asked: Work, items: Iterator[Any]) -> Generator[Outcome[Any, Any], None, None]:
+        plan, start = self._shipping.send(asked.plan)
         # Pickled here, so that neither the scheduler nor Dask's search for keys and futures looks inside.
-        work = cloudpickle.dumps((function, self._by_digest(plan)))
-        pending: dict[distributed.Future[bytes], Any] = {}
+        work = cloudpickle.dumps((dataclasses.replace(asked, plan=plan), start.needs))
+        pending: dict[distributed.Future[bytes], tuple[int, Any]] = {}
         finishing: Any = distributed.as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
         ahead, counted_at, gathered_at = 0, -math.inf, -math.inf
         try:
@@ -69,46 +72,46 @@ class Cluster:
                 if len(pending) > ahead // 8:
                     time.sleep(max(0, gathered_at + _BATCH_SECONDS - time.monotonic()))
                 batch, gathered_at = finishing.next_batch(), time.monotonic()
-                for future, result in zip(batch, self._gather(batch), strict=True):
-                    item = pending.pop(future)
+                results = self._gather(batch)
+                tries = self._call_scheduler("end", numbers=[pending[future][0] for future in batch])
+                for future, result, (count, worker) in zip(batch, results, tries, strict=True):
+                    _, item = pending.pop(future)
                     future.release()  # So that a worker's death does not make Dask run it again.
-                    yield Outcome(item, *unpack(result)) if isinstance(result, bytes) else Outcome(item, None, result)
+                    if isinstance(result, bytes):
+                        yield self._outcome(item, result, start)
+                    else:
+                        yield Outcome(item, None, result, count, worker)
         finally:
             if pending and self._client.status == "running":
                 self._client.cancel(list(pending))
 
-    def _submit(self, work: bytes, items: list[Any]) -> "dict[distributed.Future[bytes], Any]":
+    def _submit(self, work: bytes, items: list[Any]) -> "dict[distributed.Future[bytes], tuple[int, Any]]":
         if not items:
             return {}
+        numbers = [next(self._numbers) for _ in items]
         futures = self._client.map(
-            attempt, [cloudpickle.dumps(item) for item in items], fleet=self._name, work=work, retries=self._retries,
-            key=[(self._name, next(self._numbers)) for _ in items], pure=False,
+            attempt, [cloudpickle.dumps(item) for item in items], numbers, fleet=self._name, work=work,
+            retries=self._retries, key=[(self._name, number) for number in numbers], pure=False,
         )  # fmt: skip
-        return dict(zip(futures, items, strict=True))
+        return dict(zip(futures, zip(numbers, items, strict=True), strict=True))
 
     def _gather(self, batch: "list[distributed.Future[bytes]]") -> list[bytes | MachineLostError]:
         with contextlib.suppress(MachineLostError, distributed.KilledWorker):
             return list(self._client.gather(batch))
         return [_result(future) for future in batch]
 
-    def _by_digest(self, plan: Plan) -> Plan:
-        """Upload the plan's image and snapshot to the scheduler, and return a plan that names them by digest."""
-        plan = plan.copy()
-        if snapshot := plan.get("snapshot"):
-            plan["snapshot"] = self._send("snapshots", self._source.snapshots.get(snapshot).id)
-        if (image := plan.get("image", "host")) != "host":
-            plan["image"] = self._send("images", self._source.images.get(image).digest)
-        return plan
-
-    def _send(self, kind: Kind, reference: str) -> str:
-        if reference not in self._sent:
-            with tempfile.TemporaryDirectory(prefix="hutch-fleet-") as folder:
-                digest = getattr(self._source, kind).export(reference, f"{folder}/export")
-                with open(f"{folder}/export", "rb") as file:
-                    while piece := file.read(PIECE_BYTES):
-                        self._call_scheduler("write", digest=digest, offset=file.tell() - len(piece), data=piece)
-            self._sent[reference] = digest
-        return self._sent[reference]
+    def _outcome(self, item: Any, result: bytes, start: Start) -> Outcome[Any, Any]:
+        packed: Packed = pickle.loads(result)
+        outcome = unpack(packed, item)
+        kept, outcome = outcome.snapshot, dataclasses.replace(outcome, snapshot=None)
+        for returned in packed.snapshots:
+            try:
+                stored = self._shipping.receive(returned, start)
+            except ConflictError as error:  # Its name is taken. With no cluster, the function fails so.
+                outcome = dataclasses.replace(outcome, value=None, error=error)
+            else:
+                outcome = dataclasses.replace(outcome, snapshot=stored) if kept and kept.id == returned.id else outcome
+        return outcome
 
 
 def _result(future: "distributed.Future[bytes]") -> bytes | MachineLostError:

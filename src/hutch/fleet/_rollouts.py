@@ -1,9 +1,13 @@
 """One rollout: a fresh Computer, the user's function, and whose fault a failure is."""
 
 import contextlib
+import dataclasses
+import json
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import hutch
@@ -14,8 +18,6 @@ V = TypeVar("V")
 Function = Callable[[hutch.Computer, Any], Any]
 Plan = dict[str, Any]
 """The keywords of `client.computer`."""
-Result = tuple[Any, BaseException | None]
-"""What a function returned, and what it raised."""
 
 _OUTAGES = (
     contract.BackendUnavailableError, contract.HostUnavailableError, contract.OutcomeUnknownError,
@@ -40,6 +42,26 @@ class Outcome(Generic[I, V]):
     """What the function returned."""
     error: BaseException | None
     """What the function raised, or a MachineLostError if every try was lost."""
+    tries: int = field(default=1, compare=False)
+    """How often it was begun."""
+    worker: str | None = field(default=None, compare=False)
+    """Of its last try: a Dask worker's address, or this machine's name."""
+    seconds: float | None = field(default=None, compare=False)
+    """How long the function ran in that try. None if it was lost."""
+    trajectory: dict[str, Any] | None = field(default=None, compare=False, repr=False)
+    """Its steps in ATIF, if `trajectories` was asked for."""
+    snapshot: contract.Snapshot | None = field(default=None, compare=False)
+    """Its files as it ended, on the fleet's `source`, if `keep` picked it."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a `map` does for each item."""
+
+    function: Function
+    plan: Plan
+    trajectories: bool
+    keep: Callable[[Outcome[Any, Any]], object] | None
 
 
 class Machine:
@@ -52,11 +74,14 @@ class Machine:
         self._running: set[hutch.Computer] = set()
         self._abandoned = False
 
-    def roll_out(self, function: Function, item: Any, plan: Plan) -> Result:
-        """Raises MachineLostError, or a HutchError if the plan is at fault."""
+    def roll_out(self, work: Work, begun: Outcome[Any, Any]) -> tuple[Outcome[Any, Any], str]:
+        """`begun` filled in, and the name that its Computer had.
+
+        Raises MachineLostError, a HutchError if the plan is at fault, or whatever `keep` raises.
+        """
         with contextlib.ExitStack() as stack:
             try:
-                plan = {key: value for key, value in plan.items() if key != "idleSeconds"}
+                plan = {key: value for key, value in work.plan.items() if key != "idleSeconds"}
                 computer = self._host.computer(**plan | _NEVER_IDLE)
                 self._running.add(computer)
                 reservation = stack.enter_context(contextlib.ExitStack())  # Released after the Computer is deleted.
@@ -70,16 +95,18 @@ class Machine:
                 if error.details.get("badPlan"):
                     raise
                 raise MachineLostError(f"A Computer could not be started. {error}") from error
+            value, failure, started = None, None, time.monotonic()
             try:
-                result: Result = function(computer, item), None
+                value = work.function(computer, begun.item)
             except MachineLostError:
                 raise
             except _OUTAGES as error:
                 raise MachineLostError(error.message) from error
             except BaseException as error:  # No signal comes to this thread, so even these are the function's own.
-                result = None, error
+                failure = error
+            outcome = dataclasses.replace(begun, value=value, error=failure, seconds=time.monotonic() - started)
             _check_not_lost(computer)
-            return result
+            return _with_record(computer, work, outcome), computer.name
 
     def abandon(self) -> None:
         """Start no more, and delete the Computers of those that run, so that their functions soon end."""
@@ -109,6 +136,22 @@ class Machine:
             with self._changed:
                 self._shares.remove(share)
                 self._changed.notify_all()
+
+
+def _with_record(computer: hutch.Computer, work: Work, outcome: Outcome[Any, Any]) -> Outcome[Any, Any]:
+    try:
+        if work.trajectories:
+            with tempfile.TemporaryDirectory(prefix="hutch-fleet-") as folder:
+                computer.steps.export(f"{folder}/trajectory", format="atif")
+                with open(f"{folder}/trajectory", "rb") as file:
+                    outcome = dataclasses.replace(outcome, trajectory=json.load(file))
+        if work.keep and work.keep(outcome):
+            outcome = dataclasses.replace(outcome, snapshot=computer.snapshots.create())
+    except contract.ComputerNotFoundError:  # The function deleted it.
+        pass
+    except _OUTAGES as error:
+        raise MachineLostError(error.message) from error
+    return outcome
 
 
 def _check_not_lost(computer: hutch.Computer) -> None:

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
+import os
 import pickle
+import tempfile
 import threading
 import time
 import traceback
@@ -11,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import distributed
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
@@ -19,8 +21,9 @@ from distributed.utils import sync
 
 import hutch
 from hutch import contract
-from hutch.fleet._file_store import Kind
-from hutch.fleet._rollouts import Function, Machine, MachineLostError, Plan, Result
+from hutch.fleet._file_store import Kind, Sent, download, upload
+from hutch.fleet._packing import Packed, Returned, pack
+from hutch.fleet._rollouts import Machine, MachineLostError, Outcome, Work
 from hutch.fleet._temporary_home import temporary_home
 
 _log = logging.getLogger("hutch")
@@ -39,7 +42,8 @@ class WorkerHost(distributed.WorkerPlugin):
         self._lock = threading.Lock()
         self._opened = contextlib.ExitStack()
         self._machine: Machine | None = None
-        self._fetched: set[str] = set()
+        self._fetched: dict[str, str] = {}
+        """What each file is called on this host, by its digest."""
         self._closed = threading.Event()
         self._failing_since: float | None = None
 
@@ -51,13 +55,35 @@ class WorkerHost(distributed.WorkerPlugin):
         with self._lock:
             self._opened.close()
 
-    def roll_out(self, function: Function, item: Any, plan: Plan) -> Result:
+    def ask(self, what: str, **arguments: Any) -> Any:
+        self._check_open()
+        return sync(self._worker.loop, getattr(self._worker.scheduler, f"{self.name}-{what}"), **arguments)
+
+    def roll_out(self, work: Work, needs: list[Sent], number: int, item: Any) -> Packed:
+        address = self._worker.address
         with self._back_off_after_loss():
-            try:
-                machine = self._ready(plan)
-            except (OSError, contract.HutchError) as error:
-                raise MachineLostError(f"The worker {self._worker.address} could not get ready: {error}") from error
-            return machine.roll_out(function, item, plan)
+            with self._as_loss("get ready"):
+                tries = self.ask("begin", number=number, worker=address)
+                machine = self._ready(needs)
+            if digest := work.plan.get("snapshot"):
+                work = dataclasses.replace(work, plan=work.plan | {"snapshot": self._fetched[digest]})
+            outcome, computer = machine.roll_out(work, Outcome(item, None, None, tries, address))
+            if (failure := outcome.error) is not None:
+                failure.add_note(f"On {address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
+            with self._as_loss("send a snapshot"):
+                made = self._host.snapshots.list(computer)
+                packed = pack(outcome, made)
+                packed.snapshots.extend(
+                    self._send(each, work.plan.get("snapshot")) for each in made if each.id in packed.named
+                )
+            return packed
+
+    @contextlib.contextmanager
+    def _as_loss(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, contract.HutchError) as error:
+            raise MachineLostError(f"The worker {self._worker.address} could not {what}: {error}") from error
 
     @contextlib.contextmanager
     def _back_off_after_loss(self) -> Iterator[None]:
@@ -71,16 +97,14 @@ class WorkerHost(distributed.WorkerPlugin):
             raise
         self._failing_since = None
 
-    def _ready(self, plan: Plan) -> Machine:
-        """Start the host if need be, and fetch the plan's image and snapshot."""
-        named: dict[Kind, str | None] = {"images": plan.get("image"), "snapshots": plan.get("snapshot")}
-        missing = {kind: digest for kind, digest in named.items() if digest and digest not in ("host", *self._fetched)}
-        if self._machine and not missing:
+    def _ready(self, needs: list[Sent]) -> Machine:
+        """Start the host if need be, and fetch the plan's image and snapshot, after the snapshots that it rests on."""
+        if self._machine and all(digest in self._fetched for _, digest in needs):
             return self._machine
         with self._lock:
             self._check_open()
             self._machine = self._machine or self._start()
-            for kind, digest in missing.items():
+            for kind, digest in needs:
                 if digest not in self._fetched:
                     self._fetch(kind, digest)
             return self._machine
@@ -100,48 +124,24 @@ class WorkerHost(distributed.WorkerPlugin):
         return Machine(self._host, min(threads, CPU_COUNT), memory_bytes, self._at_once or threads)
 
     def _fetch(self, kind: Kind, digest: str) -> None:
-        read, path = getattr(self._worker.scheduler, f"{self.name}-read"), self._home / "arriving"
-        try:
-            with path.open("wb") as file:
-                while piece := sync(self._worker.loop, read, digest=digest, offset=file.tell()):
-                    self._check_open()
-                    file.write(piece)
-            getattr(self._host, kind).import_(path, digest=digest)
-        finally:
-            path.unlink(missing_ok=True)
-        self._fetched.add(digest)
-        self._worker.log_event("hutch", {"fetched": digest})
+        with tempfile.TemporaryDirectory(dir=self._home) as folder:
+            download(self.ask, digest, path := f"{folder}/arriving")
+            stored, size = getattr(self._host, kind).import_(path, digest=digest), os.path.getsize(path)
+        self._fetched[digest] = stored.id if kind == "snapshots" else digest
+        self._worker.log_event("hutch", {"fetched": digest, "bytes": size})
+
+    def _send(self, snapshot: contract.Snapshot, base: str | None) -> Returned:
+        with tempfile.TemporaryDirectory(dir=self._home) as folder:
+            digest = self._host.snapshots.export(snapshot, path := f"{folder}/leaving", base=base, with_image=False)
+            upload(self.ask, f"{snapshot.id} {digest}", path)
+            self._worker.log_event("hutch-returned", {"snapshot": snapshot.id, "bytes": os.path.getsize(path)})
+        return Returned(snapshot.id, snapshot.name, digest)
 
 
-def attempt(item: bytes, *, fleet: str, work: bytes) -> bytes:
-    """Only a lost machine or a bad plan is raised, so that Dask never retries a task's own failure."""
+def attempt(item: bytes, number: int, *, fleet: str, work: bytes) -> bytes:
+    """Only a lost machine, a bad plan or a fault of `keep` is raised, so that Dask retries no task's own failure."""
     worker = distributed.get_worker()
     if not isinstance(host := worker.plugins.get(fleet), WorkerHost):
         raise MachineLostError(f"The worker {worker.address} has left the fleet.")
-    function, plan = pickle.loads(work)
-    value, failure = host.roll_out(function, pickle.loads(item), plan)
-    if failure is not None:
-        failure.add_note(f"On {worker.address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
-    return _pack((value, failure))
-
-
-def _pack(result: Result) -> bytes:
-    value, error = result
-    what = f"a {type(value).__name__}" if error is None else "".join(traceback.format_exception_only(error))
-    try:
-        return pickle.dumps((what, cloudpickle.dumps(result)))
-    except Exception as fault:
-        return pickle.dumps((what, pickle.dumps(_pickling_failure(what, fault))))
-
-
-def unpack(packed: bytes) -> Result:
-    what, pickled = pickle.loads(packed)
-    try:
-        result: Result = pickle.loads(pickled)
-    except Exception as fault:
-        return _pickling_failure(what, fault)
-    return result
-
-
-def _pickling_failure(what: str, fault: Exception) -> Result:
-    return None, pickle.PickleError(f"The rollout's result cannot travel from its worker ({fault}). It was {what}")
+    asked, needs = pickle.loads(work)
+    return pickle.dumps(host.roll_out(asked, needs, number, pickle.loads(item)))

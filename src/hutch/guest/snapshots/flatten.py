@@ -61,7 +61,7 @@ def is_opaque(folder: int | None) -> bool:
     return folder is not None and _OPAQUE in attribute_names(folder) and os.getxattr(folder, _OPAQUE) == b"y"
 
 
-def _hard_link(name: str, source: int, target: int) -> bool:
+def hard_link(name: str, source: int, target: int) -> bool:
     try:
         os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
     except OSError as error:
@@ -215,7 +215,7 @@ class Flattening:
                     stand_ins.make_deletion(name, into)  # A copy would lose the bit that makes it one.
                 elif layer == upper:
                     self._add_written(f"{folder.path}/{name}", name, layer, into, previous, status)
-                elif not _hard_link(name, layer, into):
+                elif not hard_link(name, layer, into):
                     copy(name, layer, into, status)
         if (source := base if upper is None else upper) is not None:
             copy_attributes(source, folder.fd(), os.fstat(source), has_mode=False)
@@ -234,7 +234,7 @@ class Flattening:
         try:
             if first != path:
                 link_within(self._top, first, name, into)
-            elif not (previous is not None and stamped in self._known and _hard_link(name, previous, into)):
+            elif not (previous is not None and stamped in self._known and hard_link(name, previous, into)):
                 copy(name, folder, into, status)
         except FileNotFoundError:  # The guest was in the middle of a write of its own, and has renamed this.
             return
