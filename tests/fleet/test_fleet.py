@@ -50,6 +50,25 @@ def test_a_rollout_that_is_kept_can_be_opened_later(make_fleet, client):
     client.snapshots.delete(failed.snapshot)
 
 
+def test_a_rollout_has_its_trajectory_and_its_earlier_steps_and_forks_can_start_the_next(make_fleet, client):
+    def roll_out(computer, word):
+        computer.bash(f"echo {word} | tee answer")
+        with computer.snapshots.fork() as fork:
+            fork.bash("echo forked >> answer")
+            computer.bash("rm answer")
+            return json.dumps([computer.steps.snapshot(1).id, fork.snapshots.create().id])
+
+    with make_fleet() as fleet:
+        (outcome,) = fleet.map(roll_out, ["said"], trajectories=True)
+        for snapshot, wanted in zip(json.loads(outcome.value), ("said\n", "said\nforked\n"), strict=True):
+            (later,) = fleet.map(lambda it, path: it.files.read(path).content, ["answer"], snapshot=snapshot)
+            assert (later.value, later.trajectory) == (wanted, None)
+            client.snapshots.delete(snapshot)
+    _, first, second = outcome.trajectory["steps"]
+    assert first["observation"]["results"][0]["content"] == "said\n"
+    assert second["tool_calls"][0]["arguments"]["command"] == "rm answer"
+
+
 def test_a_lost_guest_never_becomes_a_value(make_fleet, host, folder):
     folder.chmod(0o777)
     hosts_home = host.home

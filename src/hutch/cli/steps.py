@@ -1,17 +1,20 @@
 """`hutch steps`."""
 
 import sys
+from typing import Literal
 
 import click
 import msgspec
 
 import hutch
 from hutch.cli.options import plan_of, plan_options
+from hutch.cli.progress import transfer
 from hutch.cli.show import json_option, moment, print_json, print_table, printable
-from hutch.contract import Step
+from hutch.contract import CommandOutput, Step
 
 _TAKES_A_NUMBER = {"ignore_unknown_options": True}
 """So that -1 is a step, and no option."""
+_COLUMNS = ("STEP", "ENDED", "KIND", "ASKED", "STATUS", "FILES")
 _SHOWN_PATHS = 3
 _ASKED_WIDTH = 60
 
@@ -70,7 +73,7 @@ def ls(computer: str, path: str | None, follow: bool, as_json: bool) -> None:
         elif as_json:
             print_json(recorded.list(path).steps)
         else:
-            print_table(("STEP", "ENDED", "KIND", "ASKED", "STATUS", "FILES"), map(_row, recorded.list(path).steps))
+            print_table(_COLUMNS, map(_row, recorded.list(path).steps))
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
@@ -128,3 +131,44 @@ def fork(computer: str, step: int, name: str, **given: object) -> None:
     """Make a new Computer with the files as they were after a step, and the same plan but for the options given."""
     with hutch.connect() as client:
         click.echo(client.get(computer).steps.fork(step, name, **plan_of(given)).name)
+
+
+@steps.command()
+@click.argument("computer")
+@click.argument("command")
+@click.option("--good", metavar="STEP", type=int, help="One after which it passes. Default: one is searched for.")
+@click.option("--bad", metavar="STEP", type=int, default=-1, help="One after which it fails. Default: the newest.")
+@click.option("--cwd", metavar="PATH", help="Where the command starts.")
+@click.option(
+    "--timeout", metavar="SECONDS", type=click.IntRange(1, 86_400), help="A longer try has failed."
+)
+@json_option
+def bisect(
+    computer: str, command: str, good: int | None, bad: int, cwd: str | None, timeout: int | None, as_json: bool
+) -> None:
+    """Find the first step after which COMMAND fails. Each try is made in a fork, and exit code 125 skips a step."""
+
+    def tell(number: int, output: CommandOutput) -> None:
+        click.echo(f"After step {number}: exit code {output.exit_code}", err=True)
+
+    with hutch.connect() as client:
+        found = client.get(computer).steps.bisect(
+            command, good=good, bad=bad, cwd=cwd, timeout_ms=timeout and timeout * 1000, on_result=tell
+        )
+    if found is None:
+        raise click.ClickException(f"The command passes after {'the newest step' if bad == -1 else f'step {bad}'}.")
+    if as_json:
+        print_json(found)
+    else:
+        print_table(_COLUMNS, [_row(found)])
+
+
+@steps.command()
+@click.argument("computer")
+@click.argument("path", type=click.Path(dir_okay=False))
+@click.option("--format", type=click.Choice(["git", "atif"]), help="Default: atif for a .json file, or else git.")
+@click.option("--folder", metavar="PATH", help="The top of a bundle's files. Default: /workspace.")
+def export(computer: str, path: str, format: Literal["git", "atif"] | None, folder: str | None) -> None:
+    """Write the steps as a git bundle with a commit for each, or as a trajectory in ATIF."""
+    with hutch.connect() as client, transfer(path, quiet=True):
+        client.get(computer).steps.export(path, format or ("atif" if path.endswith(".json") else "git"), folder=folder)

@@ -1,6 +1,5 @@
 """A connection to a host, and the Computers that it opens."""
 
-import contextlib
 import os
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
@@ -146,14 +145,19 @@ class AsyncClient(Face):
                 await computer._call("computers.create", plan, ComputerInfo, lease=held.lease)
         else:
             computer = AsyncComputer(self._transport, convert(name, Name))
-            with contextlib.suppress(*() if keys else (PlanConflictError,)):
+            try:
                 await computer._call("computers.create", plan, ComputerInfo)
+            except PlanConflictError:
+                if keys:
+                    raise
+                return await self.get(name)
+        computer._has_steps = bool(plan.steps)
         return computer
 
     async def get(self, name: str) -> AsyncComputer:
         """Open a Computer that exists, or raise `computer_not_found`."""
         computer = AsyncComputer(self._transport, name)
-        await computer.info()
+        computer._has_steps = bool((await computer.info()).plan.steps)
         return computer
 
     async def computers(self, *, label: str = "") -> list[ComputerInfo]:

@@ -53,6 +53,7 @@ class AsyncComputer(Face):
         super().__init__(transport, name)
         self._held = held
         """The lease of one that was made without a name."""
+        self._has_steps = False
 
     def _deleted_on_failure(self) -> contextlib.AbstractAsyncContextManager[None]:
         return self._held.ended_on_failure() if self._held else contextlib.nullcontext()
@@ -60,6 +61,11 @@ class AsyncComputer(Face):
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether its plan has `steps`. The host is not asked."""
+        return self._has_steps
 
     def __repr__(self) -> str:
         return f"<Computer {self._name}>"
@@ -186,6 +192,10 @@ class Computer(Blocking[AsyncComputer]):
     @property
     def name(self) -> str:
         return self._inner.name
+
+    @property
+    def has_steps(self) -> bool:
+        return self._inner.has_steps
 
     def __repr__(self) -> str:
         return repr(self._inner)

@@ -3,19 +3,23 @@
 import builtins
 import contextlib
 import os
-from collections.abc import AsyncGenerator
-from typing import Any, Unpack
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Any, Literal, Unpack
 
+from hutch.client import archives, steps_bisect
 from hutch.client.client import Opening, PlanKeys
 from hutch.client.computer import AsyncComputer, Computer
 from hutch.client.face import Blocking, Face, blocking, blocking_as, blocking_iterator, resolve
 from hutch.client.snapshots import AsyncSnapshots
 from hutch.contract import steps
+from hutch.contract.commands import CommandOutput
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.leases import Lease
+from hutch.contract.shape import convert
 from hutch.contract.snapshots import Snapshot
 from hutch.contract.steps import (
     CompareSteps,
+    ExportSteps,
     FollowSteps,
     ListSteps,
     ReadStep,
@@ -134,6 +138,40 @@ class AsyncSteps(Face):
 
         return Opening(AsyncSnapshots(self._transport, self._name)._fork(name, plan, take))
 
+    async def bisect(
+        self, command: str, *, good: _Which | None = None, bad: _Which = -1, cwd: _Path | None = None,
+        env: Mapping[str, str] | None = None, timeout_ms: int | None = None,
+        on_result: Callable[[int, CommandOutput], object] | None = None,
+    ) -> Step | None:  # fmt: skip
+        """The first step after which the command fails, found in forks. None if it passes after `bad`.
+
+        `on_result` gets the number of each step that was tried, and how the command ended there.
+        """
+        options = {"cwd": cwd, "env": env, "timeout_ms": timeout_ms}
+
+        async def run(number: int) -> CommandOutput:
+            async with self.fork(number, steps=False) as fork:
+                output = await steps_bisect.run_in(fork, number, command, options)
+            if on_result:
+                on_result(number, output)
+            return output
+
+        last, kept = (await self.get(bad)).number, (await self.list()).steps
+        first = max(kept[0].number - 1, 0) if good is None else (await self.get(good)).number
+        if good is not None and first >= last:
+            raise InvalidRequestError(f"The good step, {first}, must come before the bad one, {last}.")
+        found = await steps_bisect.first_failing(steps_bisect.worth_trying(kept, first, last), run, good is not None)
+        return None if found is None else await self.get(found)
+
+    async def export(self, path: _Path, format: Literal["git", "atif"] = "git", *, folder: _Path | None = None) -> None:
+        """Write a file of this machine: a git bundle with a commit for each step, or a trajectory in ATIF.
+
+        A bundle's files are those in `folder`, by default /workspace, that git does not ignore.
+        """
+        asked = convert({"format": format, "folder": _under(folder)}, ExportSteps)
+        pieces = self._transport.stream(self._operation("steps.export"), self._name, asked)
+        await archives.save(self._transport, pieces, path, None)
+
 
 class Steps(Blocking[AsyncSteps]):
     list = blocking(AsyncSteps.list)
@@ -146,3 +184,5 @@ class Steps(Blocking[AsyncSteps]):
     revert = blocking(AsyncSteps.revert)
     snapshot = blocking(AsyncSteps.snapshot)
     fork = blocking_as(Computer, AsyncSteps.fork)
+    bisect = blocking(AsyncSteps.bisect)
+    export = blocking(AsyncSteps.export)

@@ -87,7 +87,7 @@ __all__ = [
     "Snapshot", "CreateSnapshot", "SnapshotReference", "ListSnapshots", "SnapshotList", "ImportSnapshot",
     "CompareSnapshot", "ExportSnapshot", "FileChange",
     "StepOptions", "StepKind", "Step", "ListSteps", "StepList", "FollowSteps", "StepEvent", "StepReference",
-    "CompareSteps", "StepChange", "ReadStep", "UndoStep", "SnapshotStep",
+    "CompareSteps", "StepChange", "ReadStep", "UndoStep", "SnapshotStep", "ExportSteps",
     "MAX_TERMINALS", "MAX_TERMINAL_VIEWERS", "SignalName", "OpenTerminal", "Terminal", "TerminalList",
     "TerminalReference", "AttachTerminal", "TerminalResize", "TerminalSignal", "TerminalOffset", "TerminalRefusal",
     "TerminalExit",

@@ -101,6 +101,15 @@ class SnapshotStep(CreateSnapshot, frozen=True, kw_only=True):
     step: _Number
 
 
+class ExportSteps(Input, frozen=True):
+    format: Annotated[Literal["git", "atif"], Meta(description="A git bundle, or a trajectory in JSON.")] = "git"
+    folder: Annotated[Path, Meta(description="The top of a bundle's files. Default: /workspace.")] | None = None
+
+    def __post_init__(self) -> None:
+        if self.folder and self.format != "git":
+            raise ValueError("Only a git bundle takes a `folder`")
+
+
 OPERATIONS = (
     Operation("steps.list", ListSteps, StepList, "List a Computer's steps, oldest first.", keeps_awake=False),
     Operation("steps.get", StepReference, Step, "Describe one step.", keeps_awake=False),
@@ -130,5 +139,9 @@ OPERATIONS = (
     Operation(
         "steps.snapshot", SnapshotStep, Snapshot, "Make a snapshot that has the files as they were after a step.",
         effect="once", adds_to_disk=True, leased=True,
+    ),
+    Operation(
+        "steps.export", ExportSteps, bytes, "Download the steps as a git bundle, or as an ATIF trajectory.",
+        mode="download", keeps_awake=False,
     ),
 )  # fmt: skip

@@ -122,7 +122,9 @@ class AsyncHost(AsyncClient):
         encode(context)
         principal = Principal(budget or self._direct.principal.budget, is_owner=True)
         direct = dataclasses.replace(self._direct, principal=principal, context=context, accept=accept)
-        return AsyncComputer(direct, computer.name)
+        same = AsyncComputer(direct, computer.name)
+        same._has_steps = computer.has_steps
+        return same
 
     async def liveness(self, computer: AsyncComputer, invocation: Invocation) -> Liveness:
         """Whether a command or a process lives. Asking consumes no output, runs no hook and wakes nothing."""

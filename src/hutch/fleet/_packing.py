@@ -1,15 +1,16 @@
 """An outcome on its way from a worker. A result that cannot be pickled fails its own item, and no other."""
 
 import dataclasses
-import io
 import pickle
+import re
 import traceback
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from hutch.contract import Snapshot
 from hutch.fleet._rollouts import Outcome
+
+_SNAPSHOT_ID = re.compile(rb"snapshot_[0-9a-f]{32}")
 
 
 class Returned(NamedTuple):
@@ -26,28 +27,22 @@ class Packed(NamedTuple):
     what: str
     """The result, in words."""
     result: bytes
-    named: set[str]
-    """The ids of the rollout's snapshots that the outcome holds, by their id or their name."""
     snapshots: list[Returned]
 
+    def snapshot_ids(self) -> set[str]:
+        """Those anywhere in the outcome, also inside a longer text."""
+        kept = {self.rest.snapshot.id} if self.rest.snapshot else set()
+        return kept | {found.decode() for found in _SNAPSHOT_ID.findall(self.result)}
 
-def pack(outcome: Outcome[Any, Any], made: list[Snapshot]) -> Packed:
+
+def pack(outcome: Outcome[Any, Any]) -> Packed:
     value, error = outcome.value, outcome.error
     what = f"a {type(value).__name__}" if error is None else "".join(traceback.format_exception_only(error))
-    named = {outcome.snapshot.id} if outcome.snapshot else set()
-    ids = {word: snapshot.id for snapshot in made for word in (snapshot.id, snapshot.name)}
-
-    class Noticing(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, met: object) -> None:
-            if isinstance(met, str) and met in ids:
-                named.add(ids[met])
-
     try:
-        (Noticing if made else cloudpickle.Pickler)(file := io.BytesIO()).dump((value, error))
-        result = file.getvalue()
+        result = cloudpickle.dumps((value, error))
     except Exception as fault:
         result = pickle.dumps(_pickling_failure(what, fault))
-    return Packed(dataclasses.replace(outcome, item=None, value=None, error=None), what, result, named, [])
+    return Packed(dataclasses.replace(outcome, item=None, value=None, error=None), what, result, [])
 
 
 def unpack(packed: Packed, item: Any) -> Outcome[Any, Any]:

@@ -70,12 +70,11 @@ class WorkerHost(distributed.WorkerPlugin):
             outcome, computer = machine.roll_out(work, Outcome(item, None, None, tries, address))
             if (failure := outcome.error) is not None:
                 failure.add_note(f"On {address}:\n{''.join(traceback.format_exception(failure)).rstrip()}")
+            packed = pack(outcome)
             with self._as_loss("send a snapshot"):
-                made = self._host.snapshots.list(computer)
-                packed = pack(outcome, made)
-                packed.snapshots.extend(
-                    self._send(each, work.plan.get("snapshot")) for each in made if each.id in packed.named
-                )
+                named = {each.id for each in self._host.snapshots.list(computer) if each.name}
+                for snapshot_id in sorted(named | packed.snapshot_ids()):
+                    packed.snapshots.extend(self._send(snapshot_id, work.plan.get("snapshot")))
             return packed
 
     @contextlib.contextmanager
@@ -130,12 +129,20 @@ class WorkerHost(distributed.WorkerPlugin):
         self._fetched[digest] = stored.id if kind == "snapshots" else digest
         self._worker.log_event("hutch", {"fetched": digest, "bytes": size})
 
-    def _send(self, snapshot: contract.Snapshot, base: str | None) -> Returned:
+    def _send(self, snapshot_id: str, base: str | None) -> list[Returned]:
+        """Move it to the scheduler, if it was made here. A result can also name one that came from the source."""
+        try:
+            snapshot = self._host.snapshots.get(snapshot_id)
+        except contract.NotFoundError:
+            return []
+        if snapshot.computer is None:
+            return []
         with tempfile.TemporaryDirectory(dir=self._home) as folder:
             digest = self._host.snapshots.export(snapshot, path := f"{folder}/leaving", base=base, with_image=False)
             upload(self.ask, f"{snapshot.id} {digest}", path)
             self._worker.log_event("hutch-returned", {"snapshot": snapshot.id, "bytes": os.path.getsize(path)})
-        return Returned(snapshot.id, snapshot.name, digest)
+        self._host.snapshots.delete(snapshot)
+        return [Returned(snapshot.id, snapshot.name, digest)]
 
 
 def attempt(item: bytes, number: int, *, fleet: str, work: bytes) -> bytes:

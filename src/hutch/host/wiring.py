@@ -68,6 +68,7 @@ from hutch.host.storage.snapshot_changes import SnapshotChanges
 from hutch.host.storage.snapshot_exports import SnapshotExports
 from hutch.host.storage.snapshots import Snapshots
 from hutch.host.storage.sources import Sources
+from hutch.host.storage.step_exports import StepExports
 from hutch.host.storage.step_snapshots import StepSnapshots
 from hutch.host.storage.temporary_guests import TemporaryGuests
 from hutch.host.storage.vm_images import VmImages
@@ -176,6 +177,7 @@ class Host:
             SnapshotChanges(temporary_guests, sources, snapshots),
             StepViews(recorder),
             undoing,
+            StepExports(ledger, store, free_space, recorder),
             StepSnapshots(
                 ledger, store, clock, receipts, backends, commits, free_space, snapshots, temporary_guests, recorder
             ),

@@ -31,6 +31,8 @@ class Conversation:
     boot: str | None = None
     log_offsets: dict[str, int] = field(default_factory=dict)
     """How far it has seen each process's output."""
+    last_step: int | None = None
+    """The newest that was looked at for somebody else's undoing."""
 
 
 class Call:

@@ -12,7 +12,7 @@ import msgspec
 
 from hutch import AsyncComputer, Computer
 from hutch.contract import Budget, Capability, HutchError, InvalidRequestError
-from hutch.tools import _apis, _toolsets
+from hutch.tools import _apis, _steps, _toolsets
 from hutch.tools._apis import Given, ToolCall
 from hutch.tools._call import Call, Conversation
 from hutch.tools._results import ToolResult, failure, lines
@@ -24,11 +24,12 @@ T = TypeVar("T")
 class _Dispatcher:
     def __init__(
         self, computer: AsyncComputer, offload: Callable[..., Awaitable[Any]], only: Iterable[str] | None,
-        budget: Budget | None, scope: str, toolset: str,
+        budget: Budget | None, scope: str, toolset: str, has_steps: bool,
     ) -> None:  # fmt: skip
-        self._toolset = _toolsets.find(toolset)
+        self._toolset, self._has_steps = _toolsets.find(toolset), has_steps
         budget = budget or self._toolset.budget
-        known = {tool.capability.name: tool for tool in self._toolset.tools(budget)}
+        tools = [*self._toolset.tools(budget), *(self._toolset.with_steps if has_steps else ())]
+        known = {tool.capability.name: tool for tool in tools}
         names = list(known if only is None else only)
         if unknown := set(names) - known.keys():
             raise ValueError(f"There is no tool {min(unknown)!r}. There are: {', '.join(known)}.")
@@ -83,6 +84,8 @@ class _Dispatcher:
                 await call.identify(msgspec.json.encode(["tool", self._scope, call_id]).decode())
             if self._toolset.notices_sleep:
                 await call.look()
+                if self._has_steps:
+                    await _steps.notice_undoing(call)
             result = await tool.run(call, values)
         except HutchError as error:
             result = failure(error, self._toolset.reword(error.message))
@@ -101,7 +104,8 @@ class Tools(_Dispatcher):
         self, computer: Computer, *, only: Iterable[str] | None = None, budget: Budget | None = None,
         scope: str = "", toolset: str = "basic",
     ) -> None:  # fmt: skip
-        super().__init__(cast(AsyncComputer, _Awaitable(computer)), _at_once, only, budget, scope, toolset)
+        awaitable = cast(AsyncComputer, _Awaitable(computer))
+        super().__init__(awaitable, _at_once, only, budget, scope, toolset, computer.has_steps)
 
     def call(self, name: str, arguments: Given = None, *, call_id: str | None = None) -> ToolResult:
         """Run a tool. With the same `call_id` it takes effect once, also after the caller or the host restarts."""
@@ -125,7 +129,7 @@ class AsyncTools(_Dispatcher):
         self, computer: AsyncComputer, *, only: Iterable[str] | None = None, budget: Budget | None = None,
         scope: str = "", toolset: str = "basic",
     ) -> None:  # fmt: skip
-        super().__init__(computer, asyncio.to_thread, only, budget, scope, toolset)
+        super().__init__(computer, asyncio.to_thread, only, budget, scope, toolset, computer.has_steps)
         self._cancelling: set[asyncio.Task[None]] = set()
 
     async def call(self, name: str, arguments: Given = None, *, call_id: str | None = None) -> ToolResult:

@@ -1,11 +1,11 @@
 """The table of toolsets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hutch.contract import ORDINARY_BUDGET, Budget
-from hutch.tools import _anthropic, _basic, _code, _commands, _files, _openai, _processes, _search
+from hutch.tools import _anthropic, _basic, _code, _commands, _files, _openai, _processes, _search, _steps
 from hutch.tools._tool import Tool
 
 _FOR_ANY_MODEL = {
@@ -23,6 +23,9 @@ class Toolset:
     budget: Budget = field(default_factory=lambda: Budget(600_000))
     strict: bool = True
     notices_sleep: bool = True
+    """And that somebody else has undone steps."""
+    with_steps: Sequence[Tool] = ()
+    """Further tools, for a Computer that records steps."""
     wording: Mapping[str, str] = field(default_factory=lambda: _FOR_ANY_MODEL)
     """What to say in an error in place of the host's words."""
     in_messages: Mapping[str, dict[str, Any]] = field(default_factory=dict)
@@ -44,7 +47,7 @@ _CODING = [
 
 _TOOLSETS = {
     "basic": Toolset(_basic.tools, ORDINARY_BUDGET, strict=False, notices_sleep=False, wording={}),
-    "coding": Toolset(lambda _: _CODING),
+    "coding": Toolset(lambda _: _CODING, with_steps=(_steps.show, _steps.revert, _steps.rewind)),
     "anthropic": Toolset(
         lambda _: [_anthropic.bash, _anthropic.editor],
         ORDINARY_BUDGET,  # Its bash has no argument for a timeout, so every command gets all of this.

@@ -94,7 +94,7 @@ def _diff(log: Log, difference: Difference) -> bytes:
     return edits.git_diff(os.fsdecode(path), side(old), side(new))
 
 
-async def _from_thread(items: Iterator[T], at_once: int) -> AsyncIterator[T]:
+async def from_thread(items: Iterator[T], at_once: int) -> AsyncIterator[T]:
     while batch := await in_thread(lambda: list(itertools.islice(items, at_once))):
         for item in batch:
             yield item
@@ -134,14 +134,14 @@ class StepViews:
     @handles("steps.changes")
     async def changes(self, request: Request, computer: Computer, asked: CompareSteps) -> AsyncIterator[StepChange]:
         async with self._recorder.reading(computer) as log:
-            async for change in _from_thread(itertools.starmap(_change, _compared(log, asked)), 1000):
+            async for change in from_thread(itertools.starmap(_change, _compared(log, asked)), 1000):
                 yield change
 
     @handles("steps.patch")
     async def patch(self, request: Request, computer: Computer, asked: CompareSteps) -> AsyncIterator[bytes]:
         async with self._recorder.reading(computer) as log:
             texts = (_diff(log, difference) for difference, _ in _compared(log, asked))
-            async for text in _from_thread(filter(None, texts), 4):
+            async for text in from_thread(filter(None, texts), 4):
                 yield text
 
     @handles("steps.read")
@@ -153,5 +153,5 @@ class StepViews:
                 raise ComputerFileNotFoundError(f"Step {asked.step} has no {shown(path)}.")
             if entry.is_folder:
                 raise InvalidRequestError(f"{shown(path)} is a folder. Name a file in it.")
-            async for chunk in _from_thread(filter(None, log.content(entry)), 4):
+            async for chunk in from_thread(filter(None, log.content(entry)), 4):
                 yield chunk
