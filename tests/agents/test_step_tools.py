@@ -27,11 +27,11 @@ def test_they_are_offered_just_where_steps_are_recorded(client, computer, record
 def test_a_model_sees_its_steps_and_takes_one_back_once(recorded):
     call = Tools(recorded, toolset="coding").call
     call("write", {"path": "a", "content": "one\n"})
-    call("bash", {"command": "rm a; printf '\\0' > binary; echo z > z; exit 3"})
+    call("bash", {"command": "rm a; printf '\\0' > binary; echo z > z; false"})
     call("write", {"path": "later", "content": "kept\n"})
     assert call("show_steps").text.splitlines() == [
         "0. start", "1. write /workspace/a: +a",
-        "2. command rm a; printf '\\0' > binary; echo z > z; exit 3 [exit code 3]: +binary +z -a",
+        "2. command rm a; printf '\\0' > binary; echo z > z; false [exit code 1]: +binary +z -a",
         "3. write /workspace/later: +later",
     ]  # fmt: skip
     diff = call("show_steps", {"step": 2}).text

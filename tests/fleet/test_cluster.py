@@ -89,7 +89,7 @@ def test_a_rollouts_snapshot_starts_the_next_map_and_only_what_differs_travels(c
         assert run(opened, "md5sum data; cat log") == seen
     assert [size < 5000 for size in sizes("hutch-returned")[returned:]] == [True] * 3
     assert sum(size > 5000 for size in sizes("hutch")[fetched:]) <= len(cluster.workers)
-    made = [it for it in client.snapshots.list() if it not in known]
+    made = [it for it in client.snapshots.list() if it.id not in {each.id for each in known}]
     assert len(made) == 3
     for snapshot in (start, *made):
         client.snapshots.delete(snapshot)

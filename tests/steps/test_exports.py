@@ -15,11 +15,11 @@ _CHANGES = (
     git add -f forced.o; mkdir -p 'a b/é' empty; printf 'crlf\r\n' > 'a b/é/text'; printf odd > $'"\xff\n\\'
     ln -s nowhere link; echo 'exit 0' > tool; chmod +x tool; mkfifo pipe; : > nothing
     head -c 700000 /dev/urandom > large; truncate -s 3000001 sparse""",
-    "true",
+    "git rm -q --cached forced.o; git add -f x.o",
     "rm -r 'a b' tool link; echo file > 'a b'; mkdir tool; echo in > tool/in; echo plain > link; chmod +x large",
-    "printf '.env\nlink\n' > .gitignore; echo still tracked > link; rm nothing",
+    "printf '.env\nlink\n' > .gitignore; echo now ignored > link; rm nothing",
 )
-_TREE = "export GIT_DIR=/tmp/hidden GIT_WORK_TREE=.; git init -q; git add -A; git add -f forced.o; git write-tree"
+_TREE = "cp -a .git /tmp/$$; export GIT_DIR=/tmp/$$ GIT_WORK_TREE=.; git add -A; git write-tree; rm -rf $GIT_DIR"
 
 
 def git(folder, *arguments):
@@ -27,9 +27,9 @@ def git(folder, *arguments):
     return subprocess.run(["git", *arguments], cwd=folder, env=env, check=True, capture_output=True, text=True).stdout
 
 
-def test_each_commit_has_the_tree_that_git_itself_would_have_made(each_host, folder):
+def test_each_commit_has_the_tree_that_git_itself_would_have_made(host, folder):
     needs("git")
-    with each_host.client.computer(steps=True) as computer:
+    with host.client.computer(steps=True) as computer:
         trees = [run(computer, f"{change}\n{_TREE}") for change in _CHANGES]
         computer.steps.rewind(1, by="Ada")
         computer.sleep()
@@ -51,7 +51,8 @@ def test_one_folder_is_exported_after_the_oldest_steps_have_gone(host, folder):
         done = host.cli("steps", "export", computer.name, str(folder / "app.bundle"), "--folder", "app")
         assert done.returncode == 0, done.stderr
         assert host.cli("steps", "export", computer.name, str(folder / "steps.json")).returncode == 0
-        assert "No such file" in host.cli("steps", "export", computer.name, str(folder / "no/such")).stderr
+        under_a_file = host.cli("steps", "export", computer.name, str(folder / "steps.json/more"))
+        assert under_a_file.stderr.startswith(f"Error: {folder}/steps.json: ")
         for options, words in (
             ({"folder": "/etc"}, "do not cover /etc"), ({"format": "zip"}, "zip"),
             ({"format": "atif", "folder": "app"}, "Only a git bundle"),

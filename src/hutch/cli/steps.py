@@ -139,9 +139,7 @@ def fork(computer: str, step: int, name: str, **given: object) -> None:
 @click.option("--good", metavar="STEP", type=int, help="One after which it passes. Default: one is searched for.")
 @click.option("--bad", metavar="STEP", type=int, default=-1, help="One after which it fails. Default: the newest.")
 @click.option("--cwd", metavar="PATH", help="Where the command starts.")
-@click.option(
-    "--timeout", metavar="SECONDS", type=click.IntRange(1, 86_400), help="A longer try has failed."
-)
+@click.option("--timeout", metavar="SECONDS", type=click.IntRange(1, 86_400), help="A longer try has failed.")
 @json_option
 def bisect(
     computer: str, command: str, good: int | None, bad: int, cwd: str | None, timeout: int | None, as_json: bool

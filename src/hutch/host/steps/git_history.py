@@ -1,20 +1,16 @@
-"""Steps as commits, in the language of git-fast-import(1). It blocks.
-
-Each commit has what `git add -A` would have found after its step: a file that is in one stays until it is deleted, even
-if a later rule ignores it.
-"""
+"""Steps as commits, in the language of git-fast-import(1). It blocks."""
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hutch.contract.steps import Step
-from hutch.host.steps.entries import Entry
-from hutch.host.steps.ignoring import Ignoring
+from hutch.host.steps.entries import Difference, Entry
+from hutch.host.steps.ignoring import MAX_INDEX_BYTES, Ignoring, tracked_paths
 from hutch.host.steps.log import Log
 
 BRANCH = "main"
 _SUBJECT_WIDTH = 72
-_RULES = (b"/.gitignore", b"/.git/info/exclude")
+_RULES = (b"/.gitignore", b"/.git/info/exclude", b"/.git")
 
 
 def _message(step: Step) -> str:
@@ -31,38 +27,47 @@ def _quoted(name: bytes) -> bytes:
 
 class _Tree:
     def __init__(self, log: Log, top: bytes) -> None:
-        self._log, self._top = log, top
-        self._prefix = top.rstrip(b"/") + b"/"
+        self._log, self._prefix = log, top.rstrip(b"/") + b"/"
         self._number = -1
-        self._tracked: set[bytes] = set()
-        self._ignored: dict[bytes, Entry] = {}
+        self._files: dict[bytes, Entry] = {}
+        """Ignored ones too."""
+        self._committed: set[bytes] = set()
 
     def _fits_git(self, path: bytes, entry: Entry) -> bool:
         is_inside = path.startswith(self._prefix) and b"/.git/" not in path.lower() + b"/"
         return is_inside and (entry.is_file or entry.type == "symlink")
 
+    def _perhaps_otherwise_ignored(self, differences: list[Difference]) -> Iterable[bytes]:
+        if any(difference.path.endswith(_RULES) for difference in differences):
+            return self._files
+        found: list[bytes] = []
+        for path, *sides in differences:
+            if path.endswith(b"/.git/index"):
+                old, new = (self._in_index(side) for side in sides)
+                found += [path.removesuffix(b".git/index") + name for name in old ^ new]
+        return self._files.keys() & found
+
+    def _in_index(self, index: Entry | None) -> set[bytes]:
+        is_read = index and index.is_file and index.size <= MAX_INDEX_BYTES
+        return tracked_paths(b"".join(self._log.content(index))) if index and is_read else set()
+
     def move_to(self, number: int) -> Iterator[bytes]:
         """Deletions come first, since a folder may have become a file."""
-        differences = self._log.differences(self._number, number, self._top)
-        self._number, changed = number, dict[bytes, Entry]()
-        for difference in differences:
-            path, _, new = difference
-            if difference.is_shown:
-                self._ignored.pop(path, None)
-                if new and self._fits_git(path, new):
-                    changed[path] = new
-                elif path in self._tracked:
-                    self._tracked.remove(path)
-                    yield b"D %s\n" % _quoted(path.removeprefix(self._prefix))
-        if any(difference.path.endswith(_RULES) for difference in differences):
-            changed, self._ignored = changed | self._ignored, {}
-        ignoring = Ignoring(self._log, number)
-        for path, entry in changed.items():
-            if path not in self._tracked and ignoring.has(path, False):
-                self._ignored[path] = entry
-            else:
-                self._tracked.add(path)
-                yield from self._file(path, entry)
+        differences = [each for each in self._log.differences(self._number, number) if each.is_shown]
+        self._number, changed = number, {difference.path for difference in differences}
+        for path, _, new in differences:
+            self._files.pop(path, None)
+            if new and self._fits_git(path, new):
+                self._files[path] = new
+        judged, ignoring = changed.union(self._perhaps_otherwise_ignored(differences)), Ignoring(self._log, number)
+        wanted = {path for path in judged if path in self._files and not ignoring.has(path, False)}
+        for path in sorted(self._committed & (judged - wanted)):
+            self._committed.remove(path)
+            yield b"D %s\n" % _quoted(path.removeprefix(self._prefix))
+        for path in sorted(wanted):
+            if path in changed or path not in self._committed:
+                self._committed.add(path)
+                yield from self._file(path, self._files[path])
 
     def _file(self, path: bytes, entry: Entry) -> Iterator[bytes]:
         mode = b"120000" if not entry.is_file else b"100755" if entry.mode & stat.S_IXUSR else b"100644"
@@ -79,7 +84,7 @@ def _commit(tree: _Tree, number: int, message: str, time_ms: int) -> Iterator[by
 
 
 def commits(log: Log, top: bytes) -> Iterator[bytes]:
-    """With names relative to the folder `top`, and a tag for each step."""
+    """Each has a tag, and those files in the folder `top` that git did not ignore after its step."""
     tree, oldest = _Tree(log, top), log.oldest()
     for step in log.steps(-1):
         if step.number == oldest > 0:

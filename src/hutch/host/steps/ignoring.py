@@ -8,7 +8,7 @@ from hutch.channel.steps import ancestors, parent
 from hutch.host.steps.entries import Difference
 from hutch.host.steps.log import Log
 
-_MAX_INDEX_BYTES = 256 * 1024 * 1024
+MAX_INDEX_BYTES = 256 * 1024 * 1024
 
 
 def tracked_paths(index: bytes) -> set[bytes]:
@@ -77,7 +77,7 @@ class Ignoring:
         if ignored is not None and not ignored.has(os.fsdecode(path.rpartition(b"/")[2]), is_folder):
             return False
         if repository and repository not in self._tracked:
-            self._tracked[repository] = tracked_paths(self._read(repository + b".git/index", _MAX_INDEX_BYTES))
+            self._tracked[repository] = tracked_paths(self._read(repository + b".git/index", MAX_INDEX_BYTES))
         return not (repository and path[len(repository) :] in self._tracked[repository])
 
 
