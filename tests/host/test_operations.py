@@ -128,6 +128,7 @@ steps.read           reads watches
 steps.rewind         once adds
 steps.revert         once adds
 steps.snapshot       once adds
+steps.export         reads watches
 history.list         reads watches
 losses.count         reads watches
 leases.renew         repeatable
