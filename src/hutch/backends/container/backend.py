@@ -30,6 +30,7 @@ class ContainerBackend(Backend):
         cgroups.sweep(self._cgroups)
         self._spare = Spare(store, self._launch, self._stop)
         self._unwanted: list[asyncio.Task[Started]] = []
+        self._routing_sockets: dict[str, socket.socket] = {}
 
     def state(self, name: str) -> State:
         return State(True, "a sandbox on the host")
@@ -54,7 +55,7 @@ class ContainerBackend(Backend):
             from hutch.backends.container import networks  # Few hosts need it.
 
             others = [(other, known.get("process") if known else None) for other, known in project]
-            await threads.run(networks.join, self._store, service, identity["process"], others)
+            await threads.run(networks.join, self._store, self._routing_sockets, service, identity["process"], others)
 
     def meter(self, identity: Identity) -> Reading | None:
         if not (reading := cgroups.meter(identity["cgroup"])):
@@ -154,6 +155,8 @@ class ContainerBackend(Backend):
 
     async def _stop(self, identity: Identity) -> str:
         said = await sandbox.stop(self._store, identity)
+        if routing := self._routing_sockets.pop(identity["process"], None):
+            routing.close()
         if identity["cgroup"]:
             await shortages.wait_out(lambda: threads.run(cgroups.remove, identity["cgroup"]))
         return said
@@ -167,6 +170,8 @@ class ContainerBackend(Backend):
                 started.stream.close()
                 await self._stop(started.identity)
         await self._spare.close()
+        while self._routing_sockets:
+            self._routing_sockets.popitem()[1].close()
 
 
 @contextlib.contextmanager

@@ -37,6 +37,9 @@ _UP = 1
 _FIRST_INDEX = 1 << 20
 """Of the bridges. The kernel numbers other devices from 1."""
 
+Sockets = dict[processes.ProcessName, socket.socket]
+"""Each sandbox's, kept because every peer's wake needs it. It holds the sandbox's network, so close it at its end."""
+
 
 def _number(value: int) -> bytes:
     return struct.pack("I", value)
@@ -111,17 +114,24 @@ class _Sandbox:
 
 
 @contextlib.contextmanager
-def _opened(store: Store, service: Service, process: processes.ProcessName) -> Iterator[_Sandbox]:
-    # The stage checks that the process still lives, so the namespace that was opened before is its own.
-    with (
-        open(f"/proc/{processes.pid_of(process)}/ns/net", "rb", buffering=0) as namespace,
-        stage.of(store).open_network(process, service.hostname) as kernel,
-    ):
-        yield _Sandbox(service, kernel, namespace.fileno())
+def _opened(store: Store, kept: Sockets, service: Service, process: processes.ProcessName) -> Iterator[_Sandbox]:
+    with open(f"/proc/{processes.pid_of(process)}/ns/net", "rb", buffering=0) as namespace:
+        # It is taken out while in use, so that no other thread reads its answers.
+        kernel = kept.pop(process, None) or stage.of(store).open_network(process, service.hostname)
+        try:
+            if not processes.is_alive(process):  # Then the namespace may be another's.
+                raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
+            yield _Sandbox(service, kernel, namespace.fileno())
+        finally:
+            if kept.setdefault(process, kernel) is not kernel:
+                kernel.close()
+            if not processes.is_alive(process) and (ended := kept.pop(process, None)):
+                ended.close()
 
 
 def join(
     store: Store,
+    kept: Sockets,
     service: Service,
     process: processes.ProcessName,
     peers: Sequence[tuple[Service, processes.ProcessName | None]],
@@ -131,7 +141,7 @@ def join(
     Doing it again changes nothing. Those peers that have a process have been through this themselves.
     """
     try:
-        with _opened(store, service, process) as own:
+        with _opened(store, kept, service, process) as own:
             own.make_bridges()
             for peer, peer_process in peers:
                 for network in peer.networks:
@@ -139,7 +149,7 @@ def join(
                         own.shut_out(network)
                 shared = [network.name for network in peer.networks if network.name in own.networks]
                 if shared and peer_process:
-                    with _unless_ended(peer_process), _opened(store, peer, peer_process) as other:
+                    with _unless_ended(peer_process), _opened(store, kept, peer, peer_process) as other:
                         for name in shared:
                             own.connect(other, name)
     except (OSError, BackendUnavailableError) as error:
