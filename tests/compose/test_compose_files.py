@@ -117,6 +117,7 @@ services:
         ({"env_file": "link/a.env"}, {}),
         ({"build": "../outside"}, {}),
         ({"build": {"dockerfile": "../outside/Dockerfile"}}, {}),
+        ({"build": "./context"}, {}),
         ({"extends": {"file": "link/compose.yaml", "service": "b"}}, {}),
         ({}, {"include": ["../outside/compose.yaml"]}),
         ({"secrets": ["s"]}, {"secrets": {"s": {"file": "../outside/a.env"}}}),
@@ -124,7 +125,8 @@ services:
     ],
 )
 def test_a_file_reaches_outside_its_folder_only_if_that_is_allowed(tmp_path, keys, top):
-    write(tmp_path, {"outside/a.env": "A=1", "outside/compose.yaml": "services: {b: {image: x}}", "own/readme": ""})
+    write(tmp_path, {"outside/a.env": "A=1", "outside/compose.yaml": "services: {b: {image: x}}", "own/context/x": ""})
+    (tmp_path / "own/context/.dockerignore").symlink_to("../../outside/a.env")
     (tmp_path / "own/link").symlink_to("../outside")
     with pytest.raises(InvalidRequestError, match="outside the project's folder"):
         one(keys, top, folder=tmp_path / "own")
@@ -142,6 +144,18 @@ def test_all_that_cannot_be_given_is_named_at_once_and_can_be_ignored():
         one(refused | fine | {"deploy": gpu})
     assert set(re.findall(r"services\.a\.(\w+):", raised.value.message)) == {*refused, "gpus"}
     assert one(refused | fine | {"deploy": gpu}, ignore=[*refused, "gpus"])
+
+
+def test_chosen_services_bring_those_that_they_depend_on():
+    services = {
+        "gpu": {"image": "x", "gpus": "all"},
+        "db": {"image": "x"},
+        "seed": {"image": "x", "profiles": ["tools"], "depends_on": ["db"]},
+        "shell": {"image": "x", "profiles": ["tools"], "depends_on": ["seed", "db"]},
+    }
+    assert list(load({"services": services}, services=["shell"]).services) == ["shell", "seed", "db"]
+    with pytest.raises(InvalidRequestError, match="has no service 'bd'"):
+        load({"services": services}, services="bd")
 
 
 def test_a_volume_of_the_home_must_be_allowed():

@@ -118,6 +118,85 @@ def test_restart_policies(client):
         assert states(project)["shell"][0] == "running"
 
 
+def test_a_service_is_stopped_with_its_own_signal(client):
+    script = 'for s in INT TERM; do trap "echo $$s; exit" $$s; done; echo ready; while :; do sleep 0.1; done'
+    command = ["sh", "-c", script]
+    services = {"own": box(command=command, stop_signal="2"), "odd": box(command=command, stop_signal="SIGRTMIN+3")}
+    with up(client, services) as project:
+        for name in services:
+            eventually(lambda name=name: "ready" in project.logs(name))
+            project.stop(name)
+        assert [project.logs(name).split()[-1] for name in services] == ["INT", "TERM"]
+        assert project.notes == ["odd: it is stopped with SIGTERM, and not SIGRTMIN+3"]
+
+
+DOCKERFILE = f"""
+FROM {IMAGE} AS site
+ARG WORD
+COPY page /www/index.html
+RUN --mount=type=secret,id=key echo $WORD $(wc -c < /run/secrets/key) >> /www/index.html
+STOPSIGNAL SIGQUIT
+HEALTHCHECK --interval=50ms --retries=1000 CMD wget -qO- http://localhost/
+CMD ["httpd", "-f", "-h", "/www"]
+FROM site
+RUN false
+"""
+BUILT = f"""
+services:
+  web:
+    build: {{context: my site, target: site, args: [WORD], secrets: [key], labels: [tier=web]}}
+    image: {IMAGE}-app
+  copy: {{image: {IMAGE}-app}}
+secrets: {{key: {{environment: KEY}}}}
+"""
+
+
+def test_services_are_built_and_replaced_when_their_files_change(ordinary_host):
+    import_image(ordinary_host)
+    client, folder = ordinary_host.client, ordinary_host.folder / "built"
+    (folder / "my site").mkdir(parents=True)
+    for name, text in {"compose.yaml": BUILT, "my site/Dockerfile": DOCKERFILE, ".env": "WORD=é\nKEY=abc\n"}.items():
+        (folder / name).write_text(text, "utf-8-sig", newline="\r\n")
+    (page := folder / "my site/page").write_text("one\n")
+    trusted, options = client.images.get(f"{IMAGE}-app"), {"allow": (), "build_allow": (), "variables": {}}
+
+    with client.compose.up(folder, name="built", **options) as project:
+        try:
+            web, copy = project.services.values()
+            assert said(copy, "wget -qO- http://web/ http://copy/; touch /own") == "one\né 3\n" * 2
+            assert client.images.get(project.details["web"].image).labels == {"tier": "web"}
+            assert web.info().plan.service.stop_signal == "SIGQUIT"
+            assert client.images.get(f"{IMAGE}-app") == trusted
+            client.compose.up(folder, name="built", **options)
+            page.write_text("two\n")
+            assert client.compose.up(folder, name="built", services=["web"], **options).notes == []
+            assert said(copy, "ls /own; wget -qO- http://web/") == "/own\ntwo\né 3\n"
+        finally:
+            project.down()
+
+    inline = {"build": {"dockerfile_inline": f"FROM {IMAGE}\nRUN echo made > /made"}}
+    with up(client, {"a": inline}, folder=folder, **options) as project:
+        assert said(project.services["a"], "cat /made") == "made\n"
+    inline["build"]["dockerfile_inline"] += "\nRUN echo why; false"
+    with pytest.raises(hutch.HutchError, match=r"(?s)The service a: .*3.*why"):
+        up(client, {"a": inline}, folder=folder, **options)
+
+
+def test_a_link_that_a_service_makes_lends_nothing_outside_the_folder(each_host, each_client):
+    folder, outside = each_host.folder / "stranger", each_host.folder / "private"
+    for made in (folder, folder / "data", outside):
+        made.mkdir()
+        made.chmod(0o777)
+    services = {"a": box(volumes=[".:/all"]), "b": box(volumes=["./data:/data"])}
+    with up(each_client, services, folder=folder) as project:
+        project.services["b"].sleep()
+        assert said(project.services["a"], f"rmdir /all/data && ln -s {outside} /all/data") == ""
+        with pytest.raises(BackendUnavailableError, match="it has become a link"):
+            project.services["b"].wake()
+    with pytest.raises(InvalidRequestError, match="outside the project's folder"):
+        up(each_client, services, folder=folder)
+
+
 def test_up_again_replaces_only_what_has_changed(client, folder):
     services = {"m": server(volumes=["data:/data", "/scratch"]), "n": box()}
     options = {"top": {"volumes": {"data": {}}}, "name": "again"}

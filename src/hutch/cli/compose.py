@@ -61,6 +61,7 @@ def compose() -> None:
 
 @compose.command()
 @_which_project
+@click.argument("services", metavar="[SERVICE]...", nargs=-1)
 @click.option("--allow", multiple=True, metavar="HOST", help="Let services and builds reach only these. Default: '*'.")
 @click.option("--offline", is_flag=True, help="Let services reach only each other.")
 @click.option("--allow-path", multiple=True, metavar="PATH", help="Let the file use this, outside its own folder.")
@@ -75,7 +76,7 @@ def compose() -> None:
 def up(
     allow: tuple[str, ...], offline: bool, allow_path: tuple[str, ...], allow_volume: tuple[str, ...],
     ignore: tuple[str, ...], profile: tuple[str, ...], real_users: bool, no_cache: bool, wait: bool,
-    timeout: float | None,
+    timeout: float | None, services: tuple[str, ...],
 ) -> None:  # fmt: skip
     """Build and start the services, or bring them up to date. They go on running in the background."""
     files, name = _chosen()
@@ -84,7 +85,7 @@ def up(
             files, name=name, temporary=False, allow=() if offline else allow or ("*",), build_allow=allow or None,
             allow_paths=allow_path, allow_volumes=allow_volume, ignore=ignore, profiles=profile, real_users=real_users,
             no_cache=no_cache, wait=wait, timeout_ms=None if timeout is None else round(timeout * 1000),
-            on_progress=lambda line: click.echo(line, err=True),
+            services=services, on_progress=lambda line: click.echo(line, err=True),
         )  # fmt: skip
         click.echo(project.name)
 

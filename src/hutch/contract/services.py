@@ -13,6 +13,7 @@ HOST_GATEWAY = "host-gateway"
 HostName = Annotated[str, Meta(pattern=whole("[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"))]
 Ulimit = Literal["core", "memlock", "msgqueue", "nofile", "sigpending", "stack"]
 """They hold for the guest too, so those that could end it are left out."""
+StopSignal = Literal["SIGHUP", "SIGINT", "SIGQUIT", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGWINCH", "SIGPWR"]
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
 _Bound = Annotated[int, Meta(ge=-1, le=2**53, description="-1 is unlimited.")]
 
@@ -69,6 +70,7 @@ class Service(Input, frozen=True):
     tmpfs: Annotated[tuple[ServiceTmpfs, ...], Meta(max_length=16)] = ()
     ulimits: Annotated[dict[Ulimit, tuple[_Bound, _Bound]], Meta(description="Soft and hard.")] = {}
     stop_grace_seconds: Annotated[float, Meta(ge=0, le=600)] = 10
+    stop_signal: Annotated[StopSignal, Meta(description="What a sleep sends to its `command`.")] = "SIGTERM"
     command: Annotated[CommandText, Meta(description="A record: the client starts it.")] | None = None
     health_check: Annotated[HealthCheck, Meta(description="A record: the client runs it.")] | None = None
 

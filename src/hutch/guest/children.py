@@ -65,13 +65,13 @@ def signal_each(pids: Iterable[int], number: int) -> None:
             pass
 
 
-def terminate_tree(pids: Collection[int]) -> None:
+def terminate_tree(pids: Collection[int], number: int = signal.SIGTERM) -> None:
     """TERM to each, parents first: a shell that saw its child die would go on to its next command."""
     parents = living() if pids else {}
     unsignalled = set(pids)
     while unsignalled:
         oldest = {pid for pid in unsignalled if parents.get(pid) not in unsignalled} or unsignalled
-        signal_each(oldest, signal.SIGTERM)
+        signal_each(oldest, number)
         unsignalled = unsignalled - oldest
 
 

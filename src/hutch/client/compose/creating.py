@@ -3,16 +3,16 @@
 import contextlib
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 
 from hutch.client.client import AsyncClient
-from hutch.client.compose import planning
+from hutch.client.compose import planning, values
 from hutch.client.compose.loading import LoadOptions, listed
 from hutch.client.compose.model import Definition, FileMount, ServiceDefinition, VolumeMount
 from hutch.client.compose.project import AsyncProject, service_of
 from hutch.client.computer import AsyncComputer
+from hutch.contract.builds import BuildEvent
 from hutch.contract.computers import ComputerInfo, Network, Plan
 from hutch.contract.errors import (
     BackendUnavailableError,
@@ -76,7 +76,7 @@ class Creation:
         members = [] if self._is_temporary else (await project._record()).services
         existing = {service_of(member.computer).name: member.computer for member in members}
         plans = self._plans(images, existing)
-        for name in sorted(existing.keys() - plans.keys()):
+        for name in sorted(existing.keys() - plans.keys() - definition.left_out):
             self._note(f"{name} is no longer in the file, and stays until the project is taken down")
         outdated = [
             name for name, plan in plans.items() if name in existing and not _is_same(existing[name].plan, plan)
@@ -95,6 +95,8 @@ class Creation:
                     await self._create(definition.services[name], plan)
             project.details[name].has_way_out = definition.services[name].has_way_out
             project.details[name].extensions = definition.services[name].extensions
+        for name in sorted(existing.keys() - plans.keys()):
+            project._add(existing[name])
         project.extensions.update(definition.extensions)
         if faked := [name for name, each in project.details.items() if each.user and each.users == "faked"]:
             self._note(f"the user of {', '.join(faked)} is only faked here, and can do all that root can")
@@ -111,7 +113,7 @@ class Creation:
         return found
 
     async def _build(self, service: ServiceDefinition) -> Image:
-        def show(event: Any) -> None:
+        def show(event: BuildEvent) -> None:
             if event.kind == "warning":
                 self._note(f"{service.name}: {event.text}")
             elif event.kind in ("step", "output"):
@@ -121,17 +123,15 @@ class Creation:
         build, options = service.build, self._options
         assert build
         name = None if self._is_temporary else f"compose/{planning.computer_name(self._project.name, service.name)}"
-        images: Any = self._client.images
         try:
-            built: Image = await images.build(
+            return await self._client.images.build(
                 build.context, name=name, dockerfile=build.dockerfile, text=build.text, build_args=build.args,
                 target=build.target, no_cache=build.no_cache or options.get("no_cache", False), secrets=build.secrets,
-                allow=() if build.is_offline else options.get("build_allow"),
+                allow=() if build.is_offline else options.get("build_allow"), labels=build.labels,
                 real_users=options.get("real_users", False), on_progress=show,
             )  # fmt: skip
         except OSError as error:
             raise InvalidRequestError(f"{error.filename} cannot be read: {error.strerror}.") from None
-        return built
 
     async def _pull(self, service: ServiceDefinition) -> Image:
         assert service.image
@@ -152,6 +152,8 @@ class Creation:
         for name, service in definition.services.items():
             if not self._is_temporary and backends[:1] == Plan().backends:
                 service.mounts = planning.with_image_volumes(service, images[name])
+            if not values.stop_signal(signal := planning.asked_signal(service, images[name])):
+                self._note(f"{name}: it is stopped with SIGTERM, and not {signal}")
             own = listed(allow.get(name, ()) if isinstance(allow, Mapping) else allow) if service.has_way_out else ()
             with about(name):
                 plan = msgspec.structs.replace(

@@ -33,6 +33,8 @@ class LoadOptions(TypedDict, total=False):
     ignore: Iterable[str]
     """Keys of services to go on without, such as `privileged` or `ports`."""
     profiles: Iterable[str]
+    services: Iterable[str]
+    """Only these, whatever their profiles, and those that they depend on."""
 
 
 def listed(values: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> list[str]:
@@ -87,7 +89,7 @@ def load(source: Source, options: LoadOptions) -> Definition:
         document = around.document
         if unknown := [key for key in document if key not in _TOP_KEYS and not key.startswith("x-")]:
             raise ValueError(f"Hutch reads no top-level key `{unknown[0][:100]}`. Services go under `services`")
-        services = _services(around, listed(options.get("profiles", ())))
+        services = _services(around, listed(options.get("profiles", ())), listed(options.get("services", ())))
         networks = {name: _network(around, name) for each in services.values() for name in each.networks}
         external = _external_volumes(around, services, listed(options.get("allow_volumes", ())))
         name = name_of(folder, around)
@@ -101,18 +103,28 @@ def load(source: Source, options: LoadOptions) -> Definition:
         )
     unset = [f"the variable {name} is not set, so it is empty" for name in sorted(around.variables.unset)]
     extensions = {key: value for key, value in document.items() if key.startswith("x-")}
-    return Definition(name, folder, services, networks, external, extensions, [*unset, *around.notes])
+    left_out = document["services"].keys() - services.keys()
+    return Definition(name, folder, services, networks, external, extensions, [*unset, *around.notes], left_out)
 
 
-def _services(around: Surroundings, profiles: list[str]) -> dict[str, ServiceDefinition]:
+def _services(around: Surroundings, profiles: list[str], chosen: list[str]) -> dict[str, ServiceDefinition]:
     profiles = profiles or around.variables.values.get("COMPOSE_PROFILES", "").split(",")
-    services = {}
-    for name, given in mapping(around.document.get("services")).items():
+    declared, services = mapping(around.document.get("services")), {}
+    if unknown := [name for name in chosen if name not in declared]:
+        raise ValueError(f"The compose file has no service {unknown[0][:100]!r}")
+    profiles_of = {}
+    for name, given in declared.items():
         with within(f"services.{name}"):
-            own = texts(mapping(given).get("profiles"))
-        is_wanted = not own or {"*", *own}.intersection(profiles)
-        if is_wanted and (service := ServiceReader(name, around).read(given)):
+            profiles_of[name] = texts(mapping(given).get("profiles"))
+    active = set(profiles).union(*(profiles_of[name] for name in chosen))
+    enabled = [name for name, own in profiles_of.items() if not own or active.intersection(["*", *own])]
+    wanted = list(dict.fromkeys(chosen)) or enabled
+    others = set(enabled).difference(wanted)
+    for name in wanted:  # It grows by what its services depend on.
+        if service := ServiceReader(name, around).read(declared[name]):
             services[name] = service
+            wanted += [other for other in service.depends_on if other in others]
+            others.difference_update(service.depends_on)
         if len(services) > MAX_SERVICES:
             raise ValueError(f"A project has at most {MAX_SERVICES} services")
     if not services:

@@ -100,8 +100,7 @@ class _LongForms:
         build: Document = {"context": value} if isinstance(value, str) else mapping(value)
         if isinstance(context := build.get("context"), str) and not re.match(r"\w+://|git@", context):
             build["context"] = self.path(context)
-        if isinstance(build.get("args"), list):
-            build["args"] = _assignments(build["args"])
+        build |= {key: _assignments(build[key]) for key in ("args", "labels") if isinstance(build.get(key), list)}
         return {**build, "folder": str(self._folder)} if value is not None else {}
 
     def _volumes(self, value: object) -> Document:

@@ -19,6 +19,7 @@ class Build(NamedTuple):
     target: str | None
     no_cache: bool
     secrets: dict[str, str | bytes]
+    labels: dict[str, str]
     is_offline: bool
 
 
@@ -87,6 +88,7 @@ class ServiceDefinition:
     restart: Literal["no", "on-failure", "always"] = "no"
     most_restarts: int = 0
     stop_grace_seconds: float = 10
+    stop_signal: str | None = None
     has_terminal: bool = False
     has_open_stdin: bool = False
     extensions: dict[str, Any] = field(default_factory=dict)
@@ -103,3 +105,5 @@ class Definition:
     """The home's names for them, by their keys in the file."""
     extensions: dict[str, Any]
     notes: list[str]
+    left_out: set[str]
+    """The file's other services, which were not asked for."""

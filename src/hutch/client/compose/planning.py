@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from hutch.client.compose import values
 from hutch.client.compose.model import Definition, FileMount, ServiceDefinition, VolumeMount
 from hutch.contract.computers import Plan
 from hutch.contract.errors import InvalidRequestError
@@ -103,6 +104,10 @@ def _health_check(service: ServiceDefinition, image: Image | None) -> HealthChec
     return HealthCheck(f"exec {shlex.join(words)}" if kind == "CMD" else words[0], **timing)
 
 
+def asked_signal(service: ServiceDefinition, image: Image | None) -> str:
+    return service.stop_signal or (image.stop_signal if image else None) or "SIGTERM"
+
+
 def with_image_volumes(service: ServiceDefinition, image: Image | None) -> list[FileMount | VolumeMount]:
     """An image's `VOLUME` outlasts its service's Computer, when a change to the file replaces that."""
     covered = {mount.target for mount in service.mounts} | {each.target for each in service.tmpfs}
@@ -144,6 +149,7 @@ def plan_of(
         service=Service(
             project, service.name, hostname, service.working_dir or (image and (image.working_dir or "/")) or None,
             tuple(networks), (*service.extra_hosts, *linked), tuple(service.ports), tuple(service.tmpfs),
-            service.ulimits, service.stop_grace_seconds, _command(service, image), _health_check(service, image),
+            service.ulimits, service.stop_grace_seconds, values.stop_signal(asked_signal(service, image)) or "SIGTERM",
+            _command(service, image), _health_check(service, image),
         ),
     )  # fmt: skip

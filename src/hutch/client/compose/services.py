@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import os
 import posixpath
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ from hutch.contract.shape import User
 
 _MAX_PORTS = 256
 _HEALTH_DURATIONS = ("interval", "timeout", "start_period", "start_interval")
-_HARMLESS_IN_BUILD = {"cache_from", "cache_to", "tags", "labels", "pull", "shm_size", "ulimits", "provenance", "sbom"}
+_HARMLESS_IN_BUILD = {"cache_from", "cache_to", "tags", "pull", "shm_size", "ulimits", "provenance", "sbom"}
 
 
 @dataclass
@@ -138,10 +139,15 @@ class ServiceReader:
         for entry in values.entries(take("secrets", None)):
             grant = {"source": entry} if isinstance(entry, str) else entry
             secrets[text(grant.get("target") or grant.get("source"))] = self._content("secrets", grant.get("source"))
+        dockerfile = None if inline else reach(Path(context, named or "Dockerfile"))
+        for ignored in [f"{context}/.dockerignore", *([f"{dockerfile}.dockerignore"] if dockerfile else [])]:
+            if os.path.islink(ignored):
+                reach(ignored)
         self._service.build = Build(
-            reach(context), None if inline else reach(Path(context, named or "Dockerfile")), inline or None,
+            reach(context), dockerfile, inline or None,
             self._set_values(take("args", None)), text(take("target", None)) or None,
-            switch(take("no_cache", None)), secrets, take("network", None) == "none",
+            switch(take("no_cache", None)), secrets, self._set_values(take("labels", None)),
+            take("network", None) == "none",
         )  # fmt: skip
         if all(map(refusals.is_foreign, texts(take("platforms", None)) or [""])):
             raise ValueError("none of its `platforms` is this machine's")
@@ -214,8 +220,7 @@ class ServiceReader:
         self._service.stop_grace_seconds = min(values.milliseconds(value) / 1000, 600)
 
     def _read_stop_signal(self, value: object) -> None:
-        if text(value) not in ("", "SIGTERM", "TERM", "15"):
-            self._note(f"it is stopped with SIGTERM, and not {text(value)}")
+        self._service.stop_signal = text(value) or None
 
     # Its networks.
 

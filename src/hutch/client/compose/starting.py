@@ -15,7 +15,8 @@ from hutch.client.compose.project import SCOPE, AsyncProject, main_process, run_
 from hutch.contract.errors import BackendUnavailableError, ComputerPortConflictError, InvalidRequestError
 from hutch.contract.processes import Process, Restart
 
-_POLL_SECONDS = 0.05
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.05, 0.5
+"""Between looks at services. It is a twentieth of the time since the last of them started."""
 _LOG_BYTES = 2000
 
 
@@ -127,6 +128,7 @@ async def start(project: AsyncProject, definition: Definition, options: UpOption
     def is_settled(name: str, condition: Condition) -> bool:
         return condition in runs[name].reached or runs[name].failure is not None
 
+    last_start = time.monotonic()
     while True:
         while ready := [
             name for name, run in unstarted.items()
@@ -137,13 +139,15 @@ async def start(project: AsyncProject, definition: Definition, options: UpOption
                     await unstarted.pop(name).start()
             if any(runs[name].plan.ports for name in ready):
                 await _check_ports(project)
+            last_start = time.monotonic()
         if not (
             awaited := [name for name, condition in goals if name not in unstarted and not is_settled(name, condition)]
         ):
             return
         if deadline is not None and time.monotonic() > deadline:
             raise await runs[awaited[0]].error(f"was not ready within {timeout_ms} ms")
-        await project._transport.waiting.sleep(_POLL_SECONDS)
+        pause = min(max((time.monotonic() - last_start) / 20, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
+        await project._transport.waiting.sleep(pause)
         for name in dict.fromkeys(awaited):
             await runs[name].look()
         for (name, condition), is_required in goals.items():

@@ -8,10 +8,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from hutch.contract.services import StopSignal
+
 T = TypeVar("T")
 
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _UNIT_MS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
+_SIGNALS: dict[str, StopSignal] = {
+    "1": "SIGHUP", "2": "SIGINT", "3": "SIGQUIT", "9": "SIGKILL", "10": "SIGUSR1", "12": "SIGUSR2", "15": "SIGTERM",
+    "28": "SIGWINCH", "30": "SIGPWR",
+}  # fmt: skip
 _SPAN = f"{_NUMBER}({'|'.join(_UNIT_MS)})"
 
 
@@ -77,6 +83,12 @@ def milliseconds(value: object) -> int:
 def words(value: object) -> list[str] | None:
     """A command. Text is split as a shell would split it, and no shell runs it."""
     return shlex.split(value) if isinstance(value, str) else shaped(value, list[str] | None)
+
+
+def stop_signal(given: str) -> StopSignal | None:
+    """By its name or by Linux's number. None for one that Hutch does not send."""
+    name = f"SIG{given.upper().removeprefix('SIG')}"
+    return next((each for number, each in _SIGNALS.items() if given == number or name == each), None)
 
 
 def port_range(value: object) -> range:

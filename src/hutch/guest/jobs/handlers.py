@@ -104,6 +104,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     job.set_launch(Launch(guest, header["command"], header.get("user")))
     env = {**job.launch.environment(header.get("env", {})), "PWD": cwd, "_HUTCH": header["command"]}
     job.hints = _hints(guest, env)
+    job.stop_signal = guest.settings.get("stopSignals", {}).get(header["command"], job.stop_signal)
     argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
     if header.get("input") and job.writes is None:
         job.writes = {}

@@ -42,6 +42,8 @@ class Job:
         """Or `timeout`, `cancelled`, `out_of_memory`, or `refused` if it could not start."""
         self.ended = False
         """Its first process has exited and, if the job was being ended, all of its others."""
+        self.stop_signal = "SIGTERM"
+        """What a sleep sends to its processes."""
         self.hints: dict[int, str] = {}
         """What to add to its stderr, by exit code."""
         self._timeout: Timer | None = None

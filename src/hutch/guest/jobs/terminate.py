@@ -22,7 +22,12 @@ def terminate(call: Call[headers.Terminate]) -> None:
     for job in list(JOBS.values()):
         job.mark_ending("cancelled")
     processes = guest.children.everything()
-    terminate_tree(processes)
+    others = set(processes)
+    for job in JOBS.values():
+        if job.stop_signal != "SIGTERM":
+            terminate_tree(own := job.processes(), getattr(signal, job.stop_signal))
+            others -= own
+    terminate_tree(others)
     # An interactive shell ignores TERM, and saves its history on HUP.
     signal_each([job.pid for job in JOBS.values() if job.kind == "terminal" and job.pid], signal.SIGHUP)
     for hang_up in guest.hang_ups:

@@ -106,6 +106,7 @@ class Guest:
                 settings = started.settings | users.guest_settings(self.spec.plan, self.backend)
                 if (service := self.spec.plan.service) and not self.attached:
                     settings["service"] = {"workingDir": service.working_dir, "ulimits": service.ulimits}
+                    settings["stopSignals"] = {service.command: service.stop_signal} if service.command else {}
                 greeting = {"bind": settings | {"extendEnv": self.spec.plan.extend_env}}
                 await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
         except GuestLost as error:
