@@ -1,11 +1,14 @@
 """Services reach each other on the networks that they share, and on no other."""
 
+import contextlib
+import os
 import socket
 import urllib.request
+from pathlib import Path
 
 import pytest
 from compose.projects import box, import_image, said, server, up
-from hosts import eventually, free_port
+from hosts import Host, eventually, free_port
 from network import website
 
 from hutch.contract import ComputerPortConflictError
@@ -94,10 +97,26 @@ def fetch(port):
     return urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=60).read()
 
 
+@pytest.fixture
+def own_host():
+    with Host(ordinary_user=not os.geteuid()) as running:
+        yield running
+
+
+def routing_sockets(host):
+    """Each holds the network of a sandbox."""
+    found = 0
+    for descriptor in Path(f"/proc/{host.process.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            found += os.getxattr(descriptor, "system.sockprotoname").startswith(b"NETLINK")
+    return found
+
+
 def test_a_project_outlasts_its_host_a_sleep_and_a_lost_guest(own_host):
     import_image(own_host)
     client, shared = own_host.client, own_host.folder / "shared"
     shared.mkdir()
+    shared.chmod(0o777)
     poll = "sh -c 'while sleep 0.05; do wget -qO- http://web/ >> /shared/seen; done'"
     services = {
         "web": server(ports=["80"], restart="always"),
@@ -128,7 +147,9 @@ def test_a_project_outlasts_its_host_a_sleep_and_a_lost_guest(own_host):
     own_host.kill_guest("lasting-web")
     traffic_flows()
 
+    assert routing_sockets(own_host) > 0
     project.down()
+    eventually(lambda: routing_sockets(own_host) == 0)
     assert client.computers() == client.compose.list() == own_host.query("SELECT * FROM chosen_ports") == []
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
