@@ -9,6 +9,7 @@ import h11
 
 from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Peer, client_speaks_first, join
+from hutch.host.network.policy import Destination
 from hutch.host.network.route import Declined
 from hutch.host.network.secrets.holdings import Holdings
 from hutch.host.network.secrets.relay import Relay
@@ -41,31 +42,39 @@ async def carry(gate: Gate, holdings: Holdings, connection: Connection, client: 
     await join(client, server)
 
 
+async def _meet_server(beneath: Peer, to: Destination) -> Peer | str:
+    """Or why it cannot be met."""
+    try:
+        async with asyncio.timeout(PATIENCE):
+            return await Tls(beneath, _to_servers(), to.host).shake_hands(h11.CLIENT)
+    except ssl.SSLCertVerificationError as error:
+        return f"the host does not trust the certificate of {to} ({error.verify_message.rstrip('.')})"
+    except OSError as error:
+        return f"the TLS handshake with {to} failed ({getattr(error, 'reason', None) or type(error).__name__})"
+
+
 async def _open(
     gate: Gate, holdings: Holdings, connection: Connection, outer_client: Peer, outer_server: Peer, is_http: bool
 ) -> None:
-    to, server, fault = connection.to, None, ""
+    to = connection.to
     inside = Tls(outer_client, holdings.authority.context(to.host))
+    meeting = asyncio.create_task(_meet_server(outer_server, to))
     try:
-        async with asyncio.timeout(PATIENCE):
-            server = await Tls(outer_server, _to_servers(), to.host).shake_hands(h11.CLIENT)
-    except ssl.SSLCertVerificationError as error:
-        fault = f"the host does not trust the certificate of {to} ({error.verify_message.rstrip('.')})"
-    except OSError as error:
-        fault = f"the TLS handshake with {to} failed ({getattr(error, 'reason', None) or type(error).__name__})"
-    if fault:
-        gate.fail(connection, fault)
-    try:
+        await asyncio.sleep(0)  # The server gets its hello first, and works on it meanwhile.
         async with asyncio.timeout(PATIENCE):
             client = await inside.shake_hands(h11.SERVER)
+        server = await meeting
     except OSError:
         said = f"a client broke off its TLS handshake for {to}. It may not trust the proxy's authority, $SSL_CERT_FILE"
-        gate.fail(connection, fault or said)
+        gate.fail(connection, said)
         raise
-    if server is None:
+    finally:
+        meeting.cancel()
+    if isinstance(server, str):
+        gate.fail(connection, server)
         async with asyncio.timeout(PATIENCE):
             await client.next()
-        await client.decline(Declined(502, fault))
+        await client.decline(Declined(502, server))
     else:
         server.write = holdings.watching(connection, server.write)
         if is_http or (await client_speaks_first(client, server) and _REQUEST_LINE.match(await client.peek(1))):
