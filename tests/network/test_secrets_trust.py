@@ -10,6 +10,7 @@ import uv
 from hosts import run
 from needs import lacking
 from network.secure import heard, secure_site, with_secret
+from project.test_pythons import NEWEST
 from vm import cached
 
 NO_PROXY = "unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY"
@@ -31,7 +32,8 @@ CLIENTS = {
     "uv": "uv pip install -q --no-cache --target $(mktemp -d) --default-index https://me:$KEY@$SITE/ tiny",
     "node": "node -e 'fetch(process.argv[1], {headers: {authorization: process.env.KEY}})' https://$SITE",
     "npm": "npm view --no-update-notifier --prefer-online --registry https://$SITE/ --//$SITE/:_authToken=$KEY pkg",
-    "java": "java -XX:TieredStopAtLevel=1 Get.java https://$SITE",
+    "java": "java -XX:TieredStopAtLevel=1 ${https_proxy:+-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=61080} "
+    "Get.java https://$SITE",
     "apt-get": 'mkdir -p lists/partial; echo "deb [trusted=yes] https://me:$KEY@$SITE/apt ./" > list; '
     f"/usr/bin/apt-get {APT} -o APT::Sandbox::User=root --error-on=any update",
 }
@@ -75,13 +77,23 @@ def test_a_program_in_a_container(trusting, site, program):
     with with_secret(trusting, site) as (computer, _):
         if program == "uv":
             computer.files.upload(uv.find_uv_bin(), "/root/.local/bin/uv")
-        try_both_ways(computer, site, program, *[[":"]] * (program == "java"))  # Java reads no proxy variable.
+        try_both_ways(computer, site, program)
+
+
+def test_the_newest_python_in_a_container(trusting, site):
+    if not (NEWEST / "installed").exists():
+        lacking("scripts/test installs the newest Python, with micromamba")
+    lent = {"source": NEWEST, "target": "/opt/python", "readOnly": True}
+    with with_secret(trusting, site, mounts=[lent], extend_env={"PATH": "/opt/python/bin:$PATH"}) as (computer, _):
+        assert run(computer, "python3 -c 'import sys; print(sys.version_info >= (3, 13))'") == "True\n"
+        try_both_ways(computer, site, "python3")
 
 
 def test_programs_in_a_vm(trusting, site):
     cached.install(trusting)
     with with_secret(trusting, site, backends=[cached.BACKEND]) as (computer, value):
         try_both_ways(computer, site, "curl")
+        try_both_ways(computer, site, "apt-get", [NO_PROXY])
         try_both_ways(computer, site, "git", [NO_PROXY])
         assert heard(site) == value
 
