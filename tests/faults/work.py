@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from faults import history
 from faults.record import PATCHED, Record, process_text, run_command
 
+from hutch.client.secrets import AsyncSecrets, Secrets
 from hutch.contract import (
     BackendUnavailableError,
     ComputerNotFoundError,
@@ -110,6 +111,20 @@ def cell(computer, record, step, chance):
         first, again = [computer.code.run(code, request_id=request_id, timeout_ms=100_000) for _ in range(2)]
         assert first == again, f"a result changed: {first} {again}"
         assert first.status != "succeeded" or first.results == [{"text/plain": str(step)}], first
+
+
+@kind(every=150)
+def secret(computer, record, step, chance):
+    """Each Computer's worker has a secret of its own. A rule that names it goes with every fork."""
+    secrets, name, header = Secrets(AsyncSecrets(computer._inner._transport)), computer.name, f"X-{step}"
+    made = secrets.set(name, f"value {step}", hosts=["example.com"])
+    assert made.version == 1, "a request that was sent again counted twice"
+    with contextlib.suppress(*UNSURE):
+        computer.network.set_rules({"example.com": {header: f"${{secrets.{name}}}"}})
+        assert computer.network.get().rules == {"example.com": [header]}
+    assert made in secrets.list(), "a secret or its value was lost"
+    secrets.delete(name)
+    assert name not in [info.name for info in secrets.list()]
 
 
 @kind(every=150)
