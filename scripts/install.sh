@@ -72,5 +72,20 @@ conda_environment() {
     touch "$folder/installed"
 }
 
+# cached_packages FOLDER pip|npm ARGUMENT...: install what cannot share .venv in the tests' cache, once for all checkouts.
+cached_packages() {
+    local folder=/var/tmp/hutch-test-cache-$EUID/$1 scratch
+    [[ ! -d $folder ]] || return 0
+    mkdir -p "${folder%/*}"
+    scratch=$(mktemp -dp "${folder%/*}")
+    if [[ $2 == pip ]]; then
+        "$root/.venv/bin/uv" pip install --quiet --compile-bytecode --python "$root/.venv/bin/python" --target "$scratch" "${@:3}"
+    else
+        npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$scratch" "${@:3}"
+    fi >&2
+    chmod 755 "$scratch"
+    mv -T "$scratch" "$folder" || rm -r "$scratch"
+}
+
 RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
 VM_PACKAGES=(qemu-system-x86 qemu-utils mmdebstrap fakeroot fakechroot e2fsprogs)

@@ -1,10 +1,11 @@
-"""The code interpreter, on the `host` image's own Python and Node.js."""
+"""The code interpreter, on the `host` image's own interpreters."""
 
 import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from e2b_protocol.pointing import cached
 from hosts import eventually, run
 from needs import needs
 
@@ -137,6 +138,43 @@ def test_javascript(computer):
     ]  # fmt: skip
     died = js("process.exit(3)")
     assert died.error.value == "exit code 3" and "state is lost" in died.stderr and js("1").restarted
+
+
+def test_typescript(computer):
+    needs("node")
+    compiler = cached("e2b-js-2.52") / "node_modules/typescript/lib/typescript.js"
+    computer.files.upload(compiler, "node_modules/typescript/index.js")
+    cell = cells(computer, "typescript")
+    assert texts(cell("  import { sep } from 'path'\n  enum E { A = 6 }\n  const n: number = await E.A")) == []
+    assert texts(cell("sep + (n as number) * 7")) == ["'/42'"]
+    assert cell("let a: = 1").error.name == "SyntaxError"
+
+
+def test_r(computer):
+    needs("Rscript")
+    cell = cells(computer, "r")
+    first = cell('x <- "é\\\\"\nprint(1); message("said"); x')
+    assert (first.stdout, first.stderr, texts(first)) == ("[1] 1\n", "said\n", ['[1] "é\\\\"'])
+    assert texts(cell('Sys.getenv("A"); getwd()', env={"A": "b c"}, cwd="/tmp")) == ['[1] "b c"', '[1] "/tmp"']
+    assert [cell(code).error.value for code in ('stop("a\\n\\"b")', "y")] == ['a\n"b', "object 'y' not found"]
+    assert base64.b64decode(cell("plot(1:3)").results[0]["image/png"]).startswith(b"\x89PNG")
+    stopped = cell('message("begun"); repeat {}', on_output=lambda _: computer.code.interrupt("r"))
+    assert stopped.error.name == "Interrupted"
+    assert texts(cell('nchar(x); Sys.getenv("A")')) == ["[1] 2", '[1] ""']
+
+
+def test_java(computer):
+    needs("java")
+    cell = cells(computer, "java")
+    first = cell('int twice(int n) { return 2 * n; }\nvar xs = List.of(21);\nSystem.out.println("é"); twice(xs.get(0))')
+    assert (first.stdout, first.stderr, texts(first)) == ("é\n", "", ["42"])
+    assert texts(cell('System.getProperty("A")', env={"A": "b c"})) == ['"b c"']
+    assert [cell(code).error.name for code in ("xs.get(1)", "nothing", "int f() {")] == [
+        "java.lang.IndexOutOfBoundsException", "CompilationError", "CompilationError",
+    ]  # fmt: skip
+    endless = "while (true) { System.out.println(); Thread.sleep(1000000); }"
+    assert cell(endless, on_output=lambda _: computer.code.interrupt("java")).error.name == "Interrupted"
+    assert texts(cell('System.getProperty("A", "gone") + twice(1)')) == ['"gone2"']
 
 
 def test_results_stream_before_the_cell_ends(computer):

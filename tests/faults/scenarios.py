@@ -275,6 +275,25 @@ def delete_a_secret(stage):
     return {"name": "ONE"}, lambda: 1 - len(stage.host.secrets.list())
 
 
+@scenario("deadline.set")
+def set_a_deadline(stage):
+    return {"afterMs": 3_600_000}, lambda: int(stage.computer.call("deadline.get").at is not None)
+
+
+@scenario("files.setAttributes")
+def set_attributes(stage):
+    stage.computer.files.write("private", "")
+    return {"path": "/workspace/private", "mode": 0o600}, lambda: int(
+        stage.computer.files.stat("private").mode == 0o600
+    )
+
+
+@scenario("e2b.serve")
+def serve_e2b(stage):
+    stage.restart(listen="auto")
+    return {"allow": []}, lambda: int(stage.host.serve_e2b().allow == [])
+
+
 @scenario("requests.identify")
 def identify(stage):
     return {"key": "one"}, lambda: len(stage.query("SELECT * FROM request_keys"))

@@ -80,6 +80,15 @@ def write(computer, record, step, chance):
         asked.reply = computer.files.write(path, content)
 
 
+@kind(every=100)
+def details(computer, record, step, chance):
+    with contextlib.suppress(*UNSURE):
+        computer.call("deadline.set", {"afterMs": 86_400_000, "action": "sleep"})
+        assert computer.call("deadline.get").action == "sleep"
+        computer.call("files.setAttributes", {"path": "/workspace/cells", "mode": 0o644})
+        assert all(each.pid for each in computer.call("running.list").running)
+
+
 @kind(every=500)
 def snapshot(computer, record, step, chance):
     with record.asking(record.snapshots, step, step) as asked, contextlib.suppress(*UNSURE, ConflictError):

@@ -130,6 +130,12 @@ steps.revert         once adds
 steps.snapshot       once adds
 steps.export         reads watches
 history.list         reads watches
+deadline.set         repeatable unlimited watches
+deadline.get         reads watches
+running.list         reads watches
+files.describe       reads
+files.setAttributes  repeatable
+e2b.serve            repeatable owner
 losses.count         reads watches
 leases.renew         repeatable
 leases.hold          reads

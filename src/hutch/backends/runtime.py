@@ -20,7 +20,7 @@ import msgspec
 
 MOUNT = "/.hutch"
 _PACKAGE = Path(__file__).parent.parent
-_KERNELS = sorted((_PACKAGE / "kernels").glob("*_kernel.*"))
+_KERNELS = sorted((_PACKAGE / "kernels").glob("*.*"))
 _SCRIPTS = {"sftp-server": "ssh.sftp", "connect": "ssh.connect"}
 """Modules of the guest that a command can run, by their names in bin/."""
 _INTERPRETER = os.path.realpath(sys.executable)

@@ -70,6 +70,13 @@ class StartJob(WaitForJob, AsUser):
     session: NotRequired[str]
     """`shell:NAME`, or `LANGUAGE:CONTEXT`. The session keeps `env`, and has `ownEnv` for this job alone."""
     ownEnv: NotRequired[dict[str, str]]
+    startIn: NotRequired[str]
+    """Where the session's program starts, if it has to."""
+    login: NotRequired[bool]
+
+
+class ListJobs(TypedDict):
+    key: str | None
 
 
 class SessionName(TypedDict):
@@ -153,6 +160,17 @@ class ReadLines(OnPath):
 
 class StatFile(OnPath):
     follow: bool
+
+
+class DescribeFiles(OnPath):
+    depth: int
+
+
+class SetAttributes(OnPath):
+    mode: int | None
+    uid: int | None
+    gid: int | None
+    attributes: dict[str, str]
 
 
 class ListFolder(OnPath):

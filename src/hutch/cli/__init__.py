@@ -42,6 +42,7 @@ _COMMANDS = {
     "attach": "attach:attach",
     "backends": "backends:backends",
     "mcp": "mcp:mcp",
+    "e2b": "e2b:e2b",
     "ui": "ui:ui",
     "token": "token:token",
     "serve": "serve:serve",

@@ -1,6 +1,7 @@
 """`hutch code`."""
 
 import sys
+from typing import get_args
 
 import click
 
@@ -12,7 +13,7 @@ from hutch.contract import OWNER_BUDGET_MS, Language, OutcomeUnknownError, Outpu
 @click.command()
 @click.argument("name")
 @click.argument("source", metavar="[CODE]", required=False)
-@click.option("-l", "--language", type=click.Choice(["python", "javascript", "bash"]), default="python")
+@click.option("-l", "--language", type=click.Choice(get_args(Language)), default="python")
 @click.option("--context", metavar="NAME", default="default", help="Cells of one context share their state.")
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, OWNER_BUDGET_MS / 1000), help="Default: 60.")
 @json_option

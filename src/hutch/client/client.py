@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from hutch.client.tokens import AsyncTokens, Tokens
     from hutch.client.vms import AsyncVms, Vms
     from hutch.client.volumes import AsyncVolumes, Volumes
+    from hutch.contract.e2b import E2bAccess
 
 _Opened = TypeVar("_Opened", bound="AsyncComputer | AsyncProject")
 
@@ -182,6 +183,14 @@ class AsyncClient(Face):
         """Put every Computer to sleep and end the host."""
         return await self._call("host.stop", Empty(), Stopped)
 
+    async def serve_e2b(self, *, allow: Sequence[str] | None = None, stay: bool = False) -> "E2bAccess":
+        """Have the host serve E2B's protocol. `allow` replaces the most that any of its sandboxes may reach."""
+        from hutch.contract import e2b
+
+        asked = e2b.ServeE2b(None if allow is None else (allow,) if isinstance(allow, str) else tuple(allow), stay)
+        access: E2bAccess = await self._transport.call(e2b.OPERATIONS[0], "", asked)
+        return access
+
     async def backup(
         self, path: str | os.PathLike[str], *, on_progress: Callable[[int, int | None], object] | None = None
     ) -> None:
@@ -218,6 +227,7 @@ class Client(Blocking[AsyncClient]):
     info = blocking(AsyncClient.info)
     check = blocking(AsyncClient.check)
     stop = blocking(AsyncClient.stop)
+    serve_e2b = blocking(AsyncClient.serve_e2b)
     backup = blocking(AsyncClient.backup)
 
     def close(self) -> None:

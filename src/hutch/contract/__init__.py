@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from hutch.contract.code import *
     from hutch.contract.commands import *
     from hutch.contract.computers import *
+    from hutch.contract.deadlines import *
+    from hutch.contract.e2b import *
     from hutch.contract.errors import *
     from hutch.contract.files import *
     from hutch.contract.history import *
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from hutch.contract.ports import *
     from hutch.contract.processes import *
     from hutch.contract.projects import *
+    from hutch.contract.running import *
     from hutch.contract.seam import *
     from hutch.contract.secrets import *
     from hutch.contract.services import *
@@ -71,6 +74,8 @@ __all__ = [
     "IdentifyRequest", "RequestIdentity",
     "Losses",
     "HistoryKind", "ListHistory", "HistoryEntry", "HistoryList",
+    "SetDeadline", "Deadline", "ListRunning", "Running", "RunningList", "ServeE2b", "E2bAccess",
+    "DescribeFiles", "FileDetails", "SetAttributes",
     "DescribeShell", "LeftRunning", "ShellState",
     "MAX_MOUNTS", "Mount", "Volume", "VolumeName", "VolumeList",
     "MAX_SERVICES", "Service", "ServiceNetwork", "ServicePort", "ServiceTmpfs", "ExtraHost", "HealthCheck",
@@ -104,6 +109,7 @@ _MODULES = (
     "network", "ports", "processes", "snapshots", "terminals", "tokens", "usage", "vms", "checks", "code", "mounts",
     "history", "steps",
     "shells", "services", "projects", "secrets", "catalog",
+    "deadlines", "running", "e2b",
     "builds",
 )  # fmt: skip
 """Those that a command needs come first."""

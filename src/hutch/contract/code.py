@@ -14,7 +14,7 @@ MAX_RESULTS_BYTES = 8 * 1024 * 1024
 """All results of one cell, as JSON."""
 DEFAULT_CELL_TIMEOUT_MS = 60_000
 
-Language = Literal["python", "javascript", "bash"]
+Language = Literal["python", "javascript", "typescript", "r", "java", "bash"]
 
 
 class CodeContext(Input, frozen=True):
@@ -33,6 +33,7 @@ class RunCode(AsUser, frozen=True):
     backend: BackendId | None = None
     timeout_ms: Annotated[int, Meta(ge=1, le=OWNER_BUDGET_MS, description="Default: 60000.")] | None = None
     request_id: RequestId | None = None
+    start_in: Annotated[Path, Meta(description="Where a new context starts. Default: /workspace.")] | None = None
 
 
 class StreamCode(RunCode, frozen=True):

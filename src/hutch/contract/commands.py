@@ -34,6 +34,8 @@ class StreamRequest(CommandRequest, frozen=True):
     whole_budget: Annotated[bool, Meta(description="With no `timeoutMs`, allow the caller's whole budget.")] = False
     stdout_offset: Annotated[Offset, Meta(description="Where to resume after a dropped connection.")] = 0
     stderr_offset: Offset = 0
+    login: Annotated[bool, Meta(description="A fresh shell reads the profiles first, as at a login.")] = False
+    _added = ("login",)
 
 
 class Truncation(Reply, frozen=True):

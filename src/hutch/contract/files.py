@@ -34,6 +34,8 @@ _Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]
 _Gitignore = Annotated[bool, Meta(description="Leave out what git would ignore, also outside a repository.")]
 _Exclude = Annotated[list[_Pattern], Meta(max_length=64, description="Globs of files and folders to leave out.")]
 _Context = Annotated[int, Meta(ge=0, le=100)]
+_AttributeName = Annotated[str, Meta(pattern=whole(r"[^\x00]*"), min_length=1, max_length=250)]
+_AttributeValue = Annotated[str, Meta(max_length=4096)]
 WatchKind = Literal["ready", "created", "modified", "removed", "missed", "ended"]
 WatchReason = Literal["overflow", "limit", "unreadable", "disconnected", "removed", "stopped"]
 GrepOutput = Literal["lines", "files", "counts"]
@@ -227,6 +229,31 @@ class FileInfo(Reply, frozen=True):
     target: Annotated[str | None, Meta(description="What a symlink points to.")]
 
 
+class DescribeFiles(AsUser, frozen=True):
+    path: Path
+    depth: Annotated[int, Meta(ge=0, le=1000, description="0 is the path itself, 1 what is in it, and so on.")] = 0
+
+
+class FileDetails(FileInfo, frozen=True, kw_only=True):
+    target: Annotated[str | None, Meta(description="The whole path at which a symlink ends.")] = None
+    target_type: Annotated[Literal["file", "directory", "other"] | None, Meta(description="Of what is there.")] = None
+    accessed_at: int
+    changed_at: int
+    uid: int
+    gid: int
+    owner: str
+    group: str
+    attributes: Annotated[dict[str, str], Meta(description="Its extended attributes in `user.`, without that prefix.")]
+
+
+class SetAttributes(AsUser, frozen=True):
+    path: Path
+    mode: Annotated[int, Meta(ge=0, le=0o7777)] | None = None
+    uid: Annotated[int, Meta(ge=0, le=65_535)] | None = None
+    gid: Annotated[int, Meta(ge=0, le=65_535)] | None = None
+    attributes: Annotated[dict[_AttributeName, _AttributeValue], Meta(max_length=64, description="To add.")] = {}
+
+
 class MoveFile(AsUser, frozen=True):
     path: Path
     to: Annotated[Path, Meta(description="Its whole new path.")]
@@ -319,6 +346,14 @@ OPERATIONS = (
         effect="once", tool="mkdir", adds_to_disk=True,
     ),
     Operation("files.stat", StatFile, FileInfo, "Describe a file, a folder or a symlink."),
+    Operation(
+        "files.describe", DescribeFiles, FileDetails, "Stream a path's details, or those of all under it, by name.",
+        mode="events",
+    ),
+    Operation(
+        "files.setAttributes", SetAttributes, FilePath, "Change a path's mode, owner or extended attributes.",
+        effect="repeatable", destructive=True,
+    ),
     Operation(
         "files.move", MoveFile, FilePath, "Move or rename a file, a folder or a symlink. Makes missing folders.",
         effect="once", destructive=True,

@@ -6,6 +6,8 @@ from hutch.contract import (
     code,
     commands,
     computers,
+    deadlines,
+    e2b,
     files,
     history,
     images,
@@ -17,6 +19,7 @@ from hutch.contract import (
     ports,
     processes,
     projects,
+    running,
     secrets,
     shells,
     snapshots,
@@ -35,6 +38,7 @@ OPERATIONS: dict[str, Operation] = {
         history, steps,
         tokens, shells, keys, losses, leases, mounts, projects, secrets,
         builds,
+        deadlines, running, e2b,
     )
     for operation in module.OPERATIONS
 }  # fmt: skip

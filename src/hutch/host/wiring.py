@@ -14,6 +14,7 @@ from hutch.host.builds.running import StepRunner
 from hutch.host.checks import Checks
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Services
+from hutch.host.computers.deadlines import Deadlines
 from hutch.host.computers.losses import LostGuests
 from hutch.host.computers.operations import ComputerOperations
 from hutch.host.computers.registry import Computers
@@ -24,6 +25,7 @@ from hutch.host.core.clock import Clock
 from hutch.host.core.copies import disown_foreign_guests
 from hutch.host.core.dispatch import Dispatcher
 from hutch.host.core.errors import no_such_computer
+from hutch.host.core.faces import Faces
 from hutch.host.core.handlers import handlers_in
 from hutch.host.core.home import Home
 from hutch.host.core.leases import Leases
@@ -31,12 +33,13 @@ from hutch.host.core.receipts import Receipts
 from hutch.host.core.status import Status
 from hutch.host.core.tasks import Tasks, survive
 from hutch.host.core.tokens import Tokens
-from hutch.host.files import reading
+from hutch.host.files import details, reading
 from hutch.host.files.changing import FileChanges
 from hutch.host.files.commits import Commits
 from hutch.host.files.patching import Patches
 from hutch.host.files.transfers import Transfers
 from hutch.host.files.watching import Watches
+from hutch.host.jobs import running
 from hutch.host.jobs.commands import shells
 from hutch.host.jobs.commands.cells import Cells
 from hutch.host.jobs.commands.history import History
@@ -91,18 +94,20 @@ class Host:
     """Make one on a running loop, `start` it, and `close` it. Everything in it then runs on that loop."""
 
     def __init__(self, home: Path, settings: Settings, clock: Clock) -> None:
-        self.home, self._clock = Home(home), clock
+        self.home, self.clock = Home(home), clock
         ledger, store = self.home.ledger, self.home.store
-        tasks = self._tasks = Tasks()
+        tasks = self.tasks = Tasks()
         status = self.status = Status(clock)
         window = AdmissionWindow(ledger, clock)
         receipts = Receipts(ledger, tasks, window)
         tokens = self.tokens = Tokens(ledger, clock, receipts)
 
         free_space = FreeSpace(home, tasks, store.inodes)
-        backends = self._backends = Backends(store, ledger, free_space.stop_at_floor)
+        backends = self.backends = Backends(store, ledger, free_space.stop_at_floor)
         services = Services(ledger, store, tasks, clock, status, backends)
         computers = self.computers = Computers(services)
+        deadlines = self.deadlines = Deadlines(ledger, tasks, clock, computers)
+        faces = self.faces = Faces()
         losses = LostGuests(ledger, tasks, status)
         timeline = Timeline(ledger, tasks, clock)
 
@@ -158,6 +163,10 @@ class Host:
             Checks(store, backends),
             losses,
             timeline,
+            deadlines,
+            faces,
+            running,
+            details,
             ProcessInput(processes, receipts),
             reading,
             Watches(),
@@ -207,6 +216,7 @@ class Host:
             computers.discard_marked_disks,
             computers.sweep_store,
             computers.adopt_guests,
+            deadlines.start,
             leases.start,
         )
         services.on_link = (
@@ -229,6 +239,7 @@ class Host:
             recorder.on_sleep,
         )
         services.on_delete = (
+            deadlines.forget,
             attachments.dismiss_all,
             sources.reclaim_after,
             ports.cut_visits,
@@ -253,28 +264,28 @@ class Host:
             recorder.discard_strays,
             store.discard_leftovers,
         )
-        self._on_close: _Steps = (hooks.let_closes_finish, timeline.flush, ports.cut_all_visits)
+        self._on_close: _Steps = (deadlines.forget_all, hooks.let_closes_finish, timeline.flush, ports.cut_all_visits)
 
     async def start(self) -> None:
         for step in self._on_start:
             await step()
-        self._tasks.spawn_until_done(self.home.store.empty_trash)
-        self._tasks.spawn(self._tidy())
+        self.tasks.spawn_until_done(self.home.store.empty_trash)
+        self.tasks.spawn(self._tidy())
 
     async def _tidy(self) -> None:
         """Drop what need not be kept, now and every few minutes."""
         while True:
             for step in self._on_tidy:
                 await survive(step)
-            await self._clock.sleep(TIDY_SECONDS)
+            await self.clock.sleep(TIDY_SECONDS)
 
     async def close(self) -> None:
         """Give up the home. Guests that are awake are left for the next host to adopt."""
         self.status.stopping = True
         for step in self._on_close:
             await survive(step)
-        await self._tasks.cancel_all(before_each_round=self.computers.detach_guests)
-        await self._backends.close()
+        await self.tasks.cancel_all(before_each_round=self.computers.detach_guests)
+        await self.backends.close()
         self._leases.close()
         self._recorder.close()
         self.home.close()

@@ -35,6 +35,10 @@ function shortened(text) {
 
 // `display(value)` shows a value, and `display(content, type)` shows content of a MIME type, such as a PNG's bytes.
 function display(value, type) {
+  show(formsOf(value, type));
+}
+
+function formsOf(value, type) {
   const data = type
     ? { [type]: value instanceof Uint8Array ? Buffer.from(value).toString("base64") : value }
     : { "text/plain": shortened(util.inspect(value)) };
@@ -45,6 +49,10 @@ function display(value, type) {
       // It has a cycle or a BigInt.
     }
   }
+  return data;
+}
+
+function show(data) {
   const line = `${encoded({ result: data })}\n`;
   const size = Buffer.byteLength(line);
   if (size > room) return console.error(`[hutch: a result of ${size} bytes was left out: a cell's are limited to 8 MiB]`);
@@ -81,7 +89,7 @@ function parses(code) {
 function withoutImports(code) {
   if (!/\bimport\b/.test(code)) return code;
   if (!parses(code)) {
-    code = code.replace(/^import\s+([\w$*{][^;'"]*?)\s*from\s*(['"][^'"\n]+['"])/gm, (_, names, from) => {
+    code = code.replace(/^[ \t]*import\s+([\w$*{][^;'"]*?)\s*from\s*(['"][^'"\n]+['"])/gm, (_, names, from) => {
       const [, first, all, listed] = names.match(/^([\w$]+)?\s*,?\s*(?:\*\s*as\s+([\w$]+)|\{([^]*)\})?$/) || [];
       const parts = [first && `default: ${first}`, listed && listed.replace(/\s+as\s+/g, ": "), all && `...${all}`];
       return `const { ${parts.filter(Boolean).join(", ")} } = await import(${from})`;
@@ -91,6 +99,23 @@ function withoutImports(code) {
   return code.replace(/(?<![.\w$])import(?=\s*\()/g, (word, at) =>
     parses(`${code.slice(0, at)}@${code.slice(at)}`) ? word : "globalThis[Symbol.for('import')]",
   );
+}
+
+// By the `typescript` package of the folder or the machine, or else by Node.js itself, from 22.13. Types are not checked.
+function withoutTypes(code) {
+  const paths = [process.cwd(), `${process.env.HOME}/.local/lib`, `${process.execPath}/../../lib`, "/usr/local/lib"];
+  let compiler;
+  try {
+    compiler = require(require.resolve("typescript", { paths }));
+  } catch {}
+  if (compiler && compiler.transpileModule) {
+    const compilerOptions = { target: "es2022", module: "esnext", verbatimModuleSyntax: true };
+    const { outputText, diagnostics } = compiler.transpileModule(code, { compilerOptions, reportDiagnostics: true });
+    if (diagnostics.length) throw new SyntaxError(compiler.flattenDiagnosticMessageText(diagnostics[0].messageText, "\n"));
+    return outputText.replace(/^export \{\};$/m, "");
+  }
+  if (Module.stripTypeScriptTypes) return Module.stripTypeScriptTypes(code);
+  throw new Error("TypeScript needs Node.js 22.13, or `npm install -g typescript@5`.");
 }
 
 function importHere(name) {
@@ -128,8 +153,9 @@ async function run(cell) {
   write(4, "begun\n");
   try {
     if (cell.cwd) process.chdir(cell.cwd);
-    const [value] = await evaluate(cell.code);
-    if (value !== undefined) display(value);
+    const [value] = await evaluate(process.argv[2] === "typescript" ? withoutTypes(cell.code) : cell.code);
+    // In a sandbox of E2B's protocol, a result says whether it is the cell's value.
+    if (value !== undefined) show({ ...formsOf(value), ...(process.env.E2B_SANDBOX === "true" && { "e2b/main": true }) });
   } catch (error) {
     code = 1;
     fail(error);

@@ -29,6 +29,8 @@ REPRS = {
     "_repr_svg_": "image/svg+xml", "_repr_png_": "image/png", "_repr_jpeg_": "image/jpeg",
     "_repr_json_": "application/json",
 }  # fmt: skip
+E2B: Any = importlib.import_module("e2b_forms") if os.environ.get("E2B_SANDBOX") == "true" else None
+"""In a sandbox of E2B's protocol, results have more forms, and say which of them is the cell's value."""
 
 
 class Output:
@@ -51,7 +53,9 @@ class Output:
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
 
-    def result(self, data: dict[str, Any]) -> None:
+    def result(self, data: dict[str, Any], is_value: bool = False) -> None:
+        if E2B and is_value and data:
+            data = {**data, "e2b/main": True}
         data = {kind: base64.b64encode(it).decode() if isinstance(it, bytes) else it for kind, it in data.items()}
         if "text/plain" in data:
             data["text/plain"] = shortened(str(data["text/plain"]))
@@ -93,6 +97,10 @@ def is_a(value: object, module: str, name: str) -> bool:
 
 
 def further_forms(value: Any) -> dict[str, Any]:
+    return {**own_forms(value), **(E2B.forms(value) if E2B else {})}
+
+
+def own_forms(value: Any) -> dict[str, Any]:
     """What neither IPython nor a `_repr_` method gives: a figure as PNG, a table, and JSON."""
     if is_a(value, "matplotlib.figure", "Figure"):
         import io
@@ -116,14 +124,19 @@ def show_figures(display: Callable[[Any], object]) -> None:
         display(sys.modules["matplotlib.pyplot"].figure(number))
 
 
-class PyplotHook:
+def patch_pyplot(module: Any, display: Callable[[Any], object]) -> None:
     """Makes `pyplot.show()` give results. MPLBACKEND could too, but child processes would inherit that, and fail."""
+    module.show = lambda *_, **__: show_figures(display)
 
-    def __init__(self, display: Callable[[Any], object]) -> None:
-        self._display = display
+
+class ImportHook:
+    """Patches a module when a cell first imports it."""
+
+    def __init__(self, name: str, patch: Callable[[Any], object]) -> None:
+        self._name, self._patch = name, patch
 
     def find_spec(self, name: str, *_: object) -> Any:
-        if name != "matplotlib.pyplot":
+        if name != self._name:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
@@ -131,7 +144,7 @@ class PyplotHook:
 
         def load_and_patch(module: Any) -> None:
             load(module)
-            module.show = lambda *_, **__: show_figures(self._display)
+            self._patch(module)
 
         spec.loader.exec_module = load_and_patch
         return spec
@@ -144,7 +157,7 @@ class PlainPython:
         self._loop: Any = None
         vars(builtins)["display"] = self.display
 
-    def display(self, *values: Any) -> None:
+    def display(self, *values: Any, is_value: bool = False) -> None:
         for value in values:
             data: dict[str, Any] = {"text/plain": repr(value)}
             with contextlib.suppress(Exception):
@@ -155,7 +168,7 @@ class PlainPython:
                     form = getattr(value, method)()
                     if isinstance(form, (str, bytes, dict, list, tuple)):
                         data[kind] = form[0] if isinstance(form, tuple) else form
-            self._output.result({**further_forms(value), **data})
+            self._output.result({**further_forms(value), **data}, is_value)
 
     def run(self, code: str) -> bool:
         self._count += 1
@@ -169,7 +182,7 @@ class PlainPython:
             value = self._evaluate(ast.Expression(shown), name, "eval") if shown else None
             if value is not None:
                 vars(self._main)["_"] = value
-                self.display(value)
+                self.display(value, is_value=True)
         except BaseException as error:
             report = traceback.TracebackException.from_exception(error)
             first = next((n for n, frame in enumerate(report.stack) if frame.filename == name), len(report.stack))
@@ -213,7 +226,7 @@ class IPython:
         shell.display_formatter.format = all_forms
         shell.display_formatter.active_types = shell.display_formatter.format_types
         shell.displayhook.write_output_prompt = shell.displayhook.finish_displayhook = lambda: None
-        shell.displayhook.write_format_data = lambda data, *_: output.result(data)
+        shell.displayhook.write_format_data = lambda data, *_: output.result(data, is_value=True)
         shell.display_pub.publish = lambda data, *_, **__: output.result(data)
         shell.display_pub.clear_output = shell.enable_gui = lambda *_, **__: None
         shell._showtraceback, shell.ask_exit = keep_trace, sys.exit
@@ -243,7 +256,9 @@ def main() -> None:
 
     shell = IPython(output) if importlib.util.find_spec("IPython") else PlainPython(output)
     sys.path.insert(0, "")  # Only now, or a project's own `random.py` or `code.py` would break IPython.
-    sys.meta_path.insert(0, PyplotHook(shell.display))
+    sys.meta_path.insert(0, ImportHook("matplotlib.pyplot", lambda module: patch_pyplot(module, shell.display)))
+    if E2B:
+        sys.meta_path.insert(0, ImportHook("PIL.Image", lambda module: E2B.patch_pillow(module, shell.display)))
     for line in os.fdopen(3, "rb"):
         cell, output.room, output.exit_code, succeeded = json.loads(line), RESULTS_BYTES, 0, False
         signal.signal(signal.SIGINT, interrupt)  # An earlier cell may have set its own.

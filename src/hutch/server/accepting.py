@@ -42,7 +42,11 @@ def _response(error: HutchError, *head: str) -> bytes:
 class Acceptor:
     """Owns a bound socket, and hands the connections that it admits to `http`."""
 
-    def __init__(self, listener: socket.socket, http: web.Server, certificates: Certificates | None) -> None:
+    def __init__(
+        self, listener: socket.socket, http: web.Server, certificates: Certificates | None, plain_too: bool = False
+    ) -> None:
+        """With `plain_too`, a client may do without TLS although there are certificates."""
+        self._plain_too = plain_too
         self._listener, self._http, self._certificates = listener, http, certificates
         self._loop = asyncio.get_running_loop()
         self._arriving: set[asyncio.Task[None]] = set()
@@ -81,6 +85,8 @@ class Acceptor:
                 await self._loop.connect_accepted_socket(
                     self._http, stream, ssl=self._certificates.context(stream), ssl_handshake_timeout=_HANDSHAKE_SECONDS
                 )
+            elif self._plain_too:
+                await self._loop.connect_accepted_socket(self._http, stream)
             else:
                 self._refuse(stream, _not_tls())
         except (OSError, asyncio.CancelledError):

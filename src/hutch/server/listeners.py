@@ -6,18 +6,25 @@ import functools
 import logging
 import os
 import socket
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from hutch._home import SOCKET, socket_address
+from hutch.contract.e2b import E2bAccess, ServeE2b
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
+from hutch.host.core.tasks import survive
+from hutch.host.network.policy import Policy
 from hutch.host.wiring import Host
 from hutch.server import access, routes
 from hutch.server.accepting import Acceptor
 from hutch.server.tls import Certificates, FromAuthority, FromFiles
+
+if TYPE_CHECKING:
+    from hutch.server.e2b import Face
 
 _log = logging.getLogger("hutch.http")
 # Malformed HTTP is its sender's fault, and the report of it would quote the sender's headers.
@@ -36,12 +43,15 @@ class Listeners:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._open: list[tuple[Acceptor, web.Server]] = []
+        self._own_certificates: FromAuthority | None = None
+        self._e2b: Face | None = None
+        self._opening_e2b = asyncio.Lock()
 
     async def start(self, listen: str, token: str | None, tls: Tls | None = None) -> None:
         """`listen` is HOST:PORT, or `auto` for the loopback port that this home had last, so that its previews last."""
         host = self._host
         authenticator = access.Authenticator(host.tokens, token or access.kept_token(host.home.path))
-        tcp = await self._bind_remembered() if listen == "auto" else _bind(*_parse(listen))
+        tcp = await self._bind_remembered("port") if listen == "auto" else _bind(*_parse(listen))
         host.status.address = tcp.getsockname()[:2]
         try:
             certificates = self._certificates(tls, listen, tcp.getsockname()[0]) if tls else None
@@ -50,13 +60,45 @@ class Listeners:
             raise
         if certificates:
             host.status.scheme, host.status.name = "https", certificates.name
-        self._serve(tcp, authenticator, certificates)
+        self._own_certificates = certificates if isinstance(certificates, FromAuthority) else None
+        self._serve(tcp, functools.partial(routes.answer, host, authenticator), certificates)
+        host.faces.e2b = self._serve_e2b
+        if host.home.ledger.meta("e2b:key"):
+            await survive(self._open_e2b)
         unix = socket.socket(socket.AF_UNIX)
         (host.home.path / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
         with socket_address(host.home.path / SOCKET) as address:
             unix.bind(address)
         os.chmod(host.home.path / SOCKET, 0o600)
-        self._serve(unix, None, None)
+        self._serve(unix, functools.partial(routes.answer, host, None), None)
+
+    async def _open_e2b(self) -> "Face":
+        """It has a port of its own, since old SDKs speak both plain HTTP and TLS to it."""
+        from hutch.server.e2b import Face
+
+        ledger = self._host.home.ledger
+        if not (key := ledger.meta("e2b:key")):
+            await ledger.set_meta("e2b:key", key := f"e2b_{os.urandom(20).hex()}")
+        self._own_certificates = self._own_certificates or FromAuthority(self._host.authorities, "127.0.0.1", ())
+        tcp = await self._bind_remembered("e2b:port")
+        self._e2b = Face(self._host, key, tcp.getsockname()[1], self._e2b_ceiling())
+        await survive(self._e2b.recover)
+        self._serve(tcp, self._e2b.answer, self._own_certificates, plain_too=True)
+        return self._e2b
+
+    def _e2b_ceiling(self) -> list[str]:
+        return msgspec.json.decode(self._host.home.ledger.meta("e2b:allow") or b'["*"]', type=list[str])
+
+    async def _serve_e2b(self, asked: ServeE2b) -> E2bAccess:
+        async with self._opening_e2b:
+            if asked.allow is not None:
+                await self._host.home.ledger.set_meta("e2b:allow", msgspec.json.encode(Policy(asked.allow).allow))
+            face = self._e2b or await self._open_e2b()
+            if asked.allow is not None:
+                await face.narrow(self._e2b_ceiling())
+        self._host.status.stays |= asked.stay
+        assert self._own_certificates
+        return E2bAccess(face.variables(), self._own_certificates.root(), self._e2b_ceiling())
 
     def _certificates(self, tls: Tls, listen: str, bound: str) -> Certificates:
         if tls.certificate:
@@ -65,20 +107,21 @@ class Listeners:
         names = [*tls.names, domain, f"*.{domain}", *{asked} - {bound}]
         return FromAuthority(self._host.authorities, bound, names)
 
-    async def _bind_remembered(self) -> socket.socket:
+    async def _bind_remembered(self, key: str) -> socket.socket:
         with contextlib.suppress(HostUnavailableError):
-            if port := self._host.home.ledger.meta("port"):
+            if port := self._host.home.ledger.meta(key):
                 return _bind("127.0.0.1", port)
         tcp = _bind("127.0.0.1", 0)
         with contextlib.suppress(HutchError):  # A host must start on a full disk, so that Computers can be deleted.
-            await self._host.home.ledger.set_meta("port", tcp.getsockname()[1])
+            await self._host.home.ledger.set_meta(key, tcp.getsockname()[1])
         return tcp
 
     def _serve(
-        self, listener: socket.socket, authenticator: access.Authenticator | None, certificates: Certificates | None
-    ) -> None:
+        self, listener: socket.socket, answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        certificates: Certificates | None, plain_too: bool = False,
+    ) -> None:  # fmt: skip
         http = web.Server(
-            functools.partial(routes.answer, self._host, authenticator),
+            answer,
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
@@ -87,7 +130,7 @@ class Listeners:
             max_field_size=65_536,
             read_bufsize=1024 * 1024,
         )
-        self._open.append((Acceptor(listener, http, certificates), http))
+        self._open.append((Acceptor(listener, http, certificates, plain_too), http))
 
     async def close(self) -> None:
         if self._open:

@@ -135,6 +135,11 @@ async def _json(http: web.BaseRequest, operation: Operation) -> bytes:
 async def _body(http: web.BaseRequest) -> AsyncIterator[bytes]:
     if http.headers.get("Content-Encoding", "identity") != "identity":
         raise InvalidRequestError("Send the body without a `Content-Encoding`.")
+    async for piece in body_pieces(http):
+        yield piece
+
+
+async def body_pieces(http: web.BaseRequest) -> AsyncIterator[bytes]:
     if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
         http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     try:

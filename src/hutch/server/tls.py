@@ -43,6 +43,10 @@ class FromAuthority:
         self._authority.certificate()
         self._addresses = {"127.0.0.1", "::1", *filter(_is_address, given)}
 
+    def root(self) -> str:
+        """What a client must trust, in PEM."""
+        return self._authority.certificate().decode()
+
     def context(self, connection: socket.socket) -> ssl.SSLContext:
         """A client that asks for an address sends no name, and may have come through a tunnel or a NAT."""
         own = filter(self._authority.covers, [normal_name(connection.getsockname()[0])])

@@ -46,6 +46,7 @@ _LINKS = {
     "etc/localtime": "/usr/share/zoneinfo/Etc/UTC",
     # Models type `python`, which some distributions leave out. Its folder is last in PATH, so a real one comes first.
     "etc/hutch/bin/python": "/usr/bin/python3",
+    "etc/R/Renviron": "/usr/lib/R/etc/Renviron.ucf",  # Debian's installer copies this, so no package vouches for it.
     "var/run": "/run",
     "var/lock": "/run/lock",
 }

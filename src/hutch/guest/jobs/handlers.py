@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 # The text travels in a variable that the shell hides at once. As an argument it would let `pkill -f` match the shell.
 # The shell also makes itself the OOM killer's first choice. The guest does that too, but it may have forked by then.
 RUN_COMMAND = '{ echo 1000 >/proc/self/oom_score_adj || :; } 2>&-; _c=$_HUTCH; unset _HUTCH; eval "$_c"'
+# What `bash -l` reads. Debian's profile replaces PATH, so the Computer's own is put back, behind any additions.
+_READ_PROFILES = (
+    '_p=$PATH; [ ! -r /etc/profile ] || . /etc/profile; case $PATH in *"$_p"*) ;; '
+    "*) PATH=${PATH%%/usr/local/[sb]*}$_p:$PATH ;; esac; "
+    'for _p in ~/.bash_profile ~/.bash_login ~/.profile; do [ ! -r "$_p" ] || { . "$_p"; break; }; done; unset _p; '
+)
+_RUN_AFTER_LOGIN = RUN_COMMAND.replace("eval", f"{_READ_PROFILES}eval")
 _TERMINAL_SIZE = 50, 200
 _SHELLS = {"bash": ("bash",), "sh": ("sh",), "auto": ("bash", "sh")}
 
@@ -105,7 +112,7 @@ def _spawn(job: Job, call: Call[headers.StartJob]) -> None:
     env = {**job.launch.environment(header.get("env", {})), "PWD": cwd, "_HUTCH": header["command"]}
     job.hints = _hints(guest, env)
     job.stop_signal = guest.settings.get("stopSignals", {}).get(header["command"], job.stop_signal)
-    argv = [shell.rpartition("/")[2], "-c", RUN_COMMAND]
+    argv = [shell.rpartition("/")[2], "-c", _RUN_AFTER_LOGIN if header.get("login") else RUN_COMMAND]
     if header.get("input") and job.writes is None:
         job.writes = {}
     if header.get("input") == "terminal":
@@ -198,6 +205,20 @@ def survey(call: Call[headers.SurveyJobs]) -> None:
     """Forget the jobs whose results the host has recorded, and say what is alive."""
     _forget(call)
     call.finish({"running": [key for key, job in JOBS.items() if not job.ended]})
+
+
+def list_jobs(call: Call[headers.ListJobs]) -> None:
+    """Those that run, or the one with `key`. One that never had a process of its own is left out."""
+    key = call.header["key"]
+    running = [
+        {
+            "id": job.key, "kind": job.kind, "pid": job.pid or job.last_pid,
+            "outputBytes": [log.total for log in job.logs], "inputBytes": job.stdin.received if job.stdin else 0,
+        }
+        for job in JOBS.values()
+        if (job.key == key if key else not job.ended) and (job.pid or job.last_pid)
+    ]  # fmt: skip
+    call.finish({"running": running})
 
 
 def shutdown(call: Call[headers.Empty]) -> None:

@@ -37,6 +37,8 @@ class Job:
         self.tag = guest.children.new_tag()
         self.pid: int | None = None
         """Its first process, until that is reaped."""
+        self.last_pid: int | None = None
+        """What `pid` was then."""
         self.exit_code: int | None = None
         self.reason = "exit"
         """Or `timeout`, `cancelled`, `out_of_memory`, or `refused` if it could not start."""
@@ -193,7 +195,7 @@ class Job:
             self.end("timeout", 0)
 
     def exited(self, code: int) -> None:
-        self.pid, self.exit_code = None, code
+        self.pid, self.last_pid, self.exit_code = None, self.pid, code
         if self.reason == "exit" and code and self._memory_kills() > self._kills_before:
             self.reason = "out_of_memory"
         if hint := self.hints.get(code):
@@ -295,7 +297,7 @@ class Stdin:
         self._loop = guest.loop
         self._fd: int | None = fd
         self._unwritten = bytearray()
-        self._received = 0
+        self.received = 0
         self._ending = False
         self._waiting: list[Call] = []
 
@@ -306,14 +308,14 @@ class Stdin:
 
     def write(self, data: bytes, offset: int | None, end: bool, call: Call | None = None) -> None:
         """Bytes before `offset` that have already arrived are skipped, which makes a retry safe."""
-        seen = 0 if offset is None else self._received - offset
+        seen = 0 if offset is None else self.received - offset
         if seen < 0:
-            raise Refused("invalid_request", f"`offset` is {offset}, but only {self._received} bytes have arrived.")
+            raise Refused("invalid_request", f"`offset` is {offset}, but only {self.received} bytes have arrived.")
         if len(self._unwritten) + len(data) - seen > 4 * _PIPE_BYTES:
             raise Refused("conflict", "The program is not reading its input. Wait until it has.")
         if not self._ending:
             self._unwritten += data[seen:]
-            self._received += len(data[seen:])
+            self.received += len(data[seen:])
             self._ending = end
         self._waiting += [call] if call else []
         self._flush()

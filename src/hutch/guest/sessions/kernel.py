@@ -2,6 +2,9 @@
 
 A kernel reads one JSON line for each cell on descriptor 3, and reports on 4. Its stdout and stderr, and its results on
 descriptor 5, go to whichever cell is running. What a thread prints between two cells is dropped.
+
+R and Java come with no reader of JSON. Their line is words, each an `x` and then UTF-8 in hex: the code, the
+folder, and for each variable `lasting` or `own`, its name and its value.
 """
 
 from __future__ import annotations
@@ -21,10 +24,14 @@ if TYPE_CHECKING:
     from hutch.guest.state import Guest
 
 _KERNELS = {
-    "python": (("python3", "python"), "python_kernel.py"),
-    "javascript": (("node", "nodejs"), "node_kernel.cjs"),
+    "python": (("python3", "python"), ["python_kernel.py"]),
+    "javascript": (("node", "nodejs"), ["node_kernel.cjs"]),
+    "typescript": (("node", "nodejs"), ["node_kernel.cjs", "typescript"]),
+    "r": (("Rscript",), ["r_kernel.R"]),
+    "java": (("java",), ["java_kernel.java"]),
 }
-"""By language: the programs that can run its kernel, and the kernel's file."""
+"""By language: the programs that can run its kernel, and the kernel's file with its arguments."""
+_WITHOUT_JSON = ("r", "java")
 
 
 class Kernel(Session):
@@ -34,7 +41,7 @@ class Kernel(Session):
         self._interrupts = 0
 
     def launch(self, job: SessionJob, env: dict[str, str], orders: int, reports: int) -> int:
-        names, file = _KERNELS[self.name.partition(":")[0]]
+        names, (file, *arguments) = _KERNELS[self.name.partition(":")[0]]
         found = [f"{folder}/{name}" for name in names for folder in env.get("PATH", "").split(":")]
         if not (program := next((path for path in found if os.access(path, os.X_OK)), None)):
             raise Refused("no_shell", f"there is no {names[0]} on this Computer's PATH")
@@ -46,7 +53,7 @@ class Kernel(Session):
                 self._streams.append(ours)
                 theirs.append(their_end)
             kernel = os.path.normpath(f"{sys.path[0]}/../kernels/{file}")
-            return self.spawn([program, kernel], env, [*theirs[:3], orders, reports, theirs[3]])
+            return self.spawn([program, kernel, *arguments], env, [*theirs[:3], orders, reports, theirs[3]])
         except OSError:
             self.closed()
             raise
@@ -62,7 +69,12 @@ class Kernel(Session):
         header = job.header
         cwd = header["cwd"] and self.guest.real_path(header["cwd"])
         cell = {"code": header["command"], "cwd": cwd, "env": lasting_env, "ownEnv": header.get("ownEnv", {})}
-        return dumps(cell) + b"\n"
+        if self.name.partition(":")[0] not in _WITHOUT_JSON:
+            return dumps(cell) + b"\n"
+        kinds = ("lasting", lasting_env), ("own", header.get("ownEnv", {}))
+        variables = [word for kind, env in kinds for pair in env.items() for word in (kind, *pair)]
+        words = [header["command"], cwd or "", *variables]
+        return " ".join(["x" + word.encode(errors="replace").hex() for word in words]).encode() + b"\n"
 
     def ask_to_give_up(self, pid: int, job: SessionJob, seconds: float) -> None:
         if seconds >= self._interrupts:  # Once a second, so that its `finally` blocks can run.

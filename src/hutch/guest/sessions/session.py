@@ -120,9 +120,9 @@ class Session:
         """The program has ended."""
 
     def spawn(self, argv: list[str], env: dict[str, str], fds: list[int]) -> int:
-        cwd = working_folder(self.guest, None)
-        self._tag = self.guest.children.new_tag()
         assert self.job
+        cwd = working_folder(self.guest, self.job.header.get("startIn"))
+        self._tag = self.guest.children.new_tag()
         launch = self.job.launch
         launch.hand_over(fds)
         env = {**env, "PWD": cwd}

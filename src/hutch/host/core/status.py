@@ -16,6 +16,8 @@ class Status:
         self.name: str | None = None
         """What its certificate calls it, if that is not for its address."""
         self.stopping = False
+        self.stays = False
+        """A client that cannot start a host counts on this one, so it is never unused."""
         self.stop_asked = asyncio.Event()
         """Set when a client has put everything to sleep, and the host's owner should close it."""
         self._clock = clock
@@ -37,4 +39,4 @@ class Status:
             self._used_at = self._clock.monotonic()
 
     def unused_seconds(self) -> float:
-        return 0 if self._requests else self._clock.monotonic() - self._used_at
+        return 0 if self._requests or self.stays else self._clock.monotonic() - self._used_at

@@ -6,6 +6,7 @@ data out. Then the address that will be dialled must be public, or be on the lis
 
 import contextlib
 import ipaddress
+import itertools
 import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from hutch.contract.errors import InvalidRequestError
 
 Address = IPv4Address | IPv6Address
+_Hosts = str | IPv4Network | IPv6Network
 
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
 """The last label is no number, so that `2130706433` and `0x7f.1` are not taken for names."""
@@ -25,6 +27,11 @@ _NOT_PUBLIC = [
     ipaddress.ip_network(text)
     for text in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16", "2001::/23", "2002::/16", "3fff::/20")
 ]
+_RESERVED = [
+    ipaddress.ip_network(text)
+    for text in ("192.0.2.0/24", "198.18.0.0/15", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32")
+]
+"""The other blocks that can lie between two public addresses."""
 _INNER = [
     ipaddress.ip_network(text)
     for text in ("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16",
@@ -46,9 +53,11 @@ class Destination(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    hosts: str | IPv4Network | IPv6Network
+    hosts: _Hosts
     """`*`, `*.name`, a name, or addresses."""
     port: int | None
+    excepts: bool = False
+    """It was written with a `!`, and takes these hosts out of what wildcards allow."""
 
 
 def address_of(host: str) -> Address | None:
@@ -103,6 +112,10 @@ def _range(text: str) -> IPv4Network | IPv6Network:
 
 
 def _rule(entry: str) -> _Rule:
+    if entry.startswith("!") and entry[1:2] != "!":
+        with contextlib.suppress(ValueError):
+            return _Rule(ipaddress.ip_network(address_of(entry[1:]) or entry[1:], strict=False), None, True)
+        return _rule(entry[1:])._replace(excepts=True)
     with contextlib.suppress(ValueError):
         return _Rule(_range(entry), None)
     try:
@@ -121,6 +134,28 @@ def _rule(entry: str) -> _Rule:
         ) from None
 
 
+def _is_public_range(addresses: IPv4Network | IPv6Network) -> bool:
+    ends_are = is_public(addresses.network_address) and is_public(addresses.broadcast_address)
+    return ends_are and not any(block.network_address in addresses for block in (*_NOT_PUBLIC, *_INNER, *_RESERVED))
+
+
+def _takes_in(outer: _Hosts, inner: _Hosts) -> bool:
+    """Whether `inner` would allow nothing that `outer` does not."""
+    if not isinstance(inner, str):
+        if isinstance(outer, str):
+            return outer == "*" and _is_public_range(inner)
+        return inner.network_address in outer and inner.broadcast_address in outer
+    if isinstance(outer, str) and outer[0] == "*":
+        return inner.endswith(outer[1:]) and inner != "localhost"
+    return outer == inner
+
+
+def _entry(hosts: _Hosts, port: int | None) -> str:
+    if port is None:
+        return str(hosts)
+    return f"[{hosts}]:{port}".replace("/128]", "]") if isinstance(hosts, IPv6Network) else f"{hosts}:{port}"
+
+
 class Policy:
     def __init__(self, allow: Iterable[str]) -> None:
         """Raises `invalid_request` for an entry that means nothing. Entries that mean the same are kept once."""
@@ -133,8 +168,33 @@ class Policy:
         unwanted = {_rule(entry) for entry in entries}
         return Policy(entry for rule, entry in self._rules.items() if rule not in unwanted)
 
-    def _hosts(self, port: int | None) -> list[str | IPv4Network | IPv6Network]:
-        return [rule.hosts for rule in self._rules if not port or rule.port in (None, port)]
+    def within(self, ceiling: "Policy") -> "Policy":
+        """What both allow. Here `*` stands for all of the ceiling, also the private addresses that it lists."""
+        entries = [entry for policy in (self, ceiling) for rule, entry in policy._rules.items() if rule.excepts]
+        for own, most in itertools.product(self._rules, ceiling._rules):
+            if own.excepts or most.excepts or (own.port and most.port and own.port != most.port):
+                continue
+            if _takes_in(most.hosts, own.hosts) and not ceiling._cuts_into(own.hosts):
+                entries.append(_entry(own.hosts, own.port or most.port))
+            elif (own.hosts == "*" or _takes_in(own.hosts, most.hosts)) and not self._cuts_into(most.hosts):
+                entries.append(_entry(most.hosts, own.port or most.port))
+        return Policy(entries if any(entry[0] != "!" for entry in entries) else ())
+
+    def _cuts_into(self, hosts: _Hosts) -> bool:
+        """Whether listing `hosts` as such would undo an exception."""
+        if isinstance(hosts, str) and hosts[0] == "*":
+            return False
+        excepted = [rule.hosts for rule in self._rules if rule.excepts]
+        return any(_takes_in(other, hosts) or _takes_in(hosts, other) for other in excepted)
+
+    def _excepts(self, host: str, port: int) -> bool:
+        asked = ipaddress.ip_network(host) if address_of(host) else host
+        return any(
+            rule.excepts and rule.port in (None, port) and _takes_in(rule.hosts, asked) for rule in self._rules
+        ) and not self.lists(host, port)
+
+    def _hosts(self, port: int | None) -> list[_Hosts]:
+        return [rule.hosts for rule in self._rules if not rule.excepts and (not port or rule.port in (None, port))]
 
     def lists(self, host: str, port: int | None = None) -> bool:
         """Whether `host` is on the list as such, and not by a wildcard. With no port, on any."""
@@ -146,6 +206,8 @@ class Policy:
 
     def refuses_host(self, to: Destination) -> str | None:
         """The first gate: why not, or None."""
+        if self._excepts(*to):
+            return f"{to} is an exception on this Computer's network allow list"
         wildcards = [hosts[1:] for hosts in self._hosts(to.port) if isinstance(hosts, str) and hosts[0] == "*"]
         if self.lists(*to) or any(to.host.endswith(suffix) for suffix in wildcards):
             return None
@@ -153,6 +215,8 @@ class Policy:
 
     def refuses_address(self, to: Destination, address: Address) -> str | None:
         """The second gate: why not, or None. The name `localhost` on the list stands for its own addresses."""
+        if self._excepts(str(address), to.port) and not self.lists(*to):
+            return f"{to.host} resolves to {address}, which is an exception on this Computer's network allow list"
         if is_public(address) or self.lists(str(address), to.port):
             return None
         if to.host == "localhost" and address.is_loopback and self.lists(*to):

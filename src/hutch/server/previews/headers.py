@@ -31,10 +31,10 @@ def wants_websocket(request: web.BaseRequest) -> bool:
     return request.message.upgrade and request.headers.get("Upgrade", "").lower() == "websocket"
 
 
-def request_head(request: web.BaseRequest, port: int) -> bytes:
+def request_head(request: web.BaseRequest, port: int, shown_host: str | None = None) -> bytes:
     """The request line and headers for the app. A body of unknown length is then to be sent in chunks."""
     target = request.raw_path if request.raw_path.startswith(("/", "*")) else request.rel_url.raw_path_qs or "/"
-    lines = [f"{request.method} {target} HTTP/1.1", f"Host: localhost:{port}"]
+    lines = [f"{request.method} {target} HTTP/1.1", f"Host: {shown_host or f'localhost:{port}'}"]
     dropped, host = _for_this_hop(request.headers), request.host.lower()
     for name, value in request.headers.items():
         if (lower := name.lower()) in dropped or lower in _REPLACED:

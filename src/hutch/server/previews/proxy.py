@@ -15,7 +15,7 @@ from hutch.contract.errors import (
 from hutch.host.computers.computer import PerComputer
 from hutch.host.computers.link import Link
 from hutch.host.core.errors import GuestLost
-from hutch.host.network.ports import Ports, Target
+from hutch.host.network.ports import Target
 from hutch.host.wiring import Host
 from hutch.server.previews.headers import request_head, response_headers, wants_websocket
 from hutch.server.previews.pages import page
@@ -39,12 +39,19 @@ async def intercept(host: Host, request: web.BaseRequest) -> web.StreamResponse 
         return page(request, 503, "The host is stopping", "This preview works again once it has started.", waits=True)
     if (target := host.ports.find(label)) is None:
         return page(request, 404, "There is no such preview", "It has expired or been revoked. Ask for a new link.")
+    return await serve(host, request, target, host.ports.backend_of(target.computer, target.port))
+
+
+async def serve(
+    host: Host, request: web.BaseRequest, target: Target, backend_id: str | None, shown_host: str | None = None
+) -> web.StreamResponse:
+    """Pass on a request that may reach `target`. `shown_host` is the Host for the app, if not `localhost:PORT`."""
     if request.method == "CONNECT":
         return page(request, 405, "A preview is not a tunnel", "Send HTTP requests, or open a WebSocket.")
-    visit = _Visit(request, host.ports, target)
+    visit = _Visit(request, target, shown_host)
     try:
         with host.ports.visit(target, visit.cut):
-            return await visit.serve()
+            return await visit.serve(backend_id)
     except ComputerPortLimitError as error:
         return page(request, 503, "Too many connections", error.message, waits=True)
 
@@ -75,8 +82,8 @@ class _Whole(_Streamed, web.Response):
 class _Visit:
     """One request, from its head to the end of its response."""
 
-    def __init__(self, request: web.BaseRequest, ports: Ports, target: Target) -> None:
-        self._ports = ports
+    def __init__(self, request: web.BaseRequest, target: Target, shown_host: str | None) -> None:
+        self._shown_host = shown_host
         self._request, self._computer, self._port = request, target.computer, target.port
         self._pool = _POOLS[target.computer]
         self._upstream: Upstream | None = None
@@ -96,9 +103,9 @@ class _Visit:
         if self._upstream:
             self._upstream.exchange.close()
 
-    async def serve(self) -> web.StreamResponse:
+    async def serve(self, backend_id: str | None) -> web.StreamResponse:
         request, port = self._request, self._port
-        if (backend_id := self._ports.backend_of(self._computer, port)) is None:
+        if backend_id is None:
             advice = f"The process that served it has ended. Start one with port {port} again, or expose the port."
             return page(request, 503, f"Nothing is running on port {port}", advice, waits=True)
         # A sleeping Computer has no server, so waking it would not help.
@@ -122,7 +129,7 @@ class _Visit:
             self._hang_up()
 
     async def _ask(self, link: Link) -> tuple[Upstream, Head]:
-        request, head = self._request, request_head(self._request, self._port)
+        request, head = self._request, request_head(self._request, self._port, self._shown_host)
         has_body = request.body_exists and not wants_websocket(request)
         # The server may have just closed an idle connection, so only a request that can be sent again risks one.
         idle = self._upstream = self._pool.take(link, self._port)

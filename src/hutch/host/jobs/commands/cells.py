@@ -41,9 +41,12 @@ class Cells:
         timeout_ms = budget.timeout(asked.timeout_ms or min(DEFAULT_CELL_TIMEOUT_MS, budget.maximum_time_ms))
         session = f"{asked.language}:{asked.context}"
         time = asked.timeout_ms or DEFAULT_CELL_TIMEOUT_MS
-        digest = digest_of(session, asked.code, asked.cwd, backend_id, time, asked.user)
+        digest = digest_of(session, asked.code, asked.cwd, backend_id, time, asked.user, asked.start_in)
         request_id = (asked.request_id or mint_request_id()).lower()
-        return Asked(request_id, digest, asked.code, asked.cwd, backend_id, timeout_ms, session, "bash", asked.user)
+        return Asked(
+            request_id, digest, asked.code, asked.cwd, backend_id, timeout_ms, session, "bash", asked.user,
+            start_in=asked.start_in,
+        )  # fmt: skip
 
     def _result(self, computer: Computer, result: CommandResult) -> CodeResult:
         if (output := result.output) is None:

@@ -55,6 +55,8 @@ class Command(Job):
     def check(self, guest: Guest) -> None:
         if self.asked.session:
             guest.require_release(2, "named shells and code contexts")
+        if self.asked.login:
+            guest.require_release(2, "`login`")
 
     async def prepare(self) -> None:
         if self.computer.plan.steps:
@@ -74,6 +76,10 @@ class Command(Job):
         )  # fmt: skip
         if asked.session:
             header["session"] = asked.session
+        if asked.login:
+            header["login"] = True
+        if asked.start_in:
+            header["startIn"] = asked.start_in
         return await self._until_ended(guest, self.runner.start(self.computer, guest, header, carriage, None))
 
     async def wait(self, guest: Guest) -> Event:

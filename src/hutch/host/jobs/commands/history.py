@@ -35,6 +35,8 @@ class Asked(NamedTuple):
     """Not recorded, since only the host that accepts a command sends it."""
     user: str | None = None
     """Not recorded either."""
+    login: bool = False
+    start_in: str | None = None
 
 
 def packed(request_id: str) -> bytes:

@@ -202,10 +202,15 @@ def _asked(request: Request, computer: Computer, asked: CommandRequest, shell: s
     whole = isinstance(asked, StreamRequest) and asked.whole_budget and asked.timeout_ms is None
     timeout_ms = budget.maximum_time_ms if whole else budget.timeout(asked.timeout_ms)
     time = whole or asked.timeout_ms or DEFAULT_TIMEOUT_MS
-    digest = digest_of(shell, asked.command, asked.cwd, backend_id, time, *filter(None, [asked.user]))
+    login = isinstance(asked, StreamRequest) and asked.login
+    if login and shell not in FRESH_SHELLS:
+        raise InvalidRequestError("`login` is for a fresh shell. In a named one, run `. ~/.profile`.")
+    digest = digest_of(shell, asked.command, asked.cwd, backend_id, time, *filter(None, [asked.user, login]))
     session, program = (None, shell) if shell in FRESH_SHELLS else (f"shell:{shell}", "auto")
     request_id = (asked.request_id or mint_request_id()).lower()
-    return Asked(request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, session, program, asked.user)
+    return Asked(
+        request_id, digest, asked.command, asked.cwd, backend_id, timeout_ms, session, program, asked.user, login=login
+    )
 
 
 async def _renew_if_running(command: Command) -> None:

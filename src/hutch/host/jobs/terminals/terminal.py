@@ -41,7 +41,7 @@ class TerminalJob(Job):
     async def send(self, guest: Guest, carriage: Carriage | None) -> Event:
         asked, computer = self._asked, self.computer
         header = headers.StartTerminal(
-            key=self.key, command=asked.command, cwd=asked.cwd, env=self.runner.environment(computer, guest, None),
+            key=self.key, command=asked.command, cwd=asked.cwd, env=self.runner.environment(computer, guest, carriage),
             prompt=f"{computer.name}:$PWD$ ", columns=asked.columns, rows=asked.rows,
             startedAt=self.runner.clock.now_ms(), limit=MAX_TERMINALS, user=self.user,
         )  # fmt: skip

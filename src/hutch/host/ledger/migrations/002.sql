@@ -83,3 +83,9 @@ CREATE TABLE rewinds (
     key TEXT NOT NULL,  -- of its step
     decided INTEGER NOT NULL
 );
+
+CREATE TABLE deadlines (computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE, deadline BLOB NOT NULL);
+
+-- What E2B's protocol knows beside the plan. See `server/e2b/`.
+CREATE TABLE e2b_sandboxes (computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE, record BLOB NOT NULL);
+CREATE TABLE e2b_templates (name TEXT NOT NULL, tag TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (name, tag));

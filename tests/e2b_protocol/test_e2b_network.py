@@ -1,0 +1,94 @@
+"""Network rules, secrets and volumes."""
+
+import ipaddress
+
+import pytest
+from e2b import NotFoundException, Sandbox, Volume
+from e2b_protocol.pointing import ask
+from network.website import serving
+
+from hutch.contract import InvalidRequestError
+from hutch.host.network.policy import Destination, Policy
+from hutch.server.e2b.network import NetworkRules, allow_list
+
+PUBLIC, OTHER, ALL = "93.184.215.14", "93.184.216.34", "0.0.0.0/0"
+
+
+def reaches(rules, ceiling, host, address):
+    """The proxy's own two gates. No socket is opened."""
+    try:
+        policy, to = Policy(allow_list(NetworkRules(**rules), ceiling)), Destination(host, 443)
+    except InvalidRequestError:  # A range that takes in private addresses.
+        return False
+    return not (policy.refuses_host(to) or policy.refuses_address(to, ipaddress.ip_address(address)))
+
+
+@pytest.mark.parametrize(
+    "private", ["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1", "100.64.0.1", "::1", "fd00::1"]
+)
+def test_no_rule_opens_a_private_address(private):
+    block = str(ipaddress.ip_network(f"{private}/16", strict=False))
+    for allowed in (
+        [],
+        [ALL],
+        ["::/0"],
+        [private],
+        [block],
+        ["0.0.0.0/1", "128.0.0.0/1"],
+        ["localhost", "example.com"],
+    ):
+        for host in (private, "localhost", "example.com"):
+            assert not reaches({"allow_out": allowed}, ["*"], host, private), (allowed, host)
+
+
+@pytest.mark.parametrize(
+    ("rules", "ceiling", "named", "other"),
+    [
+        ({}, ["*"], True, True),
+        ({"allow_internet_access": False}, ["*"], False, False),
+        ({"deny_out": [ALL]}, ["*"], False, False),
+        ({"deny_out": [ALL], "allow_out": ["example.com"]}, ["*"], True, False),
+        ({"deny_out": [ALL], "allow_out": [OTHER]}, ["*"], False, True),
+        ({"deny_out": [PUBLIC]}, ["*"], False, True),
+        ({"deny_out": ["93.184.0.0/16"], "allow_out": [OTHER]}, ["*"], False, True),
+        ({}, ["example.com"], True, False),
+        ({"deny_out": [ALL], "allow_out": [OTHER, "example.com"]}, ["example.com"], True, False),
+        ({"allow_out": [OTHER]}, ["*", f"!{OTHER}"], True, False),
+        ({}, [], False, False),
+    ],
+)
+def test_public_hosts_are_open_within_the_rules_and_the_owners_list(rules, ceiling, named, other):
+    assert reaches(rules, ceiling, "example.com", PUBLIC) == named
+    assert reaches(rules, ceiling, OTHER, OTHER) == other
+
+
+def test_rules_and_the_owners_list_hold_at_once(e2b_host, sandbox):
+    with serving({"/": b"hello"}) as site:
+
+        def fetched():
+            return sandbox.commands.run(f"curl -sf http://host.hutch.internal:{site.server_port}; :").stdout
+
+        assert fetched() == ""
+        assert e2b_host.cli("e2b", "allow", site.authority).stdout == f"{site.authority}\n"
+        assert fetched() == "hello"
+        sandbox.update_network({"deny_out": [ALL]})
+        assert fetched() == "" and sandbox.get_info().network["deny_out"] == [ALL]
+        sandbox.update_network({})
+        assert fetched() == "hello"
+
+
+def test_a_volume_is_shared_by_sandboxes_and_its_own_routes(e2b_host):
+    volume, other = Volume.create("shared"), Volume.create("other")
+    volume.make_dir("/a/b", force=True)
+    volume.write_file("/a/b/é", "from outside")
+    with Sandbox.create(volume_mounts={"/mnt/data": volume}) as sandbox:
+        sandbox.commands.run("cd /mnt/data && tr a-z A-Z < a/b/é > a/upper")
+    assert Volume.connect(volume.volume_id).read_file("/a/upper") == "FROM OUTSIDE"
+    assert [entry.path for entry in volume.list("/a", depth=2)] == ["/a/b", "/a/b/é", "/a/upper"]
+    assert volume.update_metadata("/a/upper", mode=0o600).mode == 0o600
+    volume.remove("/a/b")
+    with pytest.raises(NotFoundException):
+        volume.read_file("/../../etc/passwd")
+    assert ask("GET", "/volumecontent/shared/dir", {"Authorization": f"Bearer {other.token}"}).status_code == 401
+    assert "shared" in e2b_host.cli("volume", "ls").stdout
+    assert Volume.destroy("shared") and Volume.destroy("other") and not Volume.list()
