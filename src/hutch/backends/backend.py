@@ -78,6 +78,8 @@ class Backend(Protocol):
     """How it keeps a Computer's files in the home, and so whose snapshots it can use. None if it keeps none there."""
     may_be_away: bool = False
     """Its guests are across a network, so a stream that is cut or silent says nothing about them."""
+    has_lanes: bool = False
+    """Its stream is a unix socket with the guest itself at the other end, which can be handed a descriptor."""
     has_users: bool = True
     """Otherwise all runs there as the one user that its guest has."""
     freezes_own_disk: bool = False

@@ -20,12 +20,14 @@ else:  # A guest never imports `typing`. These make `Generic[H]` mean `object` a
 class Action(Generic[H]):
     """`H` is the shape of the request's header. Only mypy knows it, so quote `Action[H]` in an annotation."""
 
-    __slots__ = ("kind", "name")
+    __slots__ = ("bulk", "kind", "name")
 
-    def __init__(self, name: str, kind: str) -> None:
+    def __init__(self, name: str, kind: str, *, bulk: bool = False) -> None:
         self.name = name
         self.kind = kind
         """The envelope's `operation/kind`. A guest goes by the name alone."""
+        self.bulk = bulk
+        """Its streams may be long, and after their first piece are plain bytes. So they may move to a lane."""
 
 
 JOBS_START: Action[headers.StartJob] = Action("jobs.start", "spawn-process")
@@ -55,7 +57,7 @@ TERMINALS_SIGNAL: Action[headers.SignalTerminal] = Action("terminals.signal", "t
 TERMINALS_HANG_UP: Action[headers.JobKey] = Action("terminals.hang_up", "terminal-signal")
 
 FILES_READ: Action[headers.ReadFile] = Action("files.read", "file-read")
-FILES_EXPORT: Action[headers.Download] = Action("files.export", "artifact-export")
+FILES_EXPORT: Action[headers.Download] = Action("files.export", "artifact-export", bulk=True)
 FILES_STAT: Action[headers.StatFile] = Action("files.stat", "file-snapshot")
 FILES_LIST: Action[headers.ListFolder] = Action("files.list", "file-snapshot")
 FILES_DETAILS_DESCRIBE: Action[headers.DescribeFiles] = Action("files_details.describe", "file-snapshot")
@@ -67,9 +69,9 @@ FILES_WATCH_FOLLOW: Action[headers.Watch] = Action("files_watch.follow", "file-s
 FILES_TREE_MKDIR: Action[headers.ChangeTree] = Action("files_tree.mkdir", "patch-stage")
 FILES_TREE_REMOVE: Action[headers.ChangeTree] = Action("files_tree.remove", "patch-stage")
 FILES_TREE_MOVE: Action[headers.Move] = Action("files_tree.move", "patch-stage")
-FILES_ARCHIVE_PACK: Action[headers.Download] = Action("files_archive.pack", "artifact-export")
-FILES_ARCHIVE_UNPACK: Action[headers.Unpack] = Action("files_archive.unpack", "patch-stage")
-FILES_COMMIT_WRITE: Action[headers.WriteFile] = Action("files_commit.write", "patch-stage")
+FILES_ARCHIVE_PACK: Action[headers.Download] = Action("files_archive.pack", "artifact-export", bulk=True)
+FILES_ARCHIVE_UNPACK: Action[headers.Unpack] = Action("files_archive.unpack", "patch-stage", bulk=True)
+FILES_COMMIT_WRITE: Action[headers.WriteFile] = Action("files_commit.write", "patch-stage", bulk=True)
 FILES_COMMIT_LOOK: Action[headers.LookAtFiles] = Action("files_commit.look", "file-read")
 FILES_COMMIT_STAGE: Action[headers.Commit] = Action("files_commit.stage", "patch-stage")
 FILES_COMMIT_APPLY: Action[headers.ApplyCommit] = Action("files_commit.apply", "patch-stage")
@@ -90,9 +92,9 @@ STEPS_STAGE: Action[headers.StageRewind] = Action("steps.stage", "patch-stage")
 STEPS_APPLY: Action[headers.StepRoots] = Action("steps.apply", "patch-stage")
 STEPS_DISCARD: Action[headers.StepRoots] = Action("steps.discard", "patch-stage")
 
-RELAY_CONNECT: Action[headers.Relay] = Action("relay.connect", "spawn-process")
+RELAY_CONNECT: Action[headers.Relay] = Action("relay.connect", "spawn-process", bulk=True)
 EGRESS_LISTEN: Action[headers.Port] = Action("egress.listen", "spawn-process")
-EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process")
+EGRESS_ACCEPT: Action[headers.Port] = Action("egress.accept", "spawn-process", bulk=True)
 EGRESS_REDIRECT: Action[headers.Port] = Action("egress.redirect", "spawn-process")
 EGRESS_CONFIGURE: Action[headers.Netlink] = Action("egress.configure", "spawn-process")
 EGRESS_LOOKUPS: Action[headers.Empty] = Action("egress.lookups", "spawn-process")

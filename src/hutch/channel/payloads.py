@@ -4,6 +4,9 @@ A request, result or error holds a JSON header, a newline and a body of raw byte
 both sides may send pieces, in chunk frames. A piece's first byte says what it is. Each direction of each operation has
 a window: a sender stops when it has spent it, and the receiver grants more as it consumes. So a slow reader stalls only
 its own stream, and no queue outgrows the window.
+
+A long stream of plain bytes can leave the frames for a lane: a socket pair that the host makes for that one operation.
+Descriptors go only from the host to a guest. A lane's end says nothing about the stream's, which is still a piece.
 """
 
 DATA = b"d"
@@ -13,6 +16,10 @@ CREDIT = b"c"
 """Four bytes, big-endian: how much more the other side may send."""
 ABANDON = b"x"
 """From the host: it no longer wants the result."""
+OFFER = b"o"
+"""From the host: a lane's descriptor comes with this, and its inode follows in decimal. From the guest: it has it."""
+SWITCH = b"l"
+"""The data of this direction goes on in the lane, up to the lane's end."""
 
 WINDOW_BYTES = 1024 * 1024
 PIECE_BYTES = 256 * 1024 - 1

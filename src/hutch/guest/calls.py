@@ -5,6 +5,8 @@ from __future__ import annotations
 import _thread
 import errno
 import os
+import stat
+import sys
 import time
 
 from hutch.channel import payloads
@@ -12,6 +14,7 @@ from hutch.channel.codecs import dumps, loads
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel, Message
 from hutch.guest.loop import READ, WRITE
+from hutch.guest.stdlib import socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from hutch.guest.state import Guest
 
     H = TypeVar("H", covariant=True, default=object)
+    T = TypeVar("T")
     Reply = dict[str, Any]
     """A result's header."""
     Result = Reply | tuple[Reply, bytes]
@@ -31,6 +35,8 @@ else:  # These make `Generic[H]` mean `object` at run time.
     H = None
     Generic = {H: object}
 
+_READ_BYTES = 120 * 1024  # Below the size at which malloc would map fresh pages each time.
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _MAX_UNSENT_BYTES = 16 * 1024 * 1024
 _CONGESTED_BYTES = 2 * payloads.WINDOW_BYTES
 """More than one stream can cause alone."""
@@ -48,7 +54,7 @@ class Call(Generic[H]):
     """One operation, from its request to its result. `H` is the shape of the request's header.
 
     A handler on the main thread never blocks: it sets `on_change` and uses `take` and `send`. A `threaded` handler uses
-    `read` and `write`.
+    `read` and `write`, which go by the lane once the host has offered one.
     """
 
     def __init__(self, connection: Connection, request: Message) -> None:
@@ -61,9 +67,13 @@ class Call(Generic[H]):
         """Send only while this is positive."""
         self.on_change: Callable[[], object] | None = None
         """Called on the main thread when a piece or credit arrives, and when the host closes the call."""
+        self.lane: socket.socket | None = None
+        """Only ever shut down, and closed with its last reference: another thread may be using it."""
+        self._switched = False
         self._connection = connection
         self._names = request.operation, request.operation_kind
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes | None] = []
+        """None stands for all that comes in the lane."""
         self._consumed = 0
         self._changed = _thread.allocate_lock()
 
@@ -86,9 +96,29 @@ class Call(Generic[H]):
 
     def _close_with(self, kind: str, payload: bytes) -> None:
         if not self.closed:
+            self._drop_lane()
             self._connection.send(kind, *self._names, payload)
             self.closed = True
             self._connection.calls.pop(self._names[0], None)
+
+    def _drop_lane(self) -> None:
+        if lane := self.lane:
+            self.lane = None
+            lane.shutdown(socket.SHUT_RDWR)
+
+    def switch(self) -> socket.socket | None:
+        """The lane, if there is one. From then on all data for the host must go there."""
+        if (lane := self.lane) and not self._switched:
+            self._switched = True
+            self._send_piece(payloads.SWITCH)
+        return lane
+
+    def next_in_lane(self) -> socket.socket | None:
+        """The lane, if the host's next data is there. At its end, call `leave_lane`."""
+        return self.lane if self._pieces and self._pieces[0] is None else None
+
+    def leave_lane(self) -> None:
+        del self._pieces[0]
 
     def send(self, data: bytes) -> None:
         """Send one piece of at most PIECE_BYTES. Empty data ends the stream."""
@@ -119,11 +149,27 @@ class Call(Generic[H]):
     def read(self) -> bytes:
         """Wait for the next piece. Empty means that the stream arrived whole; a cut one raises Refused."""
         while (data := self.take()) is None:
-            self._wait()
+            if lane := self.next_in_lane():
+                if data := _in_lane(lane.recv, payloads.PIECE_BYTES):
+                    break
+                self.leave_lane()
+            else:
+                self._wait()
         return data
 
     def write(self, data: bytes) -> None:
-        """Send any amount, waiting for credit."""
+        """Send any amount, waiting for room."""
+        if lane := self.switch():
+            _in_lane(lane.sendall, data)
+        else:
+            self.write_pieces(data)
+
+    def write_from(self, fd: int, size: int) -> int | None:
+        """Send up to `size` bytes of a file without reading them, and return how many. None if there is no lane."""
+        lane = self.switch()
+        return _in_lane(os.sendfile, lane.fileno(), fd, None, size) if lane else None
+
+    def write_pieces(self, data: bytes) -> None:
         for start in range(0, len(data), payloads.PIECE_BYTES):
             self.wait_for_credit()
             for _ in range(200):  # Not for ever: streams on the main thread do not wait, and could keep it congested.
@@ -147,8 +193,13 @@ class Call(Generic[H]):
         if kind == payloads.CREDIT:
             with self._connection.lock:
                 self.credit += int.from_bytes(data)
+        elif kind == payloads.OFFER:
+            self.lane = self._connection.lanes.pop(int(data), None)
+        elif kind == payloads.SWITCH:
+            self._pieces.append(None)
         elif kind == payloads.ABANDON:
             self.closed = True
+            self._drop_lane()
             self._connection.calls.pop(self._names[0], None)
         else:
             self._pieces.append(data)
@@ -156,6 +207,15 @@ class Call(Generic[H]):
             self._changed.release()
         if self.on_change:
             self.on_change()
+        if kind == payloads.OFFER and self.lane:  # The handler has not turned it down.
+            self._send_piece(payloads.OFFER)
+
+
+def _in_lane(move: Callable[..., T], *arguments: object) -> T:
+    try:
+        return move(*arguments)
+    except ConnectionError:
+        raise Refused("partial", "The transfer was cut off.") from None
 
 
 def threaded(work: Callable[[Call[H]], Result]) -> Handler[H]:
@@ -187,7 +247,10 @@ class Connection:
         self._find_handler, self._on_handshake, self._on_close = find_handler, on_handshake, on_close
         self.calls: dict[str, Call] = {}
         self.lock = _thread.allocate_lock()
+        self.lanes: dict[int, socket.socket] = {}
+        """By inode: those that have come, and whose offers are yet to be read."""
         self._fd = fd
+        self._socket = socket.socket(fileno=fd) if stat.S_ISSOCK(os.fstat(fd).st_mode) else None
         self._unsent = bytearray()
         os.set_blocking(fd, False)
         guest.loop.watch(fd, READ, self._ready)
@@ -225,7 +288,7 @@ class Connection:
         if len(self._unsent) >= _MAX_UNSENT_BYTES:
             return
         try:
-            data = os.read(self._fd, 120 * 1024)  # Below the size at which malloc would map fresh pages each time.
+            data = self._read()
         except BlockingIOError:
             return
         except OSError:
@@ -237,6 +300,16 @@ class Connection:
             data = b""
         if not data:
             self.close()
+
+    def _read(self) -> bytes:
+        if not self._socket:
+            return os.read(self._fd, _READ_BYTES)
+        data, handed, _, _ = self._socket.recvmsg(_READ_BYTES, _ONE_DESCRIPTOR, socket.MSG_CMSG_CLOEXEC)
+        for _, _, number in handed:  # With no descriptor free there is none, and the stream stays in frames.
+            if number:
+                fd = int.from_bytes(number, sys.byteorder)
+                self.lanes[os.fstat(fd).st_ino] = socket.socket(fileno=fd)
+        return data
 
     def _receive(self, message: Message) -> None:
         call = self.calls.get(message.operation)
@@ -251,6 +324,8 @@ class Connection:
             call.receive(payloads.ABANDON)
         elif call:
             call.receive(message.payload)
+        elif message.payload[:1] == payloads.OFFER:
+            self.lanes.pop(int(message.payload[1:]), None)
 
     def _begin(self, request: Message) -> None:
         call: Call[Any] = Call(self, request)
@@ -269,7 +344,7 @@ class Connection:
             if self._fd < 0:
                 return
             self.guest.loop.forget(self._fd)
-            os.close(self._fd)
+            os.close(self._socket.detach() if self._socket else self._fd)
             self._fd = -1
         for call in list(self.calls.values()):
             call.receive(payloads.ABANDON)

@@ -23,6 +23,7 @@ from hutch.contract.usage import EnforcedLimits
 class ContainerBackend(Backend):
     patience = 30.0
     disk_format = "folders"
+    has_lanes = True
 
     def __init__(self, store: Store, stop_at_floor: StopAtFloor) -> None:
         self._store, self._stop_at_floor = store, stop_at_floor

@@ -62,13 +62,15 @@ def send_content(call: Call[headers.Download], fd: int, size: int, path: str) ->
         message = f"{shown(path)} is {size} bytes, and a download holds {call.header['limit']}. Split it first."
         raise Refused("file_too_large", message, size=size)
     while size:
-        call.wait_for_credit()
-        with _sending:
-            if not (data := os.read(fd, min(size, PIECE_BYTES))):
-                raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
-            call.write(data)
-            size -= len(data)
-            del data
+        if (sent := call.write_from(fd, size)) is None:
+            call.wait_for_credit()
+            with _sending:
+                call.write_pieces(data := os.read(fd, min(size, PIECE_BYTES)))
+                sent = len(data)
+                del data
+        if not sent:
+            raise Refused("file_conflict", f"{shown(path)} shrank while it was read. Try again once it is at rest.")
+        size -= sent
 
 
 def _facts(status: os.stat_result) -> Reply:

@@ -8,6 +8,7 @@ import sys
 from hutch.channel.envelope import MAX_CHUNK_BYTES
 from hutch.guest.calls import Refused
 from hutch.guest.loop import READ, WRITE
+from hutch.guest.network.splice import Splice
 from hutch.guest.stdlib import socket
 
 TYPE_CHECKING = False
@@ -34,14 +35,43 @@ class Pump:
         self._unsent = memoryview(first)
         self._reading = self._writing = True
         self._resets = resets
+        self._lane: socket.socket | None = None
+        self._inward: Splice | None = None
+        self._outward: Splice | None = None
         call.on_change = self._write
         self._write()
 
-    def _write(self) -> None:
+    def _take_lane(self, lane: socket.socket) -> None:
         try:
-            while self._writing and (self._unsent or (data := self._call.take()) is not None):
+            self._inward = Splice()
+            self._outward = Splice()
+        except OSError:  # No descriptors, so the stream stays in frames.
+            self._call.lane = None
+            self._close_splices()
+        else:
+            self._lane = lane
+            lane.setblocking(False)
+
+    def _close_splices(self) -> None:
+        for splice in (self._inward, self._outward):
+            if splice:
+                splice.close()
+        self._inward = self._outward = None
+
+    def _write(self) -> None:
+        call = self._call
+        if call.lane and not self._lane:
+            self._take_lane(call.lane)
+        try:
+            while self._writing:
                 if self._unsent:
                     self._unsent = self._unsent[self._socket.send(self._unsent, socket.MSG_NOSIGNAL) :]
+                elif self._inward and (lane := call.next_in_lane()):
+                    if self._inward.move(lane.fileno(), self._fd):
+                        break  # Other work gets its turn.
+                    call.leave_lane()
+                elif (data := call.take()) is None:
+                    break
                 elif data:
                     self._unsent = memoryview(data)
                 else:
@@ -53,32 +83,49 @@ class Pump:
             self._writing, self._unsent = False, memoryview(b"")
         self._watch()
 
+    def _read(self) -> None:
+        call = self._call
+        if self._outward and (lane := call.switch()):
+            if not self._outward.move(self._fd, lane.fileno()):
+                lane.shutdown(socket.SHUT_WR)
+                call.send(b"")
+                self._reading = False
+        elif call.credit > 0:
+            data = self._socket.recv(_READ_BYTES)
+            call.send(data)
+            self._reading = bool(data)
+
     def _ready(self) -> None:
-        if self._reading and self._call.credit > 0:
-            try:
-                data = self._socket.recv(_READ_BYTES)
-            except BlockingIOError:
-                pass
-            except OSError as error:
-                self._call.fail(error)
-            else:
-                self._call.send(data)
-                self._reading = bool(data)
+        try:
+            if self._reading:
+                self._read()
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self._call.fail(error)
         self._write()
 
     def _watch(self) -> None:
-        call = self._call
+        call, loop = self._call, self._call.guest.loop
         if not (self._reading or self._writing):
             call.finish()
         if call.closed:
             call.on_change = None
-            call.guest.loop.forget(self._fd)
+            loop.forget(self._fd)
+            if self._lane:
+                loop.forget(self._lane.fileno())
+                self._lane.close()
+            self._close_splices()
             if self._resets and self._writing:
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
             self._socket.close()
-        else:
-            events = (READ if self._reading and call.credit > 0 else 0) | (WRITE if self._unsent else 0)
-            call.guest.loop.watch(self._fd, events, self._ready)
+            return
+        can_send = not self._outward.held if self._outward else call.credit > 0
+        waits = self._writing and bool(self._unsent or (self._inward and self._inward.held))
+        loop.watch(self._fd, READ * (self._reading and can_send) | WRITE * waits, self._ready)
+        if self._lane:
+            takes = self._writing and not waits and bool(call.next_in_lane())
+            loop.watch(self._lane.fileno(), READ * takes | WRITE * (not can_send), self._ready)
 
 
 def connect(call: Call[headers.Relay], loopback: int = 0) -> None:

@@ -11,6 +11,7 @@
 import asyncio
 import contextlib
 import logging
+import socket
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
@@ -108,7 +109,7 @@ class Guest:
                     settings["service"] = {"workingDir": service.working_dir, "ulimits": service.ulimits}
                     settings["stopSignals"] = {service.command: service.stop_signal} if service.command else {}
                 greeting = {"bind": settings | {"extendEnv": self.spec.plan.extend_env}}
-                await self._take(await Link.over(started.stream, self.binding, greeting, self.backend.patience))
+                await self._take(await self._greet(started.stream, greeting))
         except GuestLost as error:
             raise BackendUnavailableError(
                 f"The {self.backend_id} guest did not start. {await self.end() or error}"
@@ -119,6 +120,9 @@ class Guest:
             finally:
                 started.stream.close()
             raise
+
+    async def _greet(self, stream: socket.socket, greeting: dict[str, Any]) -> Link:
+        return await Link.over(stream, self.binding, greeting, self.backend.patience, has_lanes=self.backend.has_lanes)
 
     async def _take(self, link: Link) -> None:
         try:
@@ -160,7 +164,7 @@ class Guest:
         while not (self.gone or (link and link.violation)):
             try:
                 stream = await self.backend.connect(self.spec, self.identity)
-                link = await Link.over(stream, self.binding, {}, self.backend.patience)
+                link = await self._greet(stream, {})
                 await self._take(link)
                 return
             except GuestGone:

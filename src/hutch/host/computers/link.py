@@ -5,6 +5,8 @@ import collections
 import contextlib
 import hashlib
 import itertools
+import math
+import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
@@ -20,6 +22,7 @@ from hutch.channel.frames import Channel, Message
 from hutch.contract.errors import DiskFullError, HutchError, InvalidRequestError, OutcomeUnknownError
 from hutch.contract.shape import Reply
 from hutch.host.computers import users
+from hutch.host.computers.lane import Lane
 from hutch.host.core.errors import GuestLost
 
 T = TypeVar("T")
@@ -28,6 +31,9 @@ H = TypeVar("H", bound=Mapping[str, object])
 
 PATIENCE = 120.0
 """Seconds for which a guest may leave an operation without a sign, unless the caller says otherwise."""
+_UNSENT_BYTES = 4 * payloads.WINDOW_BYTES
+_LANE_AFTER_BYTES = 256 * 1024
+"""A shorter stream is not worth a socket."""
 _LATE_SECONDS = 0.5
 """A timer this late means that the host itself stood still, and the answer may be waiting unread."""
 
@@ -84,9 +90,11 @@ class Exchange:
     Waits raise GuestLost, or the guest's error. One task may send while another receives.
     """
 
-    def __init__(self, link: "Link", operation: str, kind: str, patience: float | None) -> None:
+    def __init__(self, link: "Link", operation: str, kind: str, patience: float | None, bulk: bool) -> None:
         self._link, self._names, self.patience = link, (operation, kind), patience
-        self._pieces: collections.deque[bytes] = collections.deque()
+        self._pieces: collections.deque[bytes | Lane] = collections.deque()
+        self._lane: Lane | None = None
+        self._until_offer = _LANE_AFTER_BYTES if bulk else math.inf
         self._answer: Message | None = None
         self._credit = self._allowance = payloads.WINDOW_BYTES
         self._consumed = 0
@@ -102,6 +110,9 @@ class Exchange:
         if self._link.exchanges.pop(self._names[0], None):
             self._link.send("chunk", *self._names, payloads.ABANDON)
             self.wake()
+        self._until_offer = math.inf
+        if self._lane:
+            self._lane.close()
 
     def deliver(self, message: Message) -> None:
         kind, data = message.payload[:1], message.payload[1:]
@@ -110,6 +121,13 @@ class Exchange:
             del self._link.exchanges[self._names[0]]
         elif kind == payloads.CREDIT:
             self._credit = min(self._credit + int.from_bytes(data[:4]), payloads.WINDOW_BYTES)
+        elif kind in (payloads.OFFER, payloads.SWITCH):
+            if not self._lane:
+                raise Violation("a lane that it was not offered")
+            self._lane.accepted = True
+            if kind == payloads.SWITCH and not self._lane.receiving:
+                self._lane.receiving = True
+                self._pieces.append(self._lane)
         elif (self._allowance <= 0 and data) or len(data) > payloads.PIECE_BYTES:
             raise Violation("more data than the window allows")
         elif not (self._pieces and not self._pieces[-1]):  # Nothing follows the end.
@@ -138,36 +156,82 @@ class Exchange:
 
     async def send(self, data: bytes) -> None:
         """Send any amount, waiting for credit. What is sent after a result is dropped; after an error, it raises."""
-        for start in range(0, len(data), payloads.PIECE_BYTES):
-            while (self._credit <= 0 or self._link.congested or self._link.closed) and not self._answer:
-                await self._change()
+        rest = memoryview(data)
+        while rest:
             if self._answer:
                 self._raise_failure(self._answer)
                 return
-            piece = data[start : start + payloads.PIECE_BYTES]
-            self._credit -= payloads.cost(piece)
-            self._link.send("chunk", *self._names, payloads.DATA + piece)
+            if self._lane and self._lane.accepted and self._names[0] in self._link.exchanges:
+                rest = await self._send_in(self._lane, rest)
+            elif self._credit <= 0 or self._link.congested or self._link.closed:
+                await self._change()
+            else:
+                piece, rest = rest[: payloads.PIECE_BYTES].tobytes(), rest[payloads.PIECE_BYTES :]
+                self._count(piece)
+                self._credit -= payloads.cost(piece)
+                self._link.send("chunk", *self._names, payloads.DATA + piece)
+
+    async def _send_in(self, lane: Lane, data: memoryview) -> memoryview:
+        if not lane.sending:
+            lane.sending = True
+            self._link.send("chunk", *self._names, payloads.SWITCH)
+        if rest := lane.send(data):
+            with lane.watched(for_room=True):
+                await self._change()
+        else:
+            await asyncio.sleep(0)  # A stream whose both ends are fast would otherwise keep the loop to itself.
+        return rest
+
+    def _count(self, piece: bytes) -> None:
+        """Offer a lane once a stream has proved long. Without one, it stays in frames."""
+        self._until_offer -= len(piece)
+        if self._until_offer < 0 and not self._answer and self._link.make_way():
+            self._until_offer = _LANE_AFTER_BYTES
+            with contextlib.suppress(OSError):
+                lane = Lane(self.wake)
+                with lane.far_end:
+                    if self._link.offer(*self._names, lane.far_end):
+                        self._lane, self._until_offer = lane, math.inf
+                    else:
+                        lane.close()
 
     def end(self) -> None:
         """Tell the guest that it has all of the data."""
+        if self._lane:
+            self._lane.end()
         if not self._answer:
             self._link.send("chunk", *self._names, payloads.END)
 
     async def receive(self) -> bytes:
         """The next piece; empty once the guest has ended its stream or given its result."""
-        while not self._pieces:
-            if self._answer:
+        while not self._pieces or isinstance(data := self._pieces[0], Lane):
+            if self._lane and self._pieces:
+                if piece := await self._receive_from(self._lane):
+                    return piece
+                self._pieces.popleft()
+            elif self._answer:
                 self._raise_failure(self._answer)
                 return b""
-            await self._change()
-        if data := self._pieces[0]:
+            else:
+                await self._change()
+        if data:
             self._pieces.popleft()
+            self._count(data)
             self._consumed += payloads.cost(data)
             if self._consumed >= payloads.GRANT_BYTES and not self._answer:
                 self._link.send("chunk", *self._names, payloads.CREDIT + self._consumed.to_bytes(4))
                 self._allowance += self._consumed
                 self._consumed = 0
         return data
+
+    async def _receive_from(self, lane: Lane) -> bytes:
+        await asyncio.sleep(0)  # As in `_send_in`.
+        while not lane.closed:
+            if (data := lane.receive()) is not None:
+                return data
+            with lane.watched(for_room=False):
+                await self._change()
+        raise GuestLost("the operation was abandoned")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while data := await self.receive():
@@ -193,7 +257,8 @@ class Exchange:
 
 
 class Link(asyncio.Protocol):
-    def __init__(self, binding: dict[str, Any]) -> None:
+    def __init__(self, binding: dict[str, Any], has_lanes: bool) -> None:
+        self._has_lanes = has_lanes
         self.exchanges: dict[str, Exchange] = {}
         self.closed = False
         self.congested = False
@@ -212,12 +277,13 @@ class Link(asyncio.Protocol):
 
     @classmethod
     async def over(
-        cls, stream: socket.socket, binding: dict[str, Any], greeting: dict[str, Any], patience: float
-    ) -> "Link":
+        cls, stream: socket.socket, binding: dict[str, Any], greeting: dict[str, Any], patience: float,
+        *, has_lanes: bool = False,
+    ) -> "Link":  # fmt: skip
         """Exchange handshakes. The link that comes back is already closed if the guest's did not match or come."""
-        link = cls(binding)
+        link = cls(binding, has_lanes)
         link._transport, _ = await asyncio.get_running_loop().create_connection(lambda: link, sock=stream)
-        link._transport.set_write_buffer_limits(4 * payloads.WINDOW_BYTES)
+        link._transport.set_write_buffer_limits(_UNSENT_BYTES)
         link._transport.write(link._channel.handshake(greeting))
         due = asyncio.get_running_loop().time() + patience
         try:
@@ -244,7 +310,8 @@ class Link(asyncio.Protocol):
         if len(payload) > MAX_PAYLOAD_BYTES:
             raise InvalidRequestError(f"The request is too large for a guest, at {len(payload)} bytes. Send less.")
         self.send("request", operation, action.kind, payload)
-        exchange = self.exchanges[operation] = Exchange(self, operation, action.kind, patience)
+        bulk = action.bulk and self._has_lanes and bool(self.greeting and self.greeting.release >= 2)
+        exchange = self.exchanges[operation] = Exchange(self, operation, action.kind, patience, bulk)
         return exchange
 
     async def call(
@@ -277,6 +344,23 @@ class Link(asyncio.Protocol):
             if self._transport.get_write_buffer_size() > 256 * payloads.WINDOW_BYTES:
                 self.drop("it does not read its requests")
 
+    def make_way(self) -> bool:
+        """Whether all has been sent, as it must before a descriptor. If not, streams wait until it has."""
+        if self.closed or self._transport.is_closing():
+            return False
+        if waiting := self._transport.get_write_buffer_size():
+            self._transport.set_write_buffer_limits(0)
+        return not waiting
+
+    def offer(self, operation: str, operation_kind: str, lane: socket.socket) -> bool:
+        """Hand the guest its end of a lane, once `make_way` allows. False if the descriptor did not go."""
+        piece = b"%b%d" % (payloads.OFFER, os.fstat(lane.fileno()).st_ino)
+        line, sent = self._channel.message("chunk", operation, operation_kind, piece), 0
+        with contextlib.suppress(OSError), self._transport.get_extra_info("socket").dup() as stream:
+            sent = socket.send_fds(stream, [line], [lane.fileno()])
+        self._transport.write(line[sent:])  # The line has its sequence number, so it goes in any case.
+        return sent > 0
+
     def data_received(self, data: bytes) -> None:
         try:
             for message in self._channel.feed(data):
@@ -295,6 +379,7 @@ class Link(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self.congested = False
+        self._transport.set_write_buffer_limits(_UNSENT_BYTES)
         for exchange in self.exchanges.values():
             exchange.wake()
 

@@ -1,0 +1,28 @@
+"""Moving bytes between two sockets inside the kernel, which takes a pipe between them."""
+
+from __future__ import annotations
+
+import os
+
+_MOST_BYTES = 1 << 20
+
+
+class Splice:
+    """One direction. Neither socket may block."""
+
+    def __init__(self) -> None:
+        self._out, self._in = os.pipe()
+        self.held = 0
+        """Bytes that the target has yet to take."""
+
+    def move(self, source: int, target: int) -> bool:
+        """Move what can be moved at once. False at the source's end. Raises BlockingIOError if either makes it wait."""
+        self.held = self.held or os.splice(source, self._in, _MOST_BYTES, flags=os.SPLICE_F_NONBLOCK)
+        if not self.held:
+            return False
+        self.held -= os.splice(self._out, target, self.held, flags=os.SPLICE_F_NONBLOCK)
+        return True
+
+    def close(self) -> None:
+        os.close(self._out)
+        os.close(self._in)
