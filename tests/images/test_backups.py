@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import io
 import itertools
+import os
 import sqlite3
 import stat
 import tarfile
@@ -58,6 +59,8 @@ def test_a_live_home_comes_back_whole(any_host):
         token = client.tokens.create("agent", computers=["dev"]).token
         send = start_waiting(dev)
         Authorities(host.home).proxy.certificate()
+        for made in host.home.glob("proxy-ca.*"):
+            os.chown(made, host.home.stat().st_uid, host.home.stat().st_gid)
         with client.computer(), restored_from(host) as twin:
             assert (twin.home / "proxy-ca.key").read_bytes() == (host.home / "proxy-ca.key").read_bytes()
             assert [info.name for info in twin.client.computers()] == ["boxed", "dev", "fork", "unused"]

@@ -28,26 +28,26 @@ def _check(size: int) -> None:
 
 
 class _Body:
-    """A request's body in whole pieces, however it arrives: each piece has a fixed cost at both ends."""
+    """A request's body in large pieces, however it arrives: each piece has a fixed cost at both ends."""
 
     def __init__(self, request: Request) -> None:
         if request.body is None:
             raise InvalidRequestError("The request has no body. Send the bytes as its body.")
         self._parts = request.body
-        self._held = bytearray()
         self.size = 0
         self.ended = False
 
     async def piece(self) -> bytes:
-        while len(self._held) < PIECE_BYTES and not self.ended:
-            part = await anext(self._parts, None)
-            self.ended = part is None
-            self._held += part or b""
-            self.size += len(part or b"")
-            _check(self.size)
-        piece = bytes(memoryview(self._held)[:PIECE_BYTES])
-        del self._held[:PIECE_BYTES]
-        return piece
+        """No bytes at the end. Only the last is smaller than a piece of the channel."""
+        parts, start = [], self.size
+        while self.size - start < PIECE_BYTES and not self.ended:
+            if (part := await anext(self._parts, None)) is None:
+                self.ended = True
+            else:
+                parts.append(part)
+                self.size += len(part)
+                _check(self.size)
+        return b"".join(parts)
 
 
 async def _write(computer: Computer, header: headers.WriteFile, data: bytes) -> None:
