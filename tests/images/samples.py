@@ -161,4 +161,4 @@ def debian_with_daemons():
 
 
 if __name__ == "__main__":
-    print(debian())
+    print(debian(), debian_with_daemons(), sep="\n")
