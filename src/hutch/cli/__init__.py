@@ -8,49 +8,67 @@ import click
 
 from hutch.contract import HutchError
 
-_COMMANDS = {
-    "run": "run:run",
-    "shell": "shell:shell",
-    "ssh": "ssh:ssh",
-    "ssh-config": "ssh:ssh_config",
-    "cp": "cp:cp",
-    "apply": "apply:apply",
-    "code": "code:code",
-    "files": "files:files",
-    "watch": "watch:watch",
-    "create": "computers:create",
-    "ls": "computers:ls",
-    "sleep": "computers:sleep",
-    "pause": "computers:pause",
-    "resume": "computers:resume",
-    "rm": "computers:rm",
-    "history": "computers:history",
-    "start": "processes:start",
-    "ps": "processes:ps",
-    "logs": "processes:logs",
-    "write": "processes:write",
-    "kill": "processes:kill",
-    "preview": "preview:preview",
-    "snapshot": "snapshot:snapshot",
-    "steps": "steps:steps",
-    "image": "image:image",
-    "compose": "compose:compose",
-    "volume": "volume:volume",
-    "network": "network:network",
-    "secret": "secret:secret",
-    "vm": "vm:vm",
-    "attach": "attach:attach",
-    "backends": "backends:backends",
-    "mcp": "mcp:mcp",
-    "e2b": "e2b:e2b",
-    "ui": "ui:ui",
-    "token": "token:token",
-    "serve": "serve:serve",
-    "stop": "serve:stop",
-    "service": "service:service",
-    "backup": "backup:backup",
-    "doctor": "doctor:doctor",
+_GROUPS = {
+    "Work in a Computer": {
+        "run": "run:run",
+        "shell": "shell:shell",
+        "code": "code:code",
+        "files": "files:files",
+        "watch": "watch:watch",
+        "cp": "cp:cp",
+        "apply": "apply:apply",
+        "ssh": "ssh:ssh",
+        "ssh-config": "ssh:ssh_config",
+    },
+    "Computers": {
+        "create": "computers:create",
+        "ls": "computers:ls",
+        "sleep": "computers:sleep",
+        "pause": "computers:pause",
+        "resume": "computers:resume",
+        "rm": "computers:rm",
+    },
+    "Processes and previews": {
+        "start": "processes:start",
+        "ps": "processes:ps",
+        "logs": "processes:logs",
+        "write": "processes:write",
+        "kill": "processes:kill",
+        "preview": "preview:preview",
+    },
+    "Review, undo and fork": {
+        "history": "computers:history",
+        "steps": "steps:steps",
+        "snapshot": "snapshot:snapshot",
+    },
+    "What a Computer has and may reach": {
+        "image": "image:image",
+        "compose": "compose:compose",
+        "volume": "volume:volume",
+        "network": "network:network",
+        "secret": "secret:secret",
+    },
+    "Where it runs": {
+        "vm": "vm:vm",
+        "attach": "attach:attach",
+        "backends": "backends:backends",
+    },
+    "Agents and people": {
+        "mcp": "mcp:mcp",
+        "e2b": "e2b:e2b",
+        "ui": "ui:ui",
+        "token": "token:token",
+    },
+    "The host": {
+        "serve": "serve:serve",
+        "stop": "serve:stop",
+        "service": "service:service",
+        "backup": "backup:backup",
+        "doctor": "doctor:doctor",
+        "completion": "completion:completion",
+    },
 }
+_COMMANDS = {name: place for group in _GROUPS.values() for name, place in group.items()}
 
 
 class _Commands(click.Group):
@@ -63,6 +81,15 @@ class _Commands(click.Group):
         module, _, function = _COMMANDS[name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"hutch.cli.{module}"), function)
         return command
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in _GROUPS.items():
+            commands = {name: self.get_command(context, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), each.get_short_help_str(200)) for name, each in commands.items() if each]
+                )
 
     def invoke(self, context: click.Context) -> None:
         try:

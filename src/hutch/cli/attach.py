@@ -4,9 +4,11 @@ from pathlib import Path
 
 import click
 
+from hutch.cli.options import computer_names
+
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.option(
     "--dir", "folder", required=True, type=click.Path(path_type=Path), help="An empty folder to keep /workspace in."
 )

@@ -3,11 +3,12 @@
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, print_json, print_table
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.option("--detach", metavar="ID", help="First end what runs on this local backend, and forget it.")
 @json_option
 def backends(name: str, detach: str | None, as_json: bool) -> None:

@@ -6,12 +6,13 @@ from typing import get_args
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, print_json
 from hutch.contract import OWNER_BUDGET_MS, Language, OutcomeUnknownError, OutputChunk, mint_request_id
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("source", metavar="[CODE]", required=False)
 @click.option("-l", "--language", type=click.Choice(get_args(Language)), default="python")
 @click.option("--context", metavar="NAME", default="default", help="Cells of one context share their state.")

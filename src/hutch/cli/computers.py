@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import hutch
-from hutch.cli.options import plan_of, plan_options, variables
+from hutch.cli.options import computer_names, plan_of, plan_options, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
 from hutch.contract import SLEEP_GRACE_SECONDS
 
@@ -42,7 +42,7 @@ def ls(label: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True)
+@click.argument("names", nargs=-1, required=True, shell_complete=computer_names)
 @click.option("--grace", metavar="SECONDS", default=float(SLEEP_GRACE_SECONDS), help="From TERM to KILL. Default: 10.")
 def sleep(names: tuple[str, ...], grace: float) -> None:
     """End Computers' processes and keep their files."""
@@ -52,7 +52,7 @@ def sleep(names: tuple[str, ...], grace: float) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 def pause(name: str) -> None:
     """Freeze a Computer's processes, with their memory."""
     with hutch.connect() as client:
@@ -60,7 +60,7 @@ def pause(name: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 def resume(name: str) -> None:
     """Let a paused Computer go on, or wake one."""
     with hutch.connect() as client:
@@ -68,7 +68,7 @@ def resume(name: str) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True)
+@click.argument("names", nargs=-1, required=True, shell_complete=computer_names)
 def rm(names: tuple[str, ...]) -> None:
     """Delete Computers, with their files and history."""
     with hutch.connect() as client:
@@ -77,7 +77,7 @@ def rm(names: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.option("-n", "--limit", default=50, type=click.IntRange(1, 256), help="How many of the newest. Default: 50.")
 @click.option("-a", "--all", "everything", is_flag=True, help="Also edits, patches, process starts and restores.")
 @json_option

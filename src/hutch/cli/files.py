@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, print_json
 
 _MORE = "[hutch: there are more. Narrow the search]"
@@ -19,7 +20,7 @@ def _search_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--gitignore", is_flag=True, help="Leave out what git ignores."),
         click.argument("path", default="."),
         click.argument("pattern"),
-        click.argument("name"),
+        click.argument("name", shell_complete=computer_names),
     ):
         command = add(command)
     return command
@@ -31,7 +32,7 @@ def files() -> None:
 
 
 @files.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("path")
 @click.option("--offset", default=1, help="The first line. A negative one counts from the end. Default: 1.")
 @click.option("-n", "--limit", default=2000, help="How many lines. Default: 2000.")
@@ -89,7 +90,7 @@ def _print(reply: object, rows: list[str], truncated: bool) -> None:
 
 
 @files.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("path")
 @click.argument("old")
 @click.argument("new")
@@ -101,7 +102,7 @@ def edit(name: str, path: str, old: str, new: str, replace_all: bool) -> None:
 
 
 @files.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--cwd", metavar="PATH", default=".", help="Where the patch's paths start.")
 def patch(name: str, file: BinaryIO, cwd: str) -> None:

@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 import hutch
-from hutch.cli.options import plan_of, plan_options
+from hutch.cli.options import computer_names, plan_of, plan_options
 
 _TOOLSETS = ("basic", "coding", "anthropic", "openai")
 """Importing them from `hutch.tools` would slow `hutch --help`."""
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, not stdio. Default HOST: 127.0.0.1.")
 @click.option("--read-only", is_flag=True, help="Offer only the tools that change nothing.")
 @click.option("--budget", metavar="SECONDS", type=click.IntRange(1, 86_400), help="The longest command.")

@@ -3,6 +3,7 @@
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, moment, print_json, print_table
 
 
@@ -15,7 +16,7 @@ def network() -> None:
 
 
 @network.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @json_option
 def ls(name: str, as_json: bool) -> None:
     """List what a Computer may reach, and what it was lately refused."""
@@ -35,7 +36,7 @@ def ls(name: str, as_json: bool) -> None:
 
 
 @network.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @json_option
 def log(name: str, as_json: bool) -> None:
     """List a Computer's recent connections, and the secrets that each used."""
@@ -54,7 +55,7 @@ def log(name: str, as_json: bool) -> None:
 
 
 @network.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("hosts", metavar="HOST...", nargs=-1, required=True)
 def allow(name: str, hosts: tuple[str, ...]) -> None:
     """Let a Computer reach more hosts."""
@@ -63,7 +64,7 @@ def allow(name: str, hosts: tuple[str, ...]) -> None:
 
 
 @network.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("hosts", metavar="HOST...", nargs=-1, required=True)
 def remove(name: str, hosts: tuple[str, ...]) -> None:
     """Take entries off its list, and close the connections that needed them."""
@@ -72,7 +73,7 @@ def remove(name: str, hosts: tuple[str, ...]) -> None:
 
 
 @network.command("set")
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("hosts", metavar="[HOST]...", nargs=-1)
 def replace(name: str, hosts: tuple[str, ...]) -> None:
     """Replace its list. With no HOST, cut it off."""

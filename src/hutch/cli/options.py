@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+import hutch
 from hutch.contract import HutchError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +37,15 @@ _PLAN_OPTIONS = (
         "--mount", metavar="SOURCE:TARGET[:ro]", multiple=True, help="Lend a folder, such as ./src, or a volume."
     ),
 )
+
+
+def computer_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    """For the shell's completion, which neither starts a host nor waits for one."""
+    try:
+        with hutch.connect(start=False, retry_seconds=0) as client:
+            return [computer.name for computer in client.computers() if computer.name.startswith(typed)]
+    except HutchError:
+        return []
 
 
 user_option = click.option("-u", "--user", metavar="USER", help="A name or a uid. Default: the plan's, or else root.")

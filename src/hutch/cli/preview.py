@@ -3,12 +3,13 @@
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, print_json
 from hutch.contract import MAX_PREVIEW_TTL_MS
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("port", type=click.IntRange(1, 65535), required=False)
 @click.option("--ttl", metavar="SECONDS", type=click.IntRange(1, MAX_PREVIEW_TTL_MS // 1000), help="Default: a day.")
 @click.option("--remove", is_flag=True, help="Stop exposing the port, and revoke its previews.")

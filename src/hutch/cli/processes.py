@@ -6,7 +6,7 @@ import os
 import click
 
 import hutch
-from hutch.cli.options import command_text, user_option, variables
+from hutch.cli.options import command_text, computer_names, user_option, variables
 from hutch.cli.show import json_option, moment, print_json, print_table
 from hutch.contract import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
 
@@ -14,7 +14,7 @@ _scope_option = click.option("--scope", default="default", help="The request sco
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("command", nargs=-1, required=True)
 @click.option("-p", "--port", type=int, help="A port that it will listen on, to admit for preview.")
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
@@ -45,7 +45,7 @@ def start(
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @_scope_option
 @json_option
 def ps(name: str, scope: str, as_json: bool) -> None:
@@ -73,7 +73,7 @@ def _full_id(computer: "hutch.Computer", scope: str, ending: str | None) -> str:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("process", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until it ends.")
 @_scope_option
@@ -99,7 +99,7 @@ def logs(name: str, process: str | None, follow: bool, scope: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("process")
 @_scope_option
 def kill(name: str, process: str, scope: str) -> None:
@@ -113,7 +113,7 @@ def kill(name: str, process: str, scope: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("process")
 @click.argument("line", required=False)
 @click.option("--end", is_flag=True, help="Then close its stdin, or on a terminal type Ctrl+D.")

@@ -14,6 +14,7 @@ from hutch.cli.options import (
     TAKES_A_COMMAND,
     base_is_optional,
     command_text,
+    computer_names,
     exclude_option,
     gitignore_option,
     plan_of,
@@ -32,7 +33,14 @@ def _raise(number: int, _: object) -> None:
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
-@click.option("-c", "--computer", "name", metavar="NAME", help="A lasting Computer, created if need be.")
+@click.option(
+    "-c",
+    "--computer",
+    "name",
+    metavar="NAME",
+    help="A lasting Computer, created if need be.",
+    shell_complete=computer_names,
+)
 @click.option(
     "--with", "folder", type=click.Path(exists=True, file_okay=False), help="Copy this into /workspace first."
 )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 import hutch
-from hutch.cli.options import command_text, user_option
+from hutch.cli.options import command_text, computer_names, user_option
 from hutch.cli.show import json_option, moment, print_json, print_table
 from hutch.contract import ConflictError, HostUnavailableError, NotFoundError, OutcomeUnknownError
 
@@ -43,7 +43,7 @@ class _Options(click.Command):
 
 
 @click.command(cls=_Options)
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("command", nargs=-1)
 @click.option("--cwd", metavar="PATH", help="Default: /workspace.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")

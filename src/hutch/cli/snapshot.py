@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import hutch
-from hutch.cli.options import F, gitignore_option
+from hutch.cli.options import F, computer_names, gitignore_option
 from hutch.cli.progress import quiet_option, transfer
 from hutch.cli.show import json_option, moment, print_json, print_table
 
@@ -19,7 +19,7 @@ def snapshot() -> None:
 
 
 @snapshot.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @_name_option
 def create(computer: str, name: str | None) -> None:
     """Save a Computer's files, and print the snapshot's id. Its processes go on."""
@@ -28,7 +28,7 @@ def create(computer: str, name: str | None) -> None:
 
 
 @snapshot.command()
-@click.argument("computer", required=False)
+@click.argument("computer", required=False, shell_complete=computer_names)
 @json_option
 def ls(computer: str | None, as_json: bool) -> None:
     """List snapshots, or those of one Computer."""
@@ -51,7 +51,7 @@ def rm(snapshots: tuple[str, ...]) -> None:
 
 
 @snapshot.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("reference", metavar="SNAPSHOT")
 def restore(computer: str, reference: str) -> None:
     """End a Computer's processes and replace its files with a snapshot's."""
@@ -71,7 +71,7 @@ def _comparing(command: F) -> F:
 
 
 @snapshot.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("reference", metavar="SNAPSHOT")
 @_comparing
 def diff(computer: str, reference: str, **options: Any) -> None:

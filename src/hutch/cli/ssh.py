@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.ssh import config
 
 _SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
@@ -63,7 +64,7 @@ def ssh(token_file: str | None, stdio: bool, words: tuple[str, ...]) -> None:
 
 @click.command("ssh-config")
 @_token_option
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=computer_names)
 def ssh_config(token_file: str | None, names: tuple[str, ...]) -> None:
     """Print an entry for ~/.ssh/config, with which ssh, scp, rsync and editors reach a Computer as NAME.hutch.
 

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 import hutch
-from hutch.cli.options import plan_of, plan_options
+from hutch.cli.options import computer_names, plan_of, plan_options
 from hutch.cli.progress import transfer
 from hutch.cli.show import json_option, moment, print_json, print_table, printable
 from hutch.contract import CommandOutput, Step
@@ -59,7 +59,7 @@ def _tell(step: Step) -> None:
 
 
 @steps.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @_path_option
 @click.option("-f", "--follow", is_flag=True, help="Go on, and print each new step. With --json, one a line.")
 @json_option
@@ -77,7 +77,7 @@ def ls(computer: str, path: str | None, follow: bool, as_json: bool) -> None:
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("step", type=int, default=-1)
 @click.option("--since", metavar="STEP", type=int, help="Compare with this step. Default: the one before.")
 @_path_option
@@ -104,7 +104,7 @@ def diff(
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("step", type=int)
 @click.option("--touch", is_flag=True, help="Changed sources get the time of now, which some reloaders need.")
 def rewind(computer: str, step: int, touch: bool) -> None:
@@ -114,7 +114,7 @@ def rewind(computer: str, step: int, touch: bool) -> None:
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("step", type=int)
 def revert(computer: str, step: int) -> None:
     """Take back one step, and keep what came after. A conflict changes nothing."""
@@ -123,7 +123,7 @@ def revert(computer: str, step: int) -> None:
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("step", type=int)
 @click.argument("name")
 @plan_options
@@ -134,7 +134,7 @@ def fork(computer: str, step: int, name: str, **given: object) -> None:
 
 
 @steps.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("command")
 @click.option("--good", metavar="STEP", type=int, help="One after which it passes. Default: one is searched for.")
 @click.option("--bad", metavar="STEP", type=int, default=-1, help="One after which it fails. Default: the newest.")
@@ -162,7 +162,7 @@ def bisect(
 
 
 @steps.command()
-@click.argument("computer")
+@click.argument("computer", shell_complete=computer_names)
 @click.argument("path", type=click.Path(dir_okay=False))
 @click.option("--format", type=click.Choice(["git", "atif"]), help="Default: atif for a .json file, or else git.")
 @click.option("--folder", metavar="PATH", help="The top of a bundle's files. Default: /workspace.")

@@ -3,6 +3,7 @@
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.cli.show import json_option, moment, print_json, print_table
 
 
@@ -13,7 +14,15 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
-@click.option("-c", "--computer", "computers", metavar="NAME", multiple=True, help="A Computer that it reaches.")
+@click.option(
+    "-c",
+    "--computer",
+    "computers",
+    metavar="NAME",
+    multiple=True,
+    help="A Computer that it reaches.",
+    shell_complete=computer_names,
+)
 @click.option("--all", "every", is_flag=True, help="It reaches every Computer.")
 @click.option("--budget", metavar="SECONDS", default=120, type=click.IntRange(1, 86_400), help="Its longest command.")
 @click.option("--carriage", is_flag=True, help="It may send env and stdin.")

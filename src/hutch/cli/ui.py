@@ -15,6 +15,7 @@ from types import FrameType
 import click
 
 import hutch
+from hutch.cli.options import computer_names
 from hutch.contract import ForbiddenError, HostUnavailableError
 
 _CHECK_SECONDS = 5
@@ -22,7 +23,15 @@ _CHECK_SECONDS = 5
 
 @click.command()
 @click.option("--no-open", is_flag=True, help="Print a link that holds the token, and open no browser.")
-@click.option("-c", "--computer", "computers", metavar="NAME", multiple=True, help="Reach only this Computer.")
+@click.option(
+    "-c",
+    "--computer",
+    "computers",
+    metavar="NAME",
+    multiple=True,
+    help="Reach only this Computer.",
+    shell_complete=computer_names,
+)
 @click.option(
     "--ttl", metavar="SECONDS", default=43_200, type=click.IntRange(1, 604_800), help="End after this. Default: 12 h."
 )

@@ -6,10 +6,11 @@ import click
 import msgspec
 
 import hutch
+from hutch.cli.options import computer_names
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=computer_names)
 @click.argument("path", default=".")
 @click.option("--recursive/--no-recursive", default=True, help="Also the folders within. Default: yes.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
