@@ -241,6 +241,20 @@ def remove_a_port(stage):
     return {"port": 3000}, lambda: 1 - len(stage.computer.ports.list().ports)
 
 
+@scenario("labels.set")
+def set_labels(stage):
+    return {"labels": {"new": ""}}, lambda: len(stage.computer.info().labels)
+
+
+@scenario("ports.revoke")
+def revoke_a_preview(stage):
+    stage.restart(listen="auto")
+    stage.computer.ports.expose(3000)
+    stage.computer.ports.preview(3000)
+    (preview,) = stage.computer.ports.previews().previews
+    return {"id": preview.id}, lambda: 1 - len(stage.computer.ports.previews().previews)
+
+
 @scenario("ports.preview")
 def preview(stage):
     stage.restart(listen="auto")

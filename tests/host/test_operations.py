@@ -22,6 +22,7 @@ sleep                repeatable
 wake                 repeatable
 pause                repeatable
 resume               repeatable
+labels.set           repeatable unlimited watches
 host.get             reads
 host.check           reads owner
 host.backup          reads owner
@@ -36,6 +37,7 @@ commands.cancel      repeatable
 commands.list        reads watches
 code.run             repeatable
 code.stream          repeatable
+code.status          reads watches
 code.interrupt       once
 code.reset           once
 files.read           reads
@@ -69,6 +71,8 @@ ports.expose         repeatable
 ports.remove         repeatable
 ports.list           reads watches
 ports.preview        repeatable
+ports.previews       reads watches
+ports.revoke         repeatable watches
 ports.connect        repeatable
 terminals.open       once
 terminals.list       reads watches

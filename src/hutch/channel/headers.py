@@ -181,6 +181,8 @@ class ListFolder(OnPath):
 class Download(OnPath):
     limit: int
     entries: int
+    top: NotRequired[str]
+    """In place of the `.` that starts an archive's paths."""
     gitignore: NotRequired[bool]
     exclude: NotRequired[list[str]]
 

@@ -11,7 +11,7 @@ from hutch.client.commands import carriage_of
 from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
 from hutch.contract import code as contract
 from hutch.contract.code import CodeContext, CodeEvent, CodeResult, Language, RunCode, StreamCode
-from hutch.contract.commands import OutputChunk
+from hutch.contract.commands import CommandReference, OutputChunk
 from hutch.contract.ids import mint_request_id
 from hutch.contract.shape import Empty
 
@@ -79,6 +79,10 @@ class AsyncCode(Face):
                 if event.chunk or event.shown or event.result:
                     yield event
 
+    async def status(self, request_id: str) -> CodeResult:
+        """A cell's result so far, with what it showed. It runs nothing and does not wait."""
+        return await self._call("code.status", CommandReference(request_id), CodeResult)
+
     async def interrupt(
         self, language: Language = "python", context: str = "default", *, backend: str | None = None
     ) -> None:
@@ -95,5 +99,6 @@ class AsyncCode(Face):
 class Code(Blocking[AsyncCode]):
     run = blocking(AsyncCode.run)
     stream = blocking_iterator(AsyncCode.stream)
+    status = blocking(AsyncCode.status)
     interrupt = blocking(AsyncCode.interrupt)
     reset = blocking(AsyncCode.reset)

@@ -11,7 +11,7 @@ from hutch.client.leases import DETACH, HeldLease
 from hutch.client.transport import Transport
 from hutch.contract import computers
 from hutch.contract.commands import CommandResult, OutputChunk
-from hutch.contract.computers import ComputerInfo, Deleted, Sleep
+from hutch.contract.computers import ComputerInfo, Deleted, SetLabels, Sleep
 from hutch.contract.errors import ComputerNotFoundError, NotFoundError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
@@ -117,6 +117,10 @@ class AsyncComputer(Face):
         """Its state and plan. This does not wake it."""
         return await self._call("computers.get", Empty(), ComputerInfo)
 
+    async def set_labels(self, labels: Mapping[str, str]) -> ComputerInfo:
+        """Replace its labels. Its plan keeps those that it was made with."""
+        return await self._call("labels.set", SetLabels(dict(labels)), ComputerInfo)
+
     async def wake(self) -> ComputerInfo:
         """Start its guest now, and not with the first operation that needs it."""
         return await self._call("wake", Empty(), ComputerInfo)
@@ -181,6 +185,7 @@ class Computer(Blocking[AsyncComputer]):
     mkdir = blocking(AsyncComputer.mkdir)
     call = blocking(AsyncComputer.call)
     info = blocking(AsyncComputer.info)
+    set_labels = blocking(AsyncComputer.set_labels)
     wake = blocking(AsyncComputer.wake)
     sleep = blocking(AsyncComputer.sleep)
     pause = blocking(AsyncComputer.pause)

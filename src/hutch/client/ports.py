@@ -3,7 +3,16 @@
 from hutch.client.face import Blocking, Face, blocking
 from hutch.contract import ports
 from hutch.contract.operation import Socket
-from hutch.contract.ports import PortExposed, PortList, PortReference, PortRemoved, Preview, PreviewPort
+from hutch.contract.ports import (
+    PortExposed,
+    PortList,
+    PortReference,
+    PortRemoved,
+    Preview,
+    PreviewList,
+    PreviewPort,
+    PreviewReference,
+)
 from hutch.contract.shape import Empty
 
 
@@ -25,6 +34,14 @@ class AsyncPorts(Face):
         """A new URL for an admitted port. Whoever has it can use the server, for a day or for `ttl_ms`."""
         return await self._call("ports.preview", PreviewPort(port, ttl_ms), Preview)
 
+    async def previews(self) -> PreviewList:
+        """Those that have not ended, without their URLs."""
+        return await self._call("ports.previews", Empty(), PreviewList)
+
+    async def revoke(self, id: str) -> None:
+        """End one of `previews`, and close its connections."""
+        await self._call("ports.revoke", PreviewReference(id), Empty)
+
     async def _connect(self, port: int) -> Socket:
         return await self._transport.socket(self._operation("ports.connect"), self._name, PortReference(port))
 
@@ -34,3 +51,5 @@ class Ports(Blocking[AsyncPorts]):
     remove = blocking(AsyncPorts.remove)
     list = blocking(AsyncPorts.list)
     preview = blocking(AsyncPorts.preview)
+    previews = blocking(AsyncPorts.previews)
+    revoke = blocking(AsyncPorts.revoke)

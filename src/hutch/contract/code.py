@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from hutch.contract.commands import CommandStatus, OutputChunk, Truncation
+from hutch.contract.commands import CommandReference, CommandStatus, OutputChunk, Truncation
 from hutch.contract.limits import OWNER_BUDGET_MS
 from hutch.contract.operation import Operation
 from hutch.contract.shape import AsUser, BackendId, Empty, Input, Offset, Path, Reply, RequestId, SessionName, whole
@@ -76,6 +76,7 @@ OPERATIONS = (
         "code.stream", StreamCode, CodeEvent, "Run a cell, and stream its output and what it shows, then its result.",
         effect="repeatable", mode="events", destructive=True, carries=True,
     ),
+    Operation("code.status", CommandReference, CodeResult, "A cell's result so far. Runs nothing.", keeps_awake=False),
     Operation(
         "code.interrupt", CodeContext, Empty, "Cancel a context's cells. Its state is kept.",
         effect="once", destructive=True,

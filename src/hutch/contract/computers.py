@@ -95,6 +95,11 @@ class ComputerInfo(Reply, frozen=True):
     plan: Plan
     created_at: int
     users: Annotated[Users, Meta(description="Faked users do not keep each other out.")] | None = None
+    labels: Annotated[dict[str, str], Meta(description="The plan's, until `labels.set` replaces them.")] = {}
+
+
+class SetLabels(Input, frozen=True):
+    labels: Annotated[dict[_Label, _Label], Meta(max_length=64)]
 
 
 class Sleep(Input, frozen=True):
@@ -122,6 +127,8 @@ class HostInfo(Reply, frozen=True):
     version: str
     pid: int
     url: Annotated[str, Meta(description="Where it listens for TCP.")] | None
+    token: Annotated[str, Meta(description="The name of the caller's token, if that can be revoked.")] | None = None
+    computers: Annotated[list[str], Meta(description="Those to which that token is limited.")] | None = None
 
 
 class Stopped(Reply, frozen=True):
@@ -152,6 +159,10 @@ OPERATIONS = (
     Operation("wake", Empty, ComputerInfo, "Start a Computer's guest now.", effect="repeatable"),
     Operation("pause", Empty, ComputerInfo, "Freeze a Computer's processes, with their memory.", effect="repeatable"),
     Operation("resume", Empty, ComputerInfo, "Let a paused Computer go on, or wake one.", effect="repeatable"),
+    Operation(
+        "labels.set", SetLabels, ComputerInfo, "Replace a Computer's labels.",
+        effect="repeatable", access="unlimited", keeps_awake=False,
+    ),
     Operation("host.get", Empty, HostInfo, "Describe the host.", subject="host", route="GET /v1/host"),
     Operation(
         "host.check", Empty, CheckList, "Try each thing that Computers can use on the host's machine.",

@@ -295,7 +295,8 @@ class Download(AsUser, frozen=True):
     archive: Annotated[bool, Meta(description="True for a folder, which comes as a tar archive.")] = False
     gitignore: _Gitignore = False
     exclude: _Exclude = []
-    _added = ("gitignore", "exclude")
+    top_folder: Annotated[bool, Meta(description="An archive's paths start with the folder's name, not `.`.")] = False
+    _added = ("gitignore", "exclude", "top_folder")
 
 
 class Transferred(Reply, frozen=True):

@@ -13,12 +13,16 @@ HistoryKind = Literal[
     "command", "cell", "process", "write", "edit", "patch", "upload", "mkdir", "move", "remove", "restore", "rewind",
     "revert",
 ]  # fmt: skip
+HistoryReason = Literal[EndReason, "sleep"]
 _Place = Annotated[str, Meta(pattern=whole(r"[0-9]{1,15}\.[0-9]{1,15}"), description="The `id` of an entry.")]
 
 
 class ListHistory(Input, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=MAX_ENTRIES)] = 50
     before: _Place | None = None
+    kinds: Annotated[tuple[HistoryKind, ...], Meta(max_length=32, description="Default: all.")] | None = None
+    status: Annotated[Literal["running", "failed"], Meta(description="`failed` includes the unknown.")] | None = None
+    search: Annotated[str, Meta(max_length=512, description="Text that `asked` holds, in either ASCII case.")] = ""
 
 
 class HistoryEntry(Reply, frozen=True):
@@ -31,7 +35,7 @@ class HistoryEntry(Reply, frozen=True):
     error: Annotated[str | None, Meta(description="The code with which it was refused.")]
     request_id: Annotated[str | None, Meta(description="Of a command or a cell, as is all that follows.")]
     exit_code: int | None
-    reason: EndReason | None
+    reason: HistoryReason | None
     cwd: str | None
     backend: str | None
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from hutch.contract.limits import RESERVED_PORTS
 from hutch.contract.operation import Operation
-from hutch.contract.shape import Empty, Input, Port, Reply
+from hutch.contract.shape import Empty, Input, Port, Reply, whole
 
 DEFAULT_PREVIEW_TTL_MS = 24 * 60 * 60 * 1000
 MAX_PREVIEW_TTL_MS = 30 * DEFAULT_PREVIEW_TTL_MS
@@ -46,6 +46,23 @@ class Preview(Reply, frozen=True):
     expires_at: int
 
 
+class LivePreview(Reply, frozen=True):
+    """The host keeps only a hash of its URL."""
+
+    id: Annotated[str, Meta(description="The first 16 hex digits of the SHA-256 of its host name's first label.")]
+    port: int
+    expires_at: int
+    token: Annotated[str | None, Meta(description="The name of the token that made it, with which it ends.")]
+
+
+class PreviewList(Reply, frozen=True):
+    previews: list[LivePreview]
+
+
+class PreviewReference(Input, frozen=True):
+    id: Annotated[str, Meta(pattern=whole("[0-9a-f]{16}"))]
+
+
 def is_port_reserved(port: int, reserved: frozenset[int] = RESERVED_PORTS) -> bool:
     return port in reserved
 
@@ -63,6 +80,11 @@ OPERATIONS = (
         "ports.preview", PreviewPort, Preview,
         "Get a URL at which a person can open a server. Its process must have been started with this `port`.",
         effect="repeatable", tool="preview_port",
+    ),
+    Operation("ports.previews", Empty, PreviewList, "List the previews that have not ended.", keeps_awake=False),
+    Operation(
+        "ports.revoke", PreviewReference, Empty, "End one preview, and cut it off. That it has ended is no error.",
+        effect="repeatable", destructive=True, keeps_awake=False,
     ),
     Operation(
         "ports.connect", PortReference, Empty,

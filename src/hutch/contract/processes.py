@@ -40,6 +40,7 @@ class Process(Reply, frozen=True, omit_defaults=True):
     ended_at: int | None
     restart: Restart | None = None
     restarts: Annotated[int, Meta(description="How often it has been started again.")] = 0
+    stopped: Annotated[bool, Meta(description="A kill or a sleep ended it.")] = False
 
 
 class ListProcesses(Input, frozen=True):

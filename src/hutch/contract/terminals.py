@@ -5,7 +5,7 @@ message is one JSON object:
 
 | from   | message                                          | meaning                                                  |
 |--------|--------------------------------------------------|----------------------------------------------------------|
-| viewer | `{"type": "resize", "columns": 80, "rows": 24}`  | the last one from any viewer holds                       |
+| viewer | `{"type": "resize", "columns": 80, "rows": 24}`  | the last one from any viewer holds, until it leaves      |
 | viewer | `{"type": "signal", "signal": "SIGINT"}`         | for the foreground job                                   |
 | host   | `{"type": "offset", "offset": 0}`                | sets the count of output; each byte after it adds one    |
 | host   | `{"type": "error", "code": "", "message": ""}`   | a viewer's message was refused; the socket stays open    |

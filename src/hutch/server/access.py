@@ -10,6 +10,7 @@ from aiohttp import web
 from hutch.contract.errors import ForbiddenError, UnauthorizedError
 from hutch.host.core.request import Principal
 from hutch.host.core.tokens import Tokens, hash_of
+from hutch.server.tickets import Tickets
 
 SUBPROTOCOL = "hutch"
 _BEARER_SUBPROTOCOL = "hutch.bearer."
@@ -28,12 +29,14 @@ def kept_token(home: Path) -> str:
 class Authenticator:
     def __init__(self, tokens: Tokens, token: str) -> None:
         self._tokens, self._hash = tokens, hash_of(token)
+        self.tickets = Tickets()
 
-    def admit(self, request: web.BaseRequest) -> Principal:
+    def admit(self, request: web.BaseRequest, token: str = "") -> Principal:
+        """By `token`, or else by the one that the request presents."""
         origin = request.headers.get("Origin")
         if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
             raise ForbiddenError("Pages of another origin may not call this host.")
-        if token := _presented(request):
+        if token := token or presented(request):
             if hmac.compare_digest(hash_of(token), self._hash):
                 return Principal()
             if principal := self._tokens.principal_of(token):
@@ -44,7 +47,7 @@ class Authenticator:
         )
 
 
-def _presented(request: web.BaseRequest) -> str:
+def presented(request: web.BaseRequest) -> str:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return token.strip()

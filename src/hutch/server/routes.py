@@ -18,8 +18,8 @@ from hutch.contract.shape import RequestId, convert, decode, encode
 from hutch.contract.table import OPERATIONS
 from hutch.host.core.request import OWNER, Request
 from hutch.host.wiring import Host
-from hutch.server import console, openapi, previews, replies
-from hutch.server.access import Authenticator
+from hutch.server import console, openapi, previews, replies, tickets
+from hutch.server.access import Authenticator, presented
 
 log = logging.getLogger("hutch")
 
@@ -61,6 +61,9 @@ async def _answer(host: Host, authenticator: Authenticator | None, http: web.Bas
     path, name = _template(http.path)
     if path == "/healthz" and http.method == "GET":
         return replies.whole({"ok": True})
+    if authenticator and path.startswith(tickets.PATH) and http.method == "GET":
+        token, operation, name, asked = authenticator.tickets.redeem(path)
+        return await _perform(host, http, operation, Request(authenticator.admit(http, token), name), asked)
     principal = authenticator.admit(http) if authenticator else OWNER
     if path in _DOCUMENTS and http.method == "GET":
         return replies.whole(_DOCUMENTS[path]())
@@ -76,7 +79,16 @@ async def _answer(host: Host, authenticator: Authenticator | None, http: web.Bas
     asked = _from_url(http, shape) if operation.input_in_url else decode(await _json(http, operation) or b"{}", shape)
     if isinstance(asked, Carried):
         asked, request.carriage = asked.input, asked.carriage
-    with host.tokens.cut_off_when_revoked(principal):
+    if authenticator and operation.mode == "download" and http.headers.get("Prefer") == tickets.PREFERENCE:
+        ticket = tickets.Ticket(presented(http), operation, name, asked)
+        return replies.whole({"path": authenticator.tickets.issue(ticket)})
+    return await _perform(host, http, operation, request, asked)
+
+
+async def _perform(
+    host: Host, http: web.BaseRequest, operation: Operation, request: Request, asked: Any
+) -> web.StreamResponse:
+    with host.tokens.cut_off_when_revoked(request.principal):
         return await replies.perform(host, http, operation, request, asked)
 
 

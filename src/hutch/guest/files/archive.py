@@ -115,7 +115,8 @@ def pack(call: Call[headers.Download], root: str) -> Reply:
     check_folder(root)
     _check_packable(call, root)
     unsent = bytearray()
-    for name, path, status in _walk(root, call.header):
+    for walked, path, status in _walk(root, call.header):
+        name = call.header.get("top", ".") + walked[1:]
         try:
             if stat.S_ISDIR(status.st_mode):
                 unsent += _header(name, status)
@@ -126,7 +127,7 @@ def pack(call: Call[headers.Download], root: str) -> Reply:
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise refusal(error, root + name[1:]) from None
+            raise refusal(error, root + walked[1:]) from None
         while len(unsent) >= PIECE_BYTES:
             call.write(bytes(unsent[:PIECE_BYTES]))
             del unsent[:PIECE_BYTES]

@@ -165,6 +165,8 @@ def wait(call: Call[headers.WaitForJob]) -> None:
 def _outcome(job: Job) -> tuple[Reply, bytes]:
     heads = [log for log in job.logs if isinstance(log, Capture)]
     header = {**job.report(), "kept": [len(log.head) for log in heads], "files": [log.path for log in heads]}
+    if job.turns:
+        header["turns"] = job.turns
     return header, b"".join([log.head for log in heads])
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _HOLD_SECONDS = 5
 _PIPE_BYTES = 1024 * 1024
+_KEPT_TURNS = 1000
 
 JOBS: dict[str, Job] = {}
 """By key."""
@@ -34,6 +35,9 @@ class Job:
     def __init__(self, guest: Guest, key: str, kind: str) -> None:
         self.guest, self.key, self.kind = guest, key, kind
         self.logs: list[Log] = [Capture(f"{key}.stdout"), Capture(f"{key}.stderr")] if kind == "command" else [Log()]
+        self.turns: list[tuple[int, int]] = []
+        """The first and the latest times that one of stdout and stderr gave way to the other: its index and size."""
+        self._printing: Log | None = None
         self.tag = guest.children.new_tag()
         self.pid: int | None = None
         """Its first process, until that is reaped."""
@@ -113,8 +117,17 @@ class Job:
         elif (
             self._listening and not self.drained
         ):  # Children of a finished command may go on printing, which is dropped.
+            self._note_turn(log)
             log.append(data, self._keep_from(log))
         return len(data)
+
+    def _note_turn(self, log: Log) -> None:
+        if log is not (before := self._printing) and log in self.logs[:2]:
+            self._printing = log
+            if before:
+                self.turns.append((self.logs.index(before), before.total))
+            if len(self.turns) > _KEPT_TURNS:
+                del self.turns[_KEPT_TURNS // 2]
 
     def _read_what_is_there(self) -> None:
         for fd in list(self._pipes):
@@ -170,11 +183,17 @@ class Job:
         call.on_change = self._changed
         self._changed()
 
+    def _unsent(self, offsets: list[int]) -> list[tuple[int, int]]:
+        """How far to send each log, in the order in which they were printed to."""
+        behind = [(index, log.total) for index, log in enumerate(self.logs) if offsets[index] < log.total]
+        return self.turns + behind if len(behind) > 1 else behind
+
     def _changed(self) -> None:
         for call, offsets in list(self._followers.items()):
-            for index, log in enumerate(self.logs):
-                while offsets[index] < log.total and call.credit > 0 and not call.closed:
-                    offset, data = log.read(offsets[index], PIECE_BYTES - 9)
+            for index, until in self._unsent(offsets):
+                log = self.logs[index]
+                while (start := max(offsets[index], log.start)) < until and call.credit > 0 and not call.closed:
+                    offset, data = log.read(start, min(until - start, PIECE_BYTES - 9))
                     call.send(bytes([index]) + offset.to_bytes(8) + data)
                     offsets[index] = offset + len(data)
             if self.drained and all(offset >= log.total for offset, log in zip(offsets, self.logs, strict=True)):

@@ -67,6 +67,8 @@ class Computer:
         self.id: int = row["id"]
         self.name: str = row["name"]
         self.plan = msgspec.json.decode(row["plan"], type=Plan)
+        changed = dict(row).get("labels")
+        self.labels = msgspec.json.decode(changed, type=dict[str, str]) if changed else self.plan.labels
         self.created_at: int = row["created_at"]
         self.disk: str = row["disk"]
         self.image: str | None = row["image"]
@@ -87,7 +89,12 @@ class Computer:
         first = self.plan.backends[0]
         identity = self.guests[first].identity if first in self.guests else None
         users = self._services.backends[first].users(self.spec(first), identity)
-        return ComputerInfo(self.name, state, self.plan, self.created_at, users)
+        return ComputerInfo(self.name, state, self.plan, self.created_at, users, self.labels)
+
+    async def set_labels(self, labels: dict[str, str]) -> None:
+        update = "UPDATE computers SET labels = ? WHERE id = ?", (msgspec.json.encode(labels), self.id)
+        await self._services.ledger.write(update)
+        self.labels = labels
 
     @property
     def paused(self) -> bool:

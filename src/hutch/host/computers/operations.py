@@ -6,7 +6,17 @@ import os
 from collections.abc import Callable
 
 from hutch.backends.store import Store
-from hutch.contract.computers import ComputerInfo, ComputerList, Deleted, HostInfo, ListComputers, Plan, Sleep, Stopped
+from hutch.contract.computers import (
+    ComputerInfo,
+    ComputerList,
+    Deleted,
+    HostInfo,
+    ListComputers,
+    Plan,
+    SetLabels,
+    Sleep,
+    Stopped,
+)
 from hutch.contract.errors import ForbiddenError, PlanConflictError
 from hutch.contract.shape import Empty
 from hutch.host.computers.backends import Backends
@@ -67,7 +77,7 @@ class ComputerOperations:
         key, equals, value = asked.label.partition("=")
 
         def wanted(computer: Computer) -> bool:
-            label = computer.plan.labels.get(key)
+            label = computer.labels.get(key)
             labelled = not asked.label or (label == value if equals else label is not None)
             return labelled and computer.name > (asked.after or "") and request.principal.sees(computer.name)
 
@@ -77,6 +87,11 @@ class ComputerOperations:
 
     @handles("computers.get")
     async def get(self, request: Request, computer: Computer, _: Empty) -> ComputerInfo:
+        return computer.info()
+
+    @handles("labels.set")
+    async def set_labels(self, request: Request, computer: Computer, asked: SetLabels) -> ComputerInfo:
+        await computer.set_labels(asked.labels)
         return computer.info()
 
     @handles("wake")
@@ -119,7 +134,8 @@ class ComputerOperations:
         if self._status.address:
             host, port = self._status.address
             url = f"{self._status.scheme}://{self._status.name or (f'[{host}]' if ':' in host else host)}:{port}"
-        return HostInfo(version("hutch"), os.getpid(), url)
+        token, names = request.principal.token, request.principal.computers
+        return HostInfo(version("hutch"), os.getpid(), url, token, None if names is None else sorted(names))
 
     @handles("host.stop")
     async def stop_host(self, request: Request, _: Empty) -> Stopped:

@@ -5,6 +5,7 @@ An event holds no file's content, and nothing depends on it. So no reply waits f
 
 import asyncio
 import contextlib
+import json
 import sqlite3
 import uuid
 from collections.abc import Awaitable, Callable
@@ -35,14 +36,16 @@ _INSERT = (
     "?, ?, ?, ?, ?, ?, ?, ? FROM computers WHERE id = ?1"
 )
 _TRIM = "DELETE FROM events WHERE computer = ?1 AND number <= (SELECT max(number) FROM events WHERE computer = ?1) - ?"
-_PAGE = """
+_WANTED = """(?5 = 'null' OR kind IN (SELECT value FROM json_each(?5))) AND (?7 = '' OR instr(lower(asked), lower(?7)))
+    AND CASE ?6 WHEN 'running' THEN status = ?6 WHEN 'failed' THEN status IN (?6, 'unknown') ELSE 1 END"""
+_PAGE = f"""
 SELECT * FROM (
-    SELECT number AS major, 0 AS minor, CASE WHEN session NOT GLOB 'shell:*' THEN 'cell' ELSE 'command' END, command,
-        status, started_at, ended_at, NULL, request, exit_code, reason, cwd, backend
-    FROM commands WHERE computer = ?1 AND number < ?2 + (?3 > 0) ORDER BY number DESC LIMIT ?4
+    SELECT number AS major, 0 AS minor, CASE WHEN session NOT GLOB 'shell:*' THEN 'cell' ELSE 'command' END AS kind,
+        command AS asked, status, started_at, ended_at, NULL, request, exit_code, reason, cwd, backend
+    FROM commands WHERE computer = ?1 AND number < ?2 + (?3 > 0) AND {_WANTED} ORDER BY number DESC LIMIT ?4
 ) UNION ALL SELECT * FROM (
     SELECT last_command, number, kind, asked, status, started_at, ended_at, error, NULL, NULL, NULL, NULL, NULL
-    FROM events WHERE computer = ?1 AND (last_command, number) < (?2, ?3)
+    FROM events WHERE computer = ?1 AND (last_command, number) < (?2, ?3) AND {_WANTED}
     ORDER BY last_command DESC, number DESC LIMIT ?4
 ) ORDER BY major DESC, minor DESC LIMIT ?4
 """
@@ -154,6 +157,7 @@ class Timeline:
     async def page(self, request: Request, computer: Computer, asked: ListHistory) -> HistoryList:
         await self.flush()
         major, minor = map(int, asked.before.split(".")) if asked.before else (2**53, 0)
-        rows = self._ledger.read(_PAGE, computer.id, major, minor, asked.limit + 1)
+        wanted = json.dumps(asked.kinds), asked.status, asked.search
+        rows = self._ledger.read(_PAGE, computer.id, major, minor, asked.limit + 1, *wanted)
         entries = [_entry(row) for row in rows[: asked.limit]]
         return HistoryList(entries, entries[-1].id if len(rows) > len(entries) else None)

@@ -1,5 +1,6 @@
 """Streams of any size, in and out. The host holds only the channel's window of one."""
 
+import posixpath
 from collections.abc import AsyncIterator
 from typing import TypeVar, cast
 
@@ -109,6 +110,9 @@ class Transfers:
         if asked.archive and (asked.gitignore or asked.exclude):
             (await computer.guest()).require_release(2, "`gitignore` and `exclude`")
             header["gitignore"], header["exclude"] = asked.gitignore, asked.exclude
+        if asked.archive and asked.top_folder:
+            (await computer.guest()).require_release(2, "`topFolder`")
+            header["top"] = posixpath.basename(posixpath.normpath(asked.path)) or "."
         size = 0
         async with turns.TransferTurn(computer) as turn:
             link = await computer.link()

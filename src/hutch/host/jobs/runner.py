@@ -40,6 +40,7 @@ class Report(Reply, frozen=True):
     totals: Annotated[list[Offset], Meta(min_length=1, max_length=3)]
     kept: Annotated[list[Offset], Meta(max_length=2)] = []
     files: Annotated[list[_SpillPath | None], Meta(max_length=2)] = []
+    turns: Annotated[list[tuple[Literal[0, 1], Offset]], Meta(max_length=1000)] = []
     restarts: Offset = 0
     fresh: bool = False
     """Its session's program was started for it."""

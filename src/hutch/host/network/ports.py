@@ -21,12 +21,15 @@ from hutch.contract.ports import (
     DEFAULT_PREVIEW_TTL_MS,
     MAX_PREVIEW_CONNECTIONS,
     MAX_PREVIEWS,
+    LivePreview,
     PortExposed,
     PortList,
     PortReference,
     PortRemoved,
     Preview,
+    PreviewList,
     PreviewPort,
+    PreviewReference,
 )
 from hutch.contract.shape import Empty
 from hutch.host.computers.computer import Computer, PerComputer
@@ -47,6 +50,10 @@ class Target(NamedTuple):
     port: int
     expires_at: int
     token: str | None
+    id: str
+
+
+_ID = "lower(hex(substr(hash, 1, 8)))"
 
 
 class _Visits:
@@ -174,9 +181,22 @@ class Ports:
             )
         return Preview(f"{self._status.scheme}://{label}.{self.domain}:{self._status.address[1]}/", expires_at)
 
+    @handles("ports.previews")
+    async def list_previews(self, request: Request, computer: Computer, _: Empty) -> PreviewList:
+        live = (
+            f"SELECT {_ID}, port, expires_at, token FROM previews WHERE computer = ? AND expires_at > ? ORDER BY 2, 3"
+        )
+        return PreviewList([LivePreview(*row) for row in self._ledger.read(live, computer.id, self._clock.now_ms())])
+
+    @handles("ports.revoke")
+    async def revoke(self, request: Request, computer: Computer, asked: PreviewReference) -> Empty:
+        await self._ledger.write((f"DELETE FROM previews WHERE computer = ? AND {_ID} = ?", (computer.id, asked.id)))
+        self._cut(computer, lambda target: target.id == asked.id)
+        return Empty()
+
     def find(self, label: str) -> Target | None:
         """Where the preview with this label leads, if it has not ended."""
-        columns = "name, port, expires_at, token FROM previews JOIN computers ON id = computer"
+        columns = f"name, port, expires_at, token, {_ID} FROM previews JOIN computers ON id = computer"
         row = self._row(f"SELECT {columns} WHERE hash = ?", _hash(label))
         computer = self._computers.by_name.get(row[0]) if row and row[2] > self._clock.now_ms() else None
         return Target(computer, *row[1:]) if row and computer else None

@@ -86,8 +86,12 @@ class Snapshots:
     async def reserving(self, name: str | None) -> AsyncIterator[None]:
         """Keep a name free for the length of the block."""
         async with self._names[name] if name else contextlib.nullcontext():
-            if name and self._ledger.one("SELECT 1 FROM snapshots WHERE name = ?", name):
-                raise ConflictError(f"There is a snapshot named {name} already. Delete it, or choose another name.")
+            if name and (row := self._ledger.one("SELECT computer, owner FROM snapshots WHERE name = ?", name)):
+                of = row["computer"] if row["owner"] else f"a deleted Computer, {row['computer']}"
+                origin = f"taken of {of}" if row["computer"] else "which was imported"
+                raise ConflictError(
+                    f"There is a snapshot named {name} already, {origin}. Delete it, or choose another name."
+                )
             yield
 
     @contextlib.asynccontextmanager

@@ -14,7 +14,7 @@ from hutch.contract.code import (
     RunCode,
     StreamCode,
 )
-from hutch.contract.commands import CommandResult
+from hutch.contract.commands import CommandReference, CommandResult
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.shape import Empty
@@ -25,7 +25,7 @@ from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs.commands import shown
 from hutch.host.jobs.commands.history import Asked, History
-from hutch.host.jobs.commands.operations import Commands, recorded_chunks
+from hutch.host.jobs.commands.operations import Commands
 
 _ENDED_BY = {124: "Timeout", 130: "Interrupted"}
 
@@ -83,13 +83,17 @@ class Cells:
                         yield CodeEvent(shown=form)
                 elif event.result:
                     result = self._result(computer, event.result)
-                    for chunk in recorded_chunks(event.result, offsets):
+                    for chunk in self._history.chunks(computer.id, event.result, offsets):
                         yield CodeEvent(chunk)
                     for form in result.results[sent:]:
                         yield CodeEvent(shown=form)
                     yield CodeEvent(result=result)
                 else:
                     yield CodeEvent(event.chunk)
+
+    @handles("code.status")
+    async def status(self, request: Request, computer: Computer, asked: CommandReference) -> CodeResult:
+        return self._result(computer, await self._commands.status(request, computer, asked))
 
     @handles("code.interrupt")
     async def interrupt(self, request: Request, computer: Computer, asked: CodeContext) -> Empty:

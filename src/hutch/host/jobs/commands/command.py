@@ -8,20 +8,21 @@ from collections.abc import Awaitable
 import msgspec
 
 from hutch.channel import headers
-from hutch.contract.commands import CommandOutput, CommandResult, StreamName, Truncation
+from hutch.contract.commands import CommandOutput, CommandResult, Truncation
+from hutch.contract.history import HistoryReason
 from hutch.contract.seam import Carriage
 from hutch.contract.text import bounded_stream
 from hutch.host.computers.computer import Computer
 from hutch.host.computers.guest import Guest
 from hutch.host.computers.link import PATIENCE
 from hutch.host.jobs import runner
-from hutch.host.jobs.commands import history, shown
+from hutch.host.jobs.commands import history, shown, transcripts
+from hutch.host.jobs.commands.transcripts import STREAMS
 from hutch.host.jobs.job import Job
 from hutch.host.jobs.lifecycle import Event, State, Write, is_final
 from hutch.host.jobs.runner import Report, Runner
 from hutch.host.steps.recording import OpenStep, Status
 
-STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 _CHECK_SECONDS = 2
 _TRIM_EVERY_BYTES = 4 * 1024 * 1024
 _LINGER_SECONDS = 30
@@ -49,7 +50,8 @@ class Command(Job):
         self._commands, self._streamed = commands, streamed
         self._began = runner.clock.now_ms()
         self._output = history.CANCELLED_UNSTARTED
-        self._shown = b""
+        self._shown = self._transcript = b""
+        self._ended_by_sleep = False
         self._lingering: asyncio.Task[None] | None = None
 
     def check(self, guest: Guest) -> None:
@@ -122,6 +124,8 @@ class Command(Job):
         if report.exit_code:
             remarks = [*remarks, *self.runner.egress.remarks(self.computer, self._began)]
         self.report, self._output = report, _output(report, heads, self.asked.timeout_ms, remarks)
+        self._ended_by_sleep = guest.stopping and report.reason == "cancelled"
+        self._transcript = await transcripts.fetch(guest, self.key, report, self._output)
         return Event.GUEST_FINISHED
 
     async def _fetch_shown(self, guest: Guest, report: Report) -> shown.Reader:
@@ -155,7 +159,8 @@ class Command(Job):
             history.end(db, computer_id, self._result(), "lost", now)
         else:
             reason = self.report.reason if self.report else "cancelled"
-            history.end(db, computer_id, self._result(self._output), "exit" if reason == "refused" else reason, now)
+            why: HistoryReason = "sleep" if self._ended_by_sleep else "exit" if reason == "refused" else reason
+            history.end(db, computer_id, self._result(self._output), why, now, self._transcript)
             if self._shown:
                 history.keep_shown(db, computer_id, self.key, self._shown)
 
@@ -171,7 +176,7 @@ class Command(Job):
         if self.state in (State.FINISHED, State.CANCELLED):
             commands, computer_id = self._commands, self.computer.id
             size = len(self.asked.command) + len(msgspec.json.encode(self._output)) + len(self._shown)
-            commands.bytes_since_trim += size + 4096
+            commands.bytes_since_trim += size + len(self._transcript) + 4096
             if commands.bytes_since_trim > _TRIM_EVERY_BYTES:
                 commands.bytes_since_trim = 0
                 self.runner.tasks.spawn(self.runner.ledger.transact(lambda db: history.trim(db, computer_id)))

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from hutch.contract.commands import CommandList, CommandOutput, CommandRecord, CommandResult, EndReason, ListCommands
+from hutch.contract.commands import CommandList, CommandOutput, CommandRecord, CommandResult, ListCommands, OutputChunk
 from hutch.contract.errors import RequestConflictError
+from hutch.contract.history import HistoryReason
 from hutch.host.core.admission import AdmissionWindow
+from hutch.host.jobs.commands import transcripts
 from hutch.host.jobs.commands.shown import Shown
 from hutch.host.ledger import Ledger
 
@@ -62,11 +64,19 @@ def insert(db: sqlite3.Connection, computer_id: int, asked: Asked, now: int) -> 
     )  # fmt: skip
 
 
-def end(db: sqlite3.Connection, computer_id: int, result: CommandResult, reason: EndReason, now: int) -> None:
+def end(
+    db: sqlite3.Connection,
+    computer_id: int,
+    result: CommandResult,
+    reason: HistoryReason,
+    now: int,
+    transcript: bytes = b"",
+) -> None:
     code, output = (result.output.exit_code, msgspec.json.encode(result.output)) if result.output else (None, None)
     db.execute(
-        f"UPDATE commands SET status = ?, exit_code = ?, reason = ?, ended_at = ?, output = ? WHERE {_ONE}",
-        (result.status, code, reason, now, output, computer_id, packed(result.request_id)),
+        f"UPDATE commands SET status = ?, exit_code = ?, reason = ?, ended_at = ?, output = ?, transcript = ? "
+        f"WHERE {_ONE}",
+        (result.status, code, reason, now, output, transcript or None, computer_id, packed(result.request_id)),
     )
 
 
@@ -99,7 +109,8 @@ def trim(db: sqlite3.Connection, computer_id: int) -> None:
     """Reduce all but the newest commands to what keeps them from running again."""
     cut = db.execute(
         "SELECT number FROM (SELECT number, row_number() OVER newest AS place, "
-        "  sum(length(command) + coalesce(length(output), 0) + coalesce(length(shown), 0)) OVER newest AS bytes "
+        "  sum(length(command) + coalesce(length(output), 0) + coalesce(length(shown), 0) "
+        "    + coalesce(length(transcript), 0)) OVER newest AS bytes "
         "  FROM commands WHERE computer = ? WINDOW newest AS (ORDER BY number DESC)) "
         "WHERE place > ? OR bytes > ? LIMIT 1",
         (computer_id, KEPT_COMMANDS, KEPT_OUTPUT_BYTES),
@@ -134,13 +145,20 @@ class History:
         output = msgspec.json.decode(row["output"], type=CommandOutput) if row["output"] else None
         return CommandResult(request_id, "unknown" if row["status"] == "running" else row["status"], output)
 
+    def chunks(self, computer_id: int, result: CommandResult, offsets: list[int]) -> list[OutputChunk]:
+        if result.output is None:
+            return []
+        row = self._ledger.one(f"SELECT transcript FROM commands WHERE {_ONE}", computer_id, packed(result.request_id))
+        return transcripts.chunks(result.output, row[0] if row else None, offsets)
+
     def shown(self, computer_id: int, request_id: str) -> Shown:
         row = self._ledger.one(f"SELECT shown FROM commands WHERE {_ONE}", computer_id, packed(request_id))
         return msgspec.json.decode(row[0], type=Shown) if row and row[0] else Shown()
 
     def page(self, computer_id: int, asked: ListCommands) -> CommandList:
         rows = self._ledger.read(
-            "SELECT number, request, command, cwd, backend, status, exit_code, reason, started_at, ended_at, session "
+            "SELECT number, request, command, cwd, backend, status, exit_code, replace(reason, 'sleep', 'cancelled'), "
+            "started_at, ended_at, session "
             "FROM commands WHERE computer = ? AND number < ? ORDER BY number DESC LIMIT ?",
             computer_id, 2**53 if asked.before is None else asked.before, asked.limit + 1,
         )  # fmt: skip

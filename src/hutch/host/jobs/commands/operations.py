@@ -32,8 +32,9 @@ from hutch.host.core.errors import GuestLost
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 from hutch.host.jobs import runner
-from hutch.host.jobs.commands.command import STREAMS, Command, OpenCommands
+from hutch.host.jobs.commands.command import Command, OpenCommands
 from hutch.host.jobs.commands.history import Asked, History, check_same, forbid
+from hutch.host.jobs.commands.transcripts import STREAMS
 from hutch.host.jobs.lifecycle import BEFORE_SENDING, State
 from hutch.host.jobs.runner import Runner
 
@@ -103,7 +104,7 @@ class Commands:
         async with contextlib.aclosing(events):
             async for event in events:
                 if isinstance(event, CommandEvent):
-                    for one in _last_events(event.result, offsets) if event.result else [event]:
+                    for one in self._last_events(computer, event.result, offsets) if event.result else [event]:
                         yield one
 
     @handles("commands.follow")
@@ -115,8 +116,11 @@ class Commands:
                     if isinstance(event, CommandEvent):
                         yield event
             await command.until_settled()
-        for event in _last_events(self._status(computer, asked.request_id), offsets):
+        for event in self._last_events(computer, self._status(computer, asked.request_id), offsets):
             yield event
+
+    def _last_events(self, computer: Computer, result: CommandResult, offsets: list[int]) -> list[CommandEvent]:
+        return [*map(CommandEvent, self._history.chunks(computer.id, result, offsets)), CommandEvent(result=result)]
 
     @handles("commands.input", accepts_itself=True)  # It is part of a command that has been accepted.
     async def write_input(self, request: Request, computer: Computer, asked: CommandInput) -> InputTaken:
@@ -236,23 +240,3 @@ async def _live(command: Command, offsets: list[int], paces: bool) -> AsyncGener
         raise
     finally:
         command.let_go()
-
-
-def _last_events(result: CommandResult, offsets: list[int]) -> list[CommandEvent]:
-    return [*(CommandEvent(chunk) for chunk in recorded_chunks(result, offsets)), CommandEvent(result=result)]
-
-
-def recorded_chunks(result: CommandResult, offsets: list[int]) -> list[OutputChunk]:
-    """What the record holds beyond `offsets`: all of it for a replay, and the host's own last lines otherwise."""
-    if (output := result.output) is None:
-        return []
-    cuts = {cut.stream: cut for cut in output.truncated} if isinstance(output.truncated, list) else {}
-    chunks = []
-    for name, text, offset in zip(STREAMS, (output.stdout, output.stderr), offsets[:2], strict=True):
-        data = text.encode()[: cuts[name].kept_bytes if name in cuts else None]
-        # Offsets count the command's own bytes, so they cannot be used past one that was replaced.
-        if data[offset:] and "\ufffd".encode() not in data[: offset + 2 if offset else 0]:
-            chunks.append(OutputChunk(name, offset, data[offset:]))
-        if name in cuts and offset < cuts[name].total_bytes:
-            chunks.append(OutputChunk(name, cuts[name].total_bytes, b""))
-    return chunks

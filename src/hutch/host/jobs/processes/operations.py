@@ -250,6 +250,7 @@ def _process(row: sqlite3.Row, state: Liveness, restarts_in_guest: int) -> Proce
     return Process(
         row["id"], row["port"], row["command"], row["cwd"], state, row["exit_code"], row["sync"], row["started_at"],
         row["ended_at"], restart_of(row), row["restarts"] + (restarts_in_guest if state == "running" else 0),
+        bool(row["stopped"]),
     )  # fmt: skip
 
 

@@ -72,10 +72,8 @@ class ProcessJob(Job):
                 notes = "".join(f"[hutch: {line}]\n" for line in self._remarks).encode()
                 total, log = total + len(notes), (log or b"") + notes
         sync = "unknown" if not brought else "synced" if last else "pending"
-        self.report, self._exit = (
-            report,
-            records.Exit(ended_at, report.exit_code, sync, total, log, 0 if self.exited else report.restarts),
-        )
+        restarts, stopped = 0 if self.exited else report.restarts, report.reason == "cancelled"
+        self.report, self._exit = report, records.Exit(ended_at, report.exit_code, sync, total, log, restarts, stopped)
         return Event.GUEST_FINISHED if last else Event.GUEST_EXITED
 
     def record(self, db: sqlite3.Connection, write: Write) -> None:

@@ -21,7 +21,7 @@ KEPT_LOG_BYTES = 64 * 1024 * 1024
 _DROPPABLE = "ended_at IS NOT NULL AND restart IS NULL"
 _SELECT = (
     "SELECT id, computer, scope, request, digest, command, cwd, port, backend, started_at, ended_at, exit_code, sync, "
-    "restart, context, boot, restarts, user FROM processes"
+    "restart, context, boot, restarts, user, stopped FROM processes"
 )
 
 
@@ -33,6 +33,7 @@ class Exit(NamedTuple):
     log: bytes | None
     restarts: int
     """In its guest, after failures."""
+    stopped: bool
 
 
 def request_of(row: Mapping[str, Any] | sqlite3.Row) -> StartProcess | None:
@@ -68,7 +69,8 @@ def insert(db: sqlite3.Connection, row: dict[str, Any]) -> None:
 def end(db: sqlite3.Connection, process_id: str, seen: Exit) -> None:
     db.execute(
         "UPDATE processes SET ended_at = coalesce(ended_at, ?), exit_code = ?, sync = ?, "
-        "log_total = max(log_total, ?), log = coalesce(?, log), restarts = restarts + ? WHERE id = ?",
+        "log_total = max(log_total, ?), log = coalesce(?, log), restarts = restarts + ?, stopped = ? "
+        "WHERE id = ?",
         (*seen, process_id),
     )
 
@@ -77,7 +79,7 @@ def reopen(db: sqlite3.Connection, process_id: str, boot: str, now: int) -> None
     """For its run in a new boot. One that was inherited from a snapshot has had no run here yet."""
     db.execute(
         "UPDATE processes SET started_at = ?, ended_at = NULL, exit_code = NULL, sync = NULL, log = NULL, "
-        "log_total = 0, restarts = restarts + (boot IS NOT NULL), boot = ? WHERE id = ?",
+        "log_total = 0, stopped = 0, restarts = restarts + (boot IS NOT NULL), boot = ? WHERE id = ?",
         (now, boot, process_id),
     )
 

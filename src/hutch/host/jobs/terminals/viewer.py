@@ -33,6 +33,7 @@ class Viewer:
         self._viewers.append(self)
         self._counted: int | None = None
         """The offset that the viewer has come to, by its own count."""
+        self._size: TerminalResize | None = None
         self._messages: asyncio.Queue[bytes | str | None] = asyncio.Queue(2)
         self._showing = job.runner.tasks.spawn(self._show(offset))
         self._showing.add_done_callback(lambda _: self._leave())
@@ -47,8 +48,16 @@ class Viewer:
     def _leave(self) -> None:
         if self in self._viewers:
             self._viewers.remove(self)
+            sized = [viewer for viewer in self._viewers if viewer.key == self.key and viewer._size]
+            if self._size and sized:
+                self._job.runner.tasks.spawn(sized[-1]._resize_again())
         with contextlib.suppress(asyncio.QueueFull):  # Then nobody is waiting.
             self._messages.put_nowait(None)
+
+    async def _resize_again(self) -> None:
+        with contextlib.suppress(GuestLost, HutchError):
+            if self._size:
+                await self._control(self._size)
 
     async def _show(self, offset: int) -> None:
         code, held = None, b""
@@ -113,6 +122,7 @@ class Viewer:
     async def _control(self, asked: TerminalResize | TerminalSignal) -> None:
         link = await self._guest.link()
         if isinstance(asked, TerminalResize):
+            self._size = asked
             size = headers.ResizeTerminal(key=self.key, columns=asked.columns, rows=asked.rows)
             await link.call(actions.TERMINALS_RESIZE, size, Done)
         else:

@@ -9,6 +9,9 @@ CREATE INDEX restarted_processes ON processes (computer) WHERE restart IS NOT NU
 
 ALTER TABLE commands ADD COLUMN session TEXT;  -- shell:NAME for a named shell, or LANGUAGE:CONTEXT for a cell
 ALTER TABLE commands ADD COLUMN shown BLOB;    -- a cell's results and error
+ALTER TABLE commands ADD COLUMN transcript BLOB;  -- see `jobs/commands/transcripts.py`
+ALTER TABLE processes ADD COLUMN stopped INTEGER NOT NULL DEFAULT 0;  -- a kill or a sleep ended it
+ALTER TABLE computers ADD COLUMN labels BLOB;  -- once they have been changed. Until then they are the plan's
 
 -- What goes when its client does: one Computer, snapshot, token or project a row. See `core/leases.py`.
 CREATE TABLE owned (
