@@ -1,8 +1,12 @@
 """Finding one's way in the console, by what a person sees."""
 
+import contextlib
+
+from hosts import eventually
 from playwright.sync_api import expect
 
 PATIENCE_MS = 45_000
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
 def visit(page, host, where="", token=None):
@@ -40,3 +44,31 @@ def open_terminal(page):
     button(page, "Open a terminal").click()
     expect(page.locator(".xterm.focus .xterm-rows")).to_contain_text("/workspace$")
     return page.locator(".xterm-rows")
+
+
+def until_exists(name):
+    return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def link(within, name):
+    return within.get_by_role("link", name=name)
+
+
+def lose_the_reply(page, operation):
+    """The host gets the next such request, and the page no answer."""
+    page.route(f"**/{operation}", lambda route: (route.fetch(), route.abort()), times=1)
+
+
+def polled(page, operation):
+    """Wait until the page has asked for it afresh, and has acted on the answer."""
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: response.url.endswith(operation))
+
+
+@contextlib.contextmanager
+def held_back(page, pattern):
+    """The block makes a request, which waits in the list that this gives."""
+    held = []
+    page.route(pattern, lambda route, _: held.append(route), times=1)
+    yield held
+    eventually(lambda: page.evaluate("null") or held)  # Playwright hears of it only during a call.

@@ -104,7 +104,7 @@ def test_guest_text_is_shown_as_text(page, host):
         tab(page, "Processes")
         shows(page.get_by_label("Log"))
         tab(page, "Files")
-        page.get_by_role("button", name=MARKUP).click()
+        page.get_by_role("link", name=MARKUP).click()
         shows(page.get_by_label("Content"))
         tab(page, "Terminal")
         screen = open_terminal(page)
@@ -118,3 +118,21 @@ def test_the_browser_refuses_to_turn_text_into_markup(browser, host):
         page.goto(host.url)
         with pytest.raises(Exception, match="TrustedHTML"):
             page.evaluate("(text) => void (document.body.innerHTML = text)", MARKUP)
+
+
+def test_a_ticket_gets_one_download_once_and_ends_with_its_token(host, computer):
+    computer.files.write("kept", "content")
+    token = host.client.tokens.create("console-tickets", computers=[computer.name]).token
+
+    def ticket(name=computer.name):
+        asked = f"/v1/computers/{name}/files.download", {"path": "/workspace/kept"}
+        return host.http("POST", *asked, headers={"Prefer": "ticket"}, token=token)[1]["path"]
+
+    first, late = ticket(), ticket()
+    assert host.http("GET", first, token="") == (200, b"content")
+    assert host.http("GET", first, token="")[0] == 404
+    with host.client.computer() as other:
+        other.files.write("kept", "not for this token")
+        assert host.http("GET", ticket(other.name), token="")[0] == 404
+    host.client.tokens.revoke("console-tickets")
+    assert host.http("GET", late, token="")[0] == 401

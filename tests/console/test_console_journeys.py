@@ -1,19 +1,11 @@
 """What a person does in the console, in Chromium, on a real host."""
 
-import base64
 import re
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
-from console.pages import button, confirm, entry, open_terminal, submit, tab, visit
+from console.pages import button, confirm, entry, open_terminal, submit, tab, until_exists, visit
 from hosts import eventually, run
 from playwright.sync_api import expect
-
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-
-
-def until_exists(name):
-    return f"until [ -e {name} ]; do sleep 0.05; done"
 
 
 def test_create_type_watch_and_preview(page, ordinary_host):
@@ -72,11 +64,11 @@ def test_timeline_says_how_each_command_ended_and_pages(page, host, computer):
     visit(page, host, computer.name)
     expect(entry(page, "sleep 60").locator("summary")).to_contain_text("timed out")
     printed = entry(page, "printf").get_by_label("Output")
-    expect(printed).to_have_js_property("textContent", "done\nred\naside\n")
+    expect(printed).to_have_js_property("textContent", "done\nred\naside")
     expect(printed.locator(".colour-1")).to_have_text("red")
     button(page, "Older").click()
     entry(page, "echo oldest").click()
-    expect(page.get_by_label("Output")).to_have_text("oldest")
+    expect(entry(page, "echo oldest").get_by_label("Output")).to_have_text("oldest")
 
 
 def test_timeline_shows_edits_beside_commands(page, host, computer):
@@ -101,58 +93,7 @@ def test_many_running_commands_and_a_flood_leave_the_page_usable(page, host, com
     expect(flood.locator(".output.trimmed")).to_be_visible()
     button(flood, "Cancel").click()
     expect(flood.locator("summary")).to_contain_text("cancelled")
-    assert len(flood.get_by_label("Output").text_content()) <= 200_000
-
-
-def test_a_command_that_the_browser_sends_twice_runs_once(page, host, computer):
-    visit(page, host, computer.name)
-    page.route("**/commands.stream", lambda route: (route.fetch(), route.continue_()))
-    submit(page, "Command", "echo ran >> count")
-    expect(page.get_by_label("Command", exact=True)).to_be_empty()
-    assert [command.status for command in computer.commands.list().commands] == ["succeeded"]
-
-
-def test_files_are_viewed_uploaded_and_downloaded(page, host, computer):
-    name = "résumé #1 & 100%+.txt"
-    run(computer, "mkdir 'a b'; ln -s 'a b' link; seq 100000 > long; head -c 9 /dev/zero > zeros; mkfifo pipe")
-    computer.files.write_bytes("dot.png", base64.b64decode(PIXEL))
-    visit(page, host, f"{computer.name}/files")
-    for file, seen in (
-        ("long", "This is the first 128 KiB"),
-        ("zeros", "This is not text"),
-        ("pipe", "Could not read"),
-    ):
-        page.get_by_role("button", name=file).click()
-        expect(page.get_by_text(seen)).to_be_visible()
-    page.get_by_role("button", name="dot.png").click()
-    expect(page.get_by_role("img", name="dot.png")).to_have_js_property("naturalWidth", 1)
-    page.get_by_role("button", name="link").click()
-    expect(page.get_by_text("This folder is empty.")).to_be_visible()
-
-    def upload(content):
-        with page.expect_file_chooser() as chooser:
-            button(page, "Upload").click()
-        chooser.value.set_files({"name": name, "mimeType": "text/plain", "buffer": content})
-
-    upload(b"old")
-    expect(page.get_by_role("button", name=name)).to_be_visible()
-    upload(content := "\ufeffcafé\r\nau lait\r\n".encode())
-    expect(page.get_by_role("dialog")).to_contain_text("already holds")
-    assert computer.files.read(f"a b/{name}").content == "old"
-    confirm(page, "Replace")
-    page.get_by_role("button", name=name).click()
-    expect(page.get_by_label("Content").locator("pre").last).to_have_js_property("textContent", "café\nau lait")
-    with page.expect_download() as download:
-        button(page, "Download").click()
-    assert (download.value.suggested_filename, download.value.path().read_bytes()) == (name, content)
-
-    page.get_by_role("link", name="Up one folder").click()
-    page.get_by_role("link", name="a b").click()
-    expect(page.get_by_role("button", name=name)).to_be_visible()
-    with page.expect_download() as download:
-        button(page, "Download folder").click()
-    with tarfile.open(download.value.path()) as archive:
-        assert archive.extractfile(f"./{name}").read() == content
+    assert len(flood.get_by_label("Output").text_content()) <= 20_000
 
 
 def test_a_process_is_stopped_and_a_port_is_shared_and_removed(page, host, computer):
@@ -162,7 +103,7 @@ def test_a_process_is_stopped_and_a_port_is_shared_and_removed(page, host, compu
     computer.files.write("go", "")
     expect(page.get_by_label("Log")).to_have_text("one\ntwo")
     button(page, "Stop").click()
-    expect(page.locator("summary")).to_contain_text("exit 143")
+    expect(page.locator("summary")).to_contain_text("stopped")
 
     tab(page, "Previews")
     expect(page.get_by_text("No ports to preview")).to_be_visible()
@@ -214,7 +155,7 @@ def test_the_keyboard_alone_is_enough(page, host):
     expect(page.get_by_text("No commands yet")).to_be_visible()
     page.keyboard.press("2")
     expect(button(page, "Open a terminal")).to_be_visible()
-    for _ in range(5):
+    for _ in page.get_by_role("navigation", name="Tabs").get_by_role("link").all()[1:]:
         page.keyboard.press("Tab")
     expect(button(page, "Open a terminal")).to_be_focused()
     page.keyboard.press("Enter")

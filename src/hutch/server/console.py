@@ -33,7 +33,7 @@ _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "Cross-Origin-Opener-Policy": "same-origin",  # A preview that opens the console keeps no handle on its window.
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",  # Under `no-referrer` an upload would be sent with `Origin: null`.
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }

@@ -1,5 +1,6 @@
 // The host's HTTP API. Every failure is an ApiError, unless the caller's own signal ended the request.
 
+import { el } from "./dom.js";
 import { signOut, token } from "./session.js";
 
 export class ApiError extends Error {
@@ -10,6 +11,9 @@ export class ApiError extends Error {
 }
 
 export const UNREACHABLE = "unreachable";
+
+/** Whether the request may have acted although it failed. */
+export const isUnanswered = (error) => [UNREACHABLE, "host_unavailable", "outcome_unknown"].includes(error.code);
 
 /** Whatever goes wrong on the wire, a browser reports it as a TypeError. */
 function unreachable(error) {
@@ -24,11 +28,10 @@ export function mintRequestId() {
   return digits.replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
 }
 
-async function send(method, path, body, signal) {
+async function send(method, path, body, signal, more = {}) {
   const presented = token();
-  const headers = { Authorization: `Bearer ${presented}`, "Idempotency-Key": mintRequestId() };
-  // Under `no-referrer` the standard has a browser send `Origin: null`, which the host would refuse.
-  const options = { method, headers, body, signal, credentials: "omit", referrerPolicy: "same-origin" };
+  const headers = { Authorization: `Bearer ${presented}`, "Idempotency-Key": mintRequestId(), ...more };
+  const options = { method, headers, body, signal, credentials: "omit" };
   const response = await fetch(`/v1/${path}`, options).catch(unreachable);
   if (response.ok) return response;
   if (response.status === 401 && presented && presented === token()) {
@@ -40,6 +43,18 @@ async function send(method, path, body, signal) {
 
 export async function request(method, path, input, signal) {
   return (await send(method, path, JSON.stringify(input), signal)).json().catch(unreachable);
+}
+
+/** A request that must act once. `id` is the one that a button, a form or a dialog hands its action. */
+export async function act(path, input, id) {
+  const response = await send("POST", path, JSON.stringify(input), undefined, { "Idempotency-Key": id });
+  return response.json().catch(unreachable);
+}
+
+/** Have the browser save a download as `name`. It follows a link, and so streams to disk and shows the progress. */
+export async function saveAs(name, path, input) {
+  const response = await send("POST", path, JSON.stringify(input), undefined, { Prefer: "ticket" });
+  el("a", { href: (await response.json().catch(unreachable)).path, download: name }).click();
 }
 
 export async function listComputers(signal) {
@@ -62,7 +77,12 @@ export async function listSnapshots(computer, signal) {
   }
 }
 
-export const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+export function bytesOf(base64) {
+  const letters = atob(base64);
+  const bytes = new Uint8Array(letters.length);
+  for (let at = 0; at < bytes.length; at += 1) bytes[at] = letters.charCodeAt(at);
+  return bytes;
+}
 
 export class Computer {
   constructor(name) {
@@ -74,6 +94,8 @@ export class Computer {
   get = (signal) => request("GET", this.path, undefined, signal);
   delete = () => request("DELETE", this.path);
   call = (operation, input = {}, signal = undefined) => request("POST", `${this.path}/${operation}`, input, signal);
+  act = (operation, input, id) => act(`${this.path}/${operation}`, input, id);
+  saveAs = (name, operation, input) => saveAs(name, `${this.path}/${operation}`, input);
 
   async *events(operation, input, signal) {
     const response = await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal);
@@ -99,7 +121,35 @@ export class Computer {
     return (await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal)).blob().catch(unreachable);
   }
 
-  upload = (path, file) => send("POST", `${this.path}/files.upload?${new URLSearchParams({ path })}`, file);
+  /** The first `limit` bytes of a download, and whether it goes on. */
+  async start(operation, input, limit, signal) {
+    const reader = (await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal)).body.getReader();
+    const pieces = [];
+    for (let length = 0; length <= limit;) {
+      const { value, done } = await reader.read().catch(unreachable);
+      if (done) break;
+      pieces.push(value);
+      length += value.length;
+    }
+    reader.cancel().catch(() => {});
+    const all = new Blob(pieces);
+    return { bytes: new Uint8Array(await all.slice(0, limit).arrayBuffer()), isCut: all.size > limit };
+  }
+
+  /** Not with `fetch`, which tells nothing of its progress. */
+  upload(path, file, onProgress, signal) {
+    const sending = new XMLHttpRequest();
+    sending.open("POST", `/v1/${this.path}/files.upload?${new URLSearchParams({ path })}`);
+    sending.setRequestHeader("Authorization", `Bearer ${token()}`);
+    sending.responseType = "json";
+    sending.upload.onprogress = ({ loaded }) => onProgress(loaded);
+    signal.addEventListener("abort", () => sending.abort());
+    sending.send(file);
+    const cut = { code: UNREACHABLE, message: "It could not be read, or the host did not answer." };
+    return new Promise((resolve, reject) => {
+      sending.onloadend = () => (sending.status === 200 ? resolve() : reject(new ApiError(sending.response?.error ?? cut)));
+    });
+  }
 
   socket(operation, input) {
     const url = `${location.origin.replace("http", "ws")}/v1/${this.path}/${operation}?${new URLSearchParams(input)}`;

@@ -3,6 +3,8 @@
 import { ApiError } from "./api.js";
 import { el } from "./dom.js";
 import { icon } from "./icons.js";
+import { attempts } from "./once.js";
+import { route } from "./routes.js";
 
 export function toast(message, kind = "check") {
   const node = el("div.toast", { "data-kind": kind }, icon(kind), el("span", {}, message));
@@ -27,11 +29,14 @@ export async function working(control, action, onError = complain) {
     onError(error);
   } finally {
     control.ariaBusy = null;
+    dispatchEvent(new Event("acted"));
   }
 }
 
+/** `action` gets an id, as in `attempts`. The second click of a double click may have found another button here. */
 export function button(label, picture, action, look = "") {
-  const onclick = () => working(node, action);
+  const attempt = attempts();
+  const onclick = (event) => event.detail < 2 && working(node, () => attempt(null, action));
   const node = el(`button.button${look}`, { type: "button", onclick }, picture && icon(picture), label);
   return node;
 }
@@ -40,25 +45,61 @@ export function iconButton(label, picture, action) {
   return Object.assign(button("", picture, action, ".bare"), { ariaLabel: label, title: label });
 }
 
-/** A form of one line. `action` gets its values, which are cleared if it succeeds and nothing was typed since. */
+/**
+ * A form of one line, for `action(values, id)`, with an id as in `attempts`. What is typed outlasts a change of tab and
+ * a reload. It is cleared if the action succeeds and nothing was typed since.
+ */
 export function lineForm(inputs, label, action) {
+  const { name, tab, page } = route();
+  const key = `hutch.draft ${name ?? page} ${tab} ${label}`;
+  const attempt = attempts(`${key} sent`);
   const submit = el("button.button", {}, label);
   const values = () => Object.fromEntries(new FormData(form));
   const onsubmit = (event) => {
     event.preventDefault();
     working(submit, async () => {
       const sent = values();
-      await action(sent);
-      if (JSON.stringify(values()) === JSON.stringify(sent)) form.reset();
+      await attempt(sent, (id) => action(sent, id));
+      if (JSON.stringify(values()) !== JSON.stringify(sent)) return;
+      form.reset();
+      fitAll();
+      sessionStorage.removeItem(key);
     });
   };
-  const form = el("form.line-form", { onsubmit }, inputs, submit);
+  const oninput = () => sessionStorage.setItem(key, JSON.stringify(values()));
+  const form = el("form.line-form", { onsubmit, oninput }, inputs, submit);
+  for (const [name, value] of Object.entries(JSON.parse(sessionStorage.getItem(key)) ?? {})) form[name].value = value;
+  const fitAll = () => form.querySelectorAll("textarea").forEach(fitRows);
+  fitAll();
   return form;
 }
 
-export function input(name, label, attributes = {}) {
-  const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
-  return el("input", { name, "aria-label": label, ...plain, ...attributes });
+const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+
+export const input = (name, label, attributes = {}) =>
+  el("input", { name, "aria-label": label, ...PLAIN, ...attributes });
+
+function fitRows(area) {
+  area.rows = Math.min(area.value.split("\n").length, 12);
+}
+
+/** It is as high as its text. */
+export function textarea(name, label, attributes = {}, text = "") {
+  const oninput = () => fitRows(node);
+  const node = el("textarea.mono", { name, "aria-label": label, oninput, ...PLAIN, ...attributes }, text);
+  fitRows(node);
+  return node;
+}
+
+/** For a `lineForm`. An `input` would join pasted lines into one, which is another command. Shift+Enter adds a line. */
+export function commandBox(placeholder) {
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    node.form.requestSubmit();
+  };
+  const node = textarea("command", "Command", { required: true, placeholder, onkeydown });
+  return node;
 }
 
 export const NAME = {
@@ -68,8 +109,11 @@ export const NAME = {
 
 export const badge = (text, tone = "plain") => el("span.badge", { "data-tone": tone }, text);
 
+/** A badge for what may change by itself. It loses its colour, and says "was", while the page is stale. */
+export const liveBadge = (text, tone = "plain") => el("span.badge.live", { "data-tone": tone }, text);
+
 export const stateBadge = (state) =>
-  state === "awake" ? badge("Awake", "good") : badge(state === "paused" ? "Paused" : "Asleep");
+  state === "awake" ? liveBadge("Awake", "good") : liveBadge(state === "paused" ? "Paused" : "Asleep");
 
 export const snippet = (text) => el("code.snippet", {}, text);
 

@@ -34,38 +34,7 @@ export function redraw(parent, state, draw) {
   fill(parent, draw());
 }
 
-/**
- * A function that keeps the children of `parent` in step with a list. `make(item)` gives `{node, update?, remove?}`.
- * A row lasts as long as its key does, and with it what is focused, selected or unfolded in it.
- */
-export function rows(parent, keyOf, make) {
-  let known = new Map();
-  return (items) => {
-    const next = new Map(items.map((item) => [keyOf(item), known.get(keyOf(item)) ?? make(item)]));
-    for (const [key, row] of known) {
-      if (next.has(key)) continue;
-      row.node.remove();
-      row.remove?.();
-    }
-    let at = parent.firstChild;
-    for (const item of items) {
-      const row = next.get(keyOf(item));
-      if (row.node === at) at = at.nextSibling;
-      else parent.insertBefore(row.node, at);
-      row.update?.(item);
-    }
-    known = next;
-  };
-}
-
 /** Set a node's text if it differs. Even the same text would have the browser lay the page out again. */
 export function write(node, text) {
   if (node.textContent !== text) node.textContent = text;
-}
-
-/** Hand the user a file. Its type keeps a browser from ever showing it as a page of this origin. */
-export function save(blob, name) {
-  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
-  el("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -41,3 +41,6 @@ export function visible(text) {
   const hidden = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
   return text.replace(hidden, (letter) => `\\u{${letter.charCodeAt(0).toString(16)}}`);
 }
+
+/** A path as it is written from /workspace. */
+export const shortPath = (path) => visible(path.replace(/^\/workspace\//, ""));

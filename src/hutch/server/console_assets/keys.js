@@ -2,14 +2,15 @@
 
 import { dialog } from "./dialogs.js";
 import { el } from "./dom.js";
-import { TABS, go, route } from "./routes.js";
-import { askForComputer } from "./views/create.js";
+import { TABS } from "./places.js";
+import { go, route } from "./routes.js";
+import { typeAhead } from "./views/terminal.js";
 
 const SHORTCUTS = [
   ["Filter the Computers", "/"],
   ["New Computer", "N"],
   ["All Computers", "H"],
-  ["A Computer's tabs", "1", "…", "6"],
+  ["A Computer's tabs", "1", "…", "9"],
   ["Move in a list", "↑", "↓"],
   ["Leave the terminal", "Ctrl", ","],
   ["These shortcuts", "?"],
@@ -33,20 +34,23 @@ function moveInList(event) {
 
 function actionOf(key) {
   const { name } = route();
-  if (name && TABS[key - 1]) {
+  const tab = Object.keys(TABS)[key - 1];
+  if (name && tab) {
     return () => {
-      go(name, TABS[key - 1]);
+      go(name, tab);
       document.querySelectorAll(".tabs a")[key - 1]?.focus();
     };
   }
   const filter = () => document.querySelector("[name=filter]").focus();
-  return { "/": filter, n: askForComputer, h: () => go(), "?": showShortcuts }[key];
+  const create = () => document.querySelector(".sidebar header .button:not([hidden])")?.click();
+  return { "/": filter, n: create, h: () => go(), "?": showShortcuts }[key];
 }
 
 export function listenForKeys(signal) {
   const onKey = (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
     if (event.key === "ArrowDown" || event.key === "ArrowUp") return moveInList(event);
+    if (route().tab === "terminal" && event.target.matches("body, main")) return typeAhead(event);
     const action = !event.target.closest("input, textarea, select") && actionOf(event.key);
     if (!action) return;
     event.preventDefault();

@@ -1,14 +1,17 @@
 // The page: the sign-in form, or else the sidebar beside the view that the address names.
 
+import { learnAccess, noteComputers } from "./access.js";
 import { listComputers } from "./api.js";
+import { loading, toast } from "./controls.js";
+import { closeDialogs } from "./dialogs.js";
 import { el, fill } from "./dom.js";
-import { icon } from "./icons.js";
+import { freshness } from "./freshness.js";
 import { listenForKeys } from "./keys.js";
 import { lives, poll } from "./lifetime.js";
-import { route } from "./routes.js";
+import { PAGES } from "./places.js";
+import { placeIn, route } from "./routes.js";
 import { session, signInFromLink, token } from "./session.js";
 import { computerView } from "./views/computer.js";
-import { overview } from "./views/overview.js";
 import { sidebar } from "./views/sidebar.js";
 import { signInView } from "./views/sign-in.js";
 
@@ -17,45 +20,49 @@ const nextSession = lives(new AbortController().signal);
 
 function signedIn(signal) {
   const side = sidebar(signal);
-  const main = el("main", { tabindex: -1 });
-  const banner = el("div.banner", { role: "alert" });
+  const main = el("main", { tabindex: -1 }, loading());
+  const fresh = freshness(signal);
   const nextView = lives(signal);
   let view, shownName, computers;
 
-  const step = async () => {
+  async function step() {
+    if (!computers) await learnAccess(signal);
     computers = await listComputers(signal);
-    fill(banner);
+    noteComputers(computers);
+    if (view) update();
+    else navigate();
+  }
+
+  const refresh = poll(signal, 2000, () => fresh.watch(step));
+
+  function update() {
     side.update(computers);
     view.update?.(computers);
-  };
-  const onError = (error) => {
-    const text = `${error.message} Trying again…`;
-    if (banner.textContent !== text) fill(banner, icon("alert"), text);
-  };
-  const refresh = poll(signal, 2000, step, onError);
+  }
 
   function navigate() {
+    if (!computers) return;
     const where = route();
-    if (!view || where.name !== shownName) {
-      shownName = where.name;
-      view = where.name ? computerView(where.name, refresh, nextView()) : overview(nextView());
+    closeDialogs();
+    if (!where.name || where.name !== shownName) {
+      const [page, isFirst, life] = [placeIn(PAGES, where.page), !view, nextView()];
+      const { name, query } = where;
+      shownName = name;
+      view = name ? computerView(name, refresh, life) : page.make({ query, refresh, signal: life });
       fill(main, view.node);
-      document.title = where.name ? `${where.name} · Hutch` : "Hutch";
-      if (computers) refresh();
-      if (computers && document.activeElement === document.body) main.focus(); // What had the focus is gone.
+      document.title = `${name ?? page.label} · Hutch`;
+      if (!isFirst) refresh();
+      if (!isFirst && document.activeElement === document.body) main.focus(); // What had the focus is gone.
     }
     view.navigate?.(where);
-    if (computers) {
-      side.update(computers);
-      view.update?.(computers);
-    }
+    update();
   }
 
   const skip = el("button.button.skip", { onclick: () => main.focus() }, "Skip to the content");
-  fill(app, el("div.frame", {}, skip, side.node, el("div.content", {}, banner, main)));
+  const held = el("p.held-note", { role: "status" }, "The list has changed. It holds still while you point at it.");
+  fill(app, el("div.frame", {}, skip, side.node, el("div.content", {}, fresh.banner, main, held)));
   addEventListener("hashchange", navigate, { signal });
   listenForKeys(signal);
-  navigate();
 }
 
 function start(reason) {
@@ -64,6 +71,14 @@ function start(reason) {
   else signInView(app, reason);
 }
 
+/** A browser would leave the page to show a file that is dropped where nothing takes it. */
+function refuseDrop(event) {
+  if (event.defaultPrevented || !event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  if (event.type === "drop") toast("Nothing was uploaded. Drop files on a folder in the Files tab.", "alert");
+}
+
+for (const type of ["dragover", "drop"]) addEventListener(type, refuseDrop);
 session.addEventListener("change", (event) => start(event.detail));
 addEventListener("hashchange", signInFromLink);
 if (!signInFromLink()) start();

@@ -1,119 +1,106 @@
-// What a command or a process printed. Colours are kept, and every other escape sequence is dropped.
+// What a command or a process printed, as a terminal would show it. xterm.js keeps the screen, and this draws it as
+// text that wraps and that the browser can search.
 
 import { el } from "./dom.js";
 
-const KEPT_CHARACTERS = 200_000;
-const KEPT_PIECES = 4000;
-const SEQUENCE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])/g;
-const UNFINISHED = /\x1b(?:\[[0-?]{0,64}|[ -/]|\][^\x07\x1b\n]{0,2048}\x1b?)?$/;
-const CONTROLS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
+const [COLUMNS, ROWS, SCROLLBACK] = [200, 50, 5000];
+const SLICE = 16_384;
+/** A stream is told from stdout by an attribute that programs do not use: the overline, and for remarks, blinking. */
+const MARKS = { stdout: "\x1b[55;25m", stderr: "\x1b[53;25m", remark: "\x1b[0;5m" };
 
-function restyle(style, parameters) {
-  const codes = parameters.split(";").map(Number);
-  while (codes.length) {
-    const code = codes.shift();
-    if (code === 0) Object.assign(style, { colour: null, bold: false });
-    else if (code === 1 || code === 22) style.bold = code === 1;
-    else if (code >= 30 && code <= 37) style.colour = code - 30;
-    else if (code >= 90 && code <= 97) style.colour = code - 90;
-    else if (code === 38 || code === 39) style.colour = null;
-    if (code === 38 || code === 48) codes.splice(0, codes[0] === 5 ? 2 : 4);
+function lookOf(cell) {
+  if (cell.isAttributeDefault()) return "";
+  const colour = cell.isFgPalette() && cell.getFgColor() < 16 ? ` colour-${cell.getFgColor() % 8}` : "";
+  return `${cell.isBlink() ? "remark" : cell.isOverline() ? "stderr" : ""}${colour}${cell.isBold() ? " bold" : ""}`;
+}
+
+/** The screen's text, as runs of `[look, text]`. */
+function runsOf(buffer) {
+  const [runs, cell] = [[["", ""]], buffer.getNullCell()];
+  for (let y = 0; y < buffer.length; y += 1) {
+    const line = buffer.getLine(y);
+    if (y && !line.isWrapped) runs.at(-1)[1] += "\n";
+    for (let [x, left] = [0, line.translateToString(true).length]; left > 0 && x < COLUMNS; x += 1) {
+      if (!line.getCell(x, cell).getWidth()) continue;
+      const [look, text] = [lookOf(cell), cell.getChars() || " "];
+      if (look === runs.at(-1)[0]) runs.at(-1)[1] += text;
+      else runs.push([look, text]);
+      left -= text.length;
+    }
   }
+  runs.at(-1)[1] = runs.at(-1)[1].trimEnd();
+  return runs.filter(([, text]) => text);
 }
 
 export class Output {
-  #streams = new Map();
-  #pieces = [];
-  #length = 0;
-  #returned = false;
-  #shortened = new Set();
-  #scheduled = false;
+  #terminal;
+  #stream = "stdout";
+  #timer = null;
   #restUntil = 0;
-  #trimmed = false;
+  #unawaited = 0;
+  #isClosed = false;
+  isEmpty = true;
 
-  constructor(label) {
+  constructor(label, signal) {
     this.node = el("pre.output", { tabindex: 0, role: "group", "aria-label": label });
+    signal.addEventListener("abort", () => this.close());
   }
 
-  get isEmpty() {
-    return this.#pieces.length === 0;
+  async #open() {
+    const { Terminal } = await import("./vendor/xterm.js");
+    const size = { cols: COLUMNS, rows: ROWS, scrollback: SCROLLBACK };
+    const terminal = new Terminal({ ...size, convertEol: true, scrollOnEraseInDisplay: true, logLevel: "off" });
+    terminal.parser.registerCsiHandler({ final: "J" }, ([part]) => part === 3); // `clear` hides nothing from a reader.
+    return terminal;
   }
 
-  /** `stream` is `stdout`, `stderr`, or `remark` for the console's own words. */
-  write(text, stream = "stdout") {
-    if (!this.#streams.has(stream)) this.#streams.set(stream, { held: "", colour: null, bold: false });
-    const state = this.#streams.get(stream);
-    const whole = state.held + text;
-    state.held = UNFINISHED.exec(whole.slice(-4096))?.[0] ?? "";
-    const ready = whole.slice(0, whole.length - state.held.length);
-    let from = 0;
-    for (const found of ready.matchAll(SEQUENCE)) {
-      this.#add(ready.slice(from, found.index), stream, state);
-      if (found[2] === "m") restyle(state, found[1]);
-      from = found.index + found[0].length;
-    }
-    this.#add(ready.slice(from), stream, state);
-    this.#trim();
-    if (!this.#scheduled) setTimeout(() => this.#draw(), this.#restUntil - performance.now());
-    this.#scheduled = true;
-  }
-
-  remark(text) {
-    const onNewLine = this.#pieces.at(-1)?.text.endsWith("\n") ?? true;
-    this.write(`${onNewLine ? "" : "\n"}${text}\n`, "remark");
-  }
-
-  #add(text, stream, { colour, bold }) {
-    const look = [stream, colour !== null && `colour-${colour}`, bold && "bold"].filter(Boolean).join(" ");
-    for (const [index, part] of text.replace(CONTROLS, "").split("\r").entries()) {
-      this.#returned ||= index > 0;
-      if (!part) continue;
-      if (this.#returned && !part.startsWith("\n")) this.#eraseLine();
-      this.#returned = false;
-      this.#pieces.push({ text: part, look, node: null });
-      this.#length += part.length;
+  /** Await it: it gives a flood no more than half of the page's time. `stream` is `stdout`, `stderr` or `remark`. */
+  async write(text, stream = "stdout") {
+    if (!text || this.#isClosed) return;
+    const terminal = await (this.#terminal ??= this.#open());
+    const marked = stream === this.#stream ? text : MARKS[stream] + text;
+    [this.#stream, this.isEmpty] = [stream, false];
+    for (let at = 0; at < marked.length && !this.#isClosed; at += SLICE) {
+      const [slice, began] = [marked.slice(at, at + SLICE), performance.now()];
+      const taken = new Promise((done) => terminal.write(slice, done)).then(() => this.#drawSoon(terminal));
+      if ((this.#unawaited += slice.length) < SLICE) continue;
+      await taken;
+      await new Promise((rested) => setTimeout(rested, Math.min(performance.now() - began, 50)));
+      this.#unawaited = 0;
     }
   }
 
-  /** A progress bar redraws itself after a carriage return. */
-  #eraseLine() {
-    for (let last; (last = this.#pieces.at(-1)) && !last.text.endsWith("\n");) {
-      this.#shorten(last, last.text.slice(0, last.text.lastIndexOf("\n") + 1));
-      if (!last.text) this.#pieces.pop();
-    }
+  remark = (text) => this.write(`${this.isEmpty ? "" : "\n"}${text}\n`, "remark");
+
+  /** Draw the rest, and free the screen. */
+  async close() {
+    if (!this.#terminal || this.#isClosed) return;
+    this.#isClosed = true;
+    const terminal = await this.#terminal;
+    await new Promise((done) => terminal.write(MARKS.stdout, done));
+    this.#draw(terminal);
+    terminal.dispose();
   }
 
-  #trim() {
-    let first = 0;
-    while (this.#length > KEPT_CHARACTERS || this.#pieces.length - first > KEPT_PIECES) {
-      const piece = this.#pieces[first];
-      const tooMany = this.#pieces.length - first > KEPT_PIECES;
-      this.#shorten(piece, tooMany ? "" : piece.text.slice(this.#length - KEPT_CHARACTERS));
-      if (!piece.text) first += 1;
-      this.#trimmed = true;
-    }
-    this.#pieces.splice(0, first);
+  #drawSoon(terminal) {
+    this.#timer ??= setTimeout(() => this.#draw(terminal), this.#restUntil - performance.now());
   }
 
-  #shorten(piece, text) {
-    this.#length -= piece.text.length - text.length;
-    piece.text = text;
-    if (piece.node) this.#shortened.add(piece);
-  }
-
-  #draw() {
+  /** What has not changed is left alone, and with it the reader's selection. */
+  #draw({ buffer }) {
     const [{ node }, began] = [this, performance.now()];
     const follows = node.scrollHeight - node.scrollTop - node.clientHeight < 24;
-    this.#scheduled = false;
-    node.classList.toggle("trimmed", this.#trimmed);
-    for (const piece of this.#shortened) {
-      if (piece.text) piece.node.textContent = piece.text;
-      else piece.node.remove();
+    this.#timer = clearTimeout(this.#timer);
+    const [runs, spans] = [runsOf(buffer.active), [...node.children]];
+    node.classList.toggle("trimmed", buffer.active.baseY === SCROLLBACK);
+    for (const [at, [look, text]] of runs.entries()) {
+      const span = spans[at] ?? node.appendChild(el("span", {}, text));
+      const { firstChild: old } = span;
+      if (span.className !== look) span.className = look;
+      if (!text.startsWith(old.data)) old.data = text;
+      else if (text.length > old.length) old.appendData(text.slice(old.length));
     }
-    this.#shortened.clear();
-    for (const piece of this.#pieces.filter((it) => !it.node)) {
-      node.append((piece.node = el("span", { class: piece.look }, piece.text)));
-    }
+    for (const span of spans.slice(runs.length)) span.remove();
     const height = node.scrollHeight;
     if (follows) node.scrollTop = height;
     // Laying out a flood is slow, so it gets no more than a fifth of the page's time.

@@ -14,7 +14,7 @@ export function signIn(value) {
 }
 
 export function signOut(reason = "") {
-  sessionStorage.removeItem(KEY);
+  sessionStorage.clear(); // With the drafts, which may hold as much as the token gave.
   session.dispatchEvent(new CustomEvent("change", { detail: reason }));
 }
 

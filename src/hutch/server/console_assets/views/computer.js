@@ -1,40 +1,29 @@
 // One Computer: its state, its usage and its tabs.
 
+import { may, mayDelete } from "../access.js";
 import { Computer } from "../api.js";
-import { button, failure, iconButton, loading, notice, stateBadge, toast } from "../controls.js";
-import { ask } from "../dialogs.js";
+import { button, failure, iconButton, loading, notice, stateBadge, textarea, toast } from "../controls.js";
+import { ask, closeDialogs, field } from "../dialogs.js";
 import { el, fill, redraw } from "../dom.js";
 import { ago } from "../format.js";
 import { icon } from "../icons.js";
 import { lives, poll } from "../lifetime.js";
-import { TABS, address, go } from "../routes.js";
-import { filesTab } from "./files.js";
-import { labelsOf, originOf } from "./overview.js";
-import { previewsTab } from "./previews.js";
-import { processesTab } from "./processes.js";
-import { snapshotsTab } from "./snapshots.js";
-import { terminalTab } from "./terminal.js";
-import { timelineTab } from "./timeline.js";
+import { TABS } from "../places.js";
+import { address, go, placeIn, route } from "../routes.js";
+import { labelBadges, labelTexts, originOf } from "./overview.js";
+import { pairs } from "./plan-form.js";
 import { usageStrip } from "./usage.js";
 
-/** Each makes its panel from `{computer, info, refresh, query, signal}`. */
-const PANELS = {
-  timeline: ["Timeline", "timeline", timelineTab],
-  terminal: ["Terminal", "terminal", terminalTab],
-  files: ["Files", "folder", filesTab],
-  processes: ["Processes", "pulse", processesTab],
-  previews: ["Previews", "globe", previewsTab],
-  snapshots: ["Snapshots", "camera", snapshotsTab],
-};
+const POWER = { awake: "Sleep", paused: "Resume", asleep: "Wake" };
 
 function reach(allow) {
   if (!allow.length) return "no network";
   return `reaches ${allow.slice(0, 3).join(", ")}${allow.length > 3 ? ` and ${allow.length - 3} more` : ""}`;
 }
 
-function factsOf({ plan, createdAt }, allow) {
+function factsOf({ plan, labels, createdAt }, allow) {
   const facts = [plan.backends.join(", "), `from ${originOf(plan)}`, reach(allow), `created ${ago(createdAt)}`];
-  return [...facts.map((fact) => el("span.fact", {}, fact)), ...labelsOf(plan)];
+  return [...facts.map((fact) => el("span.fact", {}, fact)), ...labelBadges(labels)];
 }
 
 export function computerView(name, refreshList, signal) {
@@ -43,7 +32,7 @@ export function computerView(name, refreshList, signal) {
   const node = el("div.page", {}, loading());
   const [state, facts, panel] = [el("span"), el("p.facts"), el("section.panel")];
   const usage = usageStrip(computer, signal);
-  let info, where;
+  let info, shownTab, onQuery;
 
   function refresh() {
     for (const again of [refreshInfo, usage.refresh, refreshList]) again();
@@ -63,21 +52,33 @@ export function computerView(name, refreshList, signal) {
     });
   }
 
+  function askForLabels() {
+    const typed = textarea("labels", null, { placeholder: "task=fix-login" }, labelTexts(info.labels).join("\n"));
+    const text = "Labels are your own, to find Computers by. Write one on each line.";
+    ask({ title: `Labels of ${name}`, text, fields: [field("Labels", typed)], verb: "Save" }, (values) =>
+      computer.call("labels.set", { labels: pairs(values, "labels") }).then(refresh),
+    );
+  }
+
+  const remove = iconButton(`Delete ${name}`, "trash", askToDelete);
   const power = button("", null, () => (info.state === "awake" ? askToSleep() : computer.call("wake").then(refresh)));
-  const tabs = TABS.map((tab) => el("a", { href: address(name, tab) }, icon(PANELS[tab][1]), PANELS[tab][0]));
+  const tabs = Object.entries(TABS).map(([tab, { label, picture }]) =>
+    el("a", { href: address(name, tab) }, icon(picture), label),
+  );
   const header = el(
     "header.page-head",
     {},
     el("div", {}, el("div.spread", {}, el("h1", {}, name), state), facts),
-    el("div.spread", {}, power, iconButton(`Delete ${name}`, "trash", askToDelete)),
+    el("div.spread", {}, power, may("unlimited") && iconButton("Change the labels", "tag", askForLabels), remove),
   );
 
   function showPanel() {
-    const [label, , make] = PANELS[where.tab];
-    const hadFocus = panel.contains(document.activeElement);
-    tabs.forEach((link, at) => (link.ariaCurrent = TABS[at] === where.tab ? "page" : null));
-    panel.ariaLabel = label;
-    fill(panel, make({ computer, info: () => info, refresh, query: where.query, signal: nextPanel(), hadFocus }));
+    const { tab, query } = route();
+    [shownTab, onQuery] = [placeIn(TABS, tab), null];
+    for (const link of tabs) link.ariaCurrent = link.textContent === shownTab.label ? "page" : null;
+    panel.ariaLabel = shownTab.label;
+    const context = { computer, info: () => info, refresh, query, onQuery: (heed) => (onQuery = heed) };
+    fill(panel, shownTab.make({ ...context, signal: nextPanel() }));
   }
 
   async function step() {
@@ -85,9 +86,11 @@ export function computerView(name, refreshList, signal) {
     const [now, { allow }] = await Promise.all([computer.get(signal), computer.call("network.get", {}, signal)]);
     info = now;
     redraw(state, info.state, () => stateBadge(info.state));
-    redraw(power, info.state, () => (info.state === "awake" ? [icon("moon"), "Sleep"] : [icon("play"), info.state === "paused" ? "Resume" : "Wake"]));
-    redraw(facts, [info.createdAt, ago(info.createdAt), allow], () => factsOf(info, allow));
+    redraw(power, info.state, () => [icon(info.state === "awake" ? "moon" : "play"), POWER[info.state]]);
+    redraw(facts, [info.createdAt, ago(info.createdAt), info.labels, allow], () => factsOf(info, allow));
     if (before?.createdAt === info.createdAt) return;
+    if (before) closeDialogs(); // They were about another Computer of this name.
+    remove.hidden = !mayDelete(info.plan);
     fill(node, header, usage.node, el("nav.tabs", { "aria-label": "Tabs" }, tabs), panel);
     showPanel();
   }
@@ -95,6 +98,7 @@ export function computerView(name, refreshList, signal) {
   function onError(error) {
     const gone = error.code === "computer_not_found";
     if ((info && !gone) || node.dataset.error === error.code) return;
+    if (info) closeDialogs();
     info = undefined;
     nextPanel();
     const advice = "It may have been deleted, or this token may not reach it.";
@@ -106,9 +110,9 @@ export function computerView(name, refreshList, signal) {
 
   const refreshInfo = poll(signal, 2000, () => step().then(() => void delete node.dataset.error), onError);
 
-  function navigate(to) {
-    where = to;
-    if (info) showPanel();
+  function navigate({ tab, query }) {
+    if (info && onQuery && placeIn(TABS, tab) === shownTab) onQuery(query);
+    else if (info) showPanel();
   }
 
   return { node, navigate };

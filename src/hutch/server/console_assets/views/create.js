@@ -1,55 +1,53 @@
 // The dialogs that make a Computer.
 
-import { ApiError, Computer, request } from "../api.js";
+import { allowedNames, may } from "../access.js";
+import { ApiError, Computer } from "../api.js";
 import { NAME, input } from "../controls.js";
 import { ask, field } from "../dialogs.js";
-import { el } from "../dom.js";
 import { go } from "../routes.js";
+import { planFields, planOf } from "./plan-form.js";
 
-const nameField = (value) => field("Name", input("name", null, { ...NAME, required: true, value }), NAME.title);
+function nameField(value) {
+  const hint = allowedNames() ? `This token is limited to: ${allowedNames().join(", ")}.` : NAME.title;
+  return field("Name", input("name", null, { ...NAME, required: true, value }), hint);
+}
+
+/** The ids with which a creation has been sent. Its retry finds the name taken, by itself. */
+const begun = new Set();
 
 /** The API opens a Computer that already has the name and the plan. Here that would pass for a fresh one. */
-async function create(name, plan) {
-  const computer = new Computer(name);
+async function checkFree(computer, id) {
   const taken = await computer.get().catch((error) => {
     if (error.code !== "computer_not_found") throw error;
   });
-  if (taken) throw new ApiError({ code: "conflict", message: `${name} exists already. Choose another name.` });
-  await computer.create(plan);
-  go(name);
+  const message = `${computer.name} exists already. Choose another name.`;
+  if (taken && !begun.has(id)) throw Object.assign(new ApiError({ code: "conflict", message }), { field: "name" });
+  begun.add(id);
 }
 
 export function askForComputer() {
-  const image = el("select", { name: "image" }, el("option", { value: "host" }, "host (this machine's /usr)"));
-  const offer = ({ images }) => {
-    const names = images.flatMap((it) => (it.names.length ? it.names : it.digest));
-    image.append(...names.map((name) => el("option", { value: name }, name)));
-  };
-  request("POST", "images.list", {}).then(offer, (error) => image.after(el("small", {}, error.message)));
-  const limit = (name, min, step) => input(name, null, { type: "number", min, step, placeholder: "Default" });
-  const hosts = input("allow", null, { placeholder: "example.com, *.example.com" });
-  const fields = [
-    nameField(),
-    field("Image", image),
-    el("div.pair", {}, field("Memory in MiB", limit("memoryMiB", 32, 1)), field("CPUs", limit("cpus", 0.01, "any"))),
-    field("Hosts that it may reach", hosts, "Leave this empty for no network."),
-  ];
   const text = "Its files last, and it sleeps when it is not in use.";
-  ask({ title: "New Computer", text, fields, verb: "Create" }, ({ name, image, allow, memoryMiB, cpus }) =>
-    create(name, {
-      image,
-      limits: { memoryMiB: Number(memoryMiB) || null, cpus: Number(cpus) || null },
-      network: { allow: allow.split(/[\s,]+/).filter(Boolean) },
-    }),
-  );
+  const fields = [nameField(), ...planFields(may("unlimited"))];
+  ask({ title: "New Computer", text, fields, verb: "Create" }, async (values, id) => {
+    const [computer, plan] = [new Computer(values.name), planOf(values)];
+    await checkFree(computer, id);
+    await computer.create(plan);
+    go(computer.name);
+  });
 }
 
-export function askForFork(snapshot, { name, plan }) {
-  const text = `A new Computer with the plan and the allow list of ${name}, and the files of this snapshot.`;
+/** `origin` says whose files it gets. `snapshotOf(id)` gives the snapshot that has them, and `after` gets its id. */
+export function askForFork({ name, plan, labels }, origin, snapshotOf, after = null) {
+  const text = `A new Computer with the plan and the allow list of ${name}, and the files of ${origin}.`;
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
-  ask({ title: "Fork", text, fields, verb: "Fork" }, async (given) => {
-    const { allow, rules } = await new Computer(name).call("network.get"); // The plan's list may have been cut since.
-    await create(given.name, { ...plan, network: { allow }, image: undefined, service: undefined, snapshot: snapshot.id });
-    if (Object.keys(rules).length) await new Computer(given.name).call("network.set_rules", { copyFrom: name });
+  ask({ title: "Fork", text, fields, verb: "Fork" }, async (values, id) => {
+    const fork = new Computer(values.name);
+    await checkFree(fork, id);
+    const { allow, rules = {} } = await new Computer(name).call("network.get"); // The plan's may have been cut since.
+    const snapshot = (await snapshotOf(id)).id;
+    await fork.create({ ...plan, labels, network: { allow }, image: undefined, service: undefined, snapshot });
+    if (Object.keys(rules).length) await fork.call("network.set_rules", { copyFrom: name });
+    await after?.(snapshot);
+    go(fork.name);
   });
 }

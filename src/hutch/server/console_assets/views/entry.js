@@ -1,7 +1,7 @@
 // One command or process in a list: a line that unfolds to show its output.
 
-import { badge } from "../controls.js";
-import { el, fill, redraw } from "../dom.js";
+import { badge, liveBadge } from "../controls.js";
+import { el, fill, redraw, write } from "../dom.js";
 import { duration, moment, visible } from "../format.js";
 import { icon } from "../icons.js";
 import { lives } from "../lifetime.js";
@@ -10,16 +10,17 @@ export const exited = (code) => (code ? ["cross", "bad", `exit ${code}`] : ["che
 
 /**
  * A row for `rows`. `output(signal)` is called at each unfolding. `describe(record)` is called at each poll, and gives
- * an icon, a tone and a few words. The tone `busy` means that it still runs.
+ * an icon, a tone and a few words. The tone `busy` means that it still runs. `onToggle(isOpen)` hears of the user's.
  */
-export function entry(record, { unfolded, tag, facts, actions, output, describe, signal }) {
+export function entry(record, { unfolded, tag, facts, actions, output, describe, onToggle, signal }) {
   const nextReading = lives(signal);
   const text = visible(record.command);
   const [mark, result, took, body] = [el("span.mark"), el("span"), el("span.took"), el("div")];
   const title = el("code.cut", {}, text.slice(0, 400));
   const started = el("span.started", {}, moment(record.startedAt));
-  const summary = el("summary", { "data-stop": true }, mark, title, tag, result, took, started, icon("chevron"));
-  const where = el("span.cut", {}, [visible(record.cwd ?? "/workspace"), ...facts].join(" · "));
+  const onclick = () => onToggle?.(!details.open);
+  const summary = el("summary", { "data-stop": true, onclick }, mark, title, tag, result, took, started, icon("chevron"));
+  const where = el("span.cut", {}, facts.filter(Boolean).join(" · "));
 
   function ontoggle() {
     const reading = nextReading();
@@ -34,10 +35,10 @@ export function entry(record, { unfolded, tag, facts, actions, output, describe,
     const end = tone === "busy" ? Date.now() : now.endedAt;
     mark.dataset.tone = tone;
     redraw(mark, picture, () => icon(picture));
-    redraw(result, words, () => badge(words, tone));
-    took.textContent = end === null ? "" : duration(end - now.startedAt);
+    redraw(result, words, () => (tone === "busy" ? liveBadge : badge)(words, tone));
+    write(took, end === null ? "" : duration(end - now.startedAt));
   }
 
-  const details = el("details", { open: unfolded, ontoggle }, summary, body);
+  const details = el("details.entry", { open: unfolded, ontoggle }, summary, body);
   return { node: el("li", {}, details), update, remove: nextReading };
 }

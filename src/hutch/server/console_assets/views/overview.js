@@ -1,38 +1,47 @@
 // All Computers, with their state and usage.
 
+import { mayCreate } from "../access.js";
 import { Computer } from "../api.js";
-import { badge, button, notice, region, snippet, stateBadge, table } from "../controls.js";
-import { el, redraw, rows, write } from "../dom.js";
+import { badge, button, input, notice, region, snippet, stateBadge, table } from "../controls.js";
+import { el, redraw, write } from "../dom.js";
 import { ago, count, size, visible } from "../format.js";
 import { poll } from "../lifetime.js";
-import { address } from "../routes.js";
+import { address, remember } from "../routes.js";
+import { rows } from "../rows.js";
 import { askForComputer } from "./create.js";
 import { meter, percent } from "./usage.js";
 
 export const originOf = (plan) => (plan.snapshot ? "a snapshot" : plan.image);
 
-export const labelsOf = (plan) => Object.entries(plan.labels).map((pair) => badge(visible(pair.join("=")), "label"));
+export const labelTexts = (labels) => Object.entries(labels).map((pair) => pair.join("="));
+
+export const labelBadges = (labels) => labelTexts(labels).map((text) => badge(visible(text), "label"));
+
+/** Those whose name or label holds `text`. The one with just that name comes first. */
+export function matching(computers, text) {
+  const wanted = text.trim().toLowerCase();
+  const holds = ({ name, labels }) => [name, ...labelTexts(labels)].some((it) => it.toLowerCase().includes(wanted));
+  return computers.filter(holds).sort((one, other) => (other.name === wanted) - (one.name === wanted));
+}
 
 function isInSight(node) {
   const { top, bottom } = node.getBoundingClientRect();
   return bottom > 0 && top < innerHeight;
 }
 
-export function overview(signal) {
+export function overview({ query, signal }) {
   const body = el("tbody", { "data-list": true });
   const summary = el("p.facts");
   const gauges = new Map();
+  let known = [];
 
   function row({ name, plan, createdAt }) {
     const read = meter(new Computer(name));
-    const [state, cpu, memory, processes, created] = [
-      el("td"),
-      ...[1, 2, 3].map(() => el("td", {}, "–")),
-      el("td.dim"),
-    ];
-    const link = el("a.row-link.cut", { href: address(name), "data-stop": true }, name);
-    const title = el("td.yields", {}, el("div.spread", {}, link, labelsOf(plan).slice(0, 2)));
-    const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim", {}, originOf(plan)), created);
+    const [cpu, memory, processes] = ["td", "td", "td"].map((kind) => el(kind, {}, "–"));
+    const [state, labels, created] = [el("td"), el("span.cut"), el("td.dim")];
+    const link = el("a.row-link", { href: address(name), "data-stop": true }, name);
+    const title = el("td.yields", {}, el("div.spread", {}, link, labels));
+    const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim.cut", {}, originOf(plan)), created);
     let awake = false;
     const gauge = async () => {
       const usage = awake ? await read(signal).catch(() => ({})) : {};
@@ -42,7 +51,8 @@ export function overview(signal) {
     };
     const update = (computer) => {
       if (awake !== (awake = computer.state === "awake")) measure();
-      redraw(state, awake, () => stateBadge(computer.state));
+      redraw(state, computer.state, () => stateBadge(computer.state));
+      redraw(labels, computer.labels, () => labelBadges(computer.labels).slice(0, 2));
       write(created, ago(createdAt));
     };
     gauges.set(node, gauge);
@@ -63,15 +73,29 @@ export function overview(signal) {
   );
   const columns = ["Name", "State", "CPU", "Memory", "Processes", "Made from", "Created"];
   const list = region("the Computers", table(columns, body), empty);
-  const heading = el("div", {}, el("h1", {}, "All Computers"), summary);
-  const header = el("header.page-head", {}, heading, button("New Computer", "plus", askForComputer, ".primary"));
+  const create = button("New Computer", "plus", askForComputer, ".primary");
+  const filter = input("narrow", "Narrow the table", {
+    type: "search",
+    placeholder: "Filter by name or label",
+    value: query.get("q"),
+    oninput() {
+      remember({ q: filter.value });
+      update(known);
+    },
+    onkeydown: (event) => event.key === "Enter" && body.querySelector("a")?.click(),
+  });
 
   function update(computers) {
+    const shown = matching((known = computers), filter.value);
     const awake = computers.filter((computer) => computer.state === "awake").length;
-    write(summary, `${count(computers.length, "Computer")}, ${awake} awake`);
-    show(computers);
+    const narrowed = shown.length < computers.length ? `, ${shown.length} shown` : "";
+    write(summary, `${count(computers.length, "Computer")}, ${awake} awake${narrowed}`);
+    create.hidden = !mayCreate();
+    filter.hidden = !computers.length;
+    show(shown);
     list.show(computers.length > 0);
   }
 
-  return { node: el("div.page", {}, header, el("section.panel", {}, list.node)), update };
+  const header = el("header.page-head", {}, el("div", {}, el("h1", {}, "All Computers"), summary), create);
+  return { node: el("div.page.overview", {}, header, el("section.panel", {}, filter, list.node)), update };
 }

@@ -1,27 +1,29 @@
 // Long-running processes and their logs.
 
-import { mintRequestId } from "../api.js";
-import { badge, button, input, lineForm, notice, region, snippet } from "../controls.js";
-import { el, fill, rows } from "../dom.js";
+import { badge, button, commandBox, input, lineForm, notice, region, snippet } from "../controls.js";
+import { el, fill } from "../dom.js";
 import { size, visible } from "../format.js";
 import { poll } from "../lifetime.js";
 import { Output } from "../output.js";
+import { rows } from "../rows.js";
 import { entry, exited } from "./entry.js";
 import { openPreview } from "./previews.js";
 
 const WINDOW_BYTES = 65_536;
 
 /** Its icon, tone and words. */
-function outcome({ state, exitCode }) {
+function outcome({ state, exitCode, sync, stopped }) {
   if (state === "running") return ["pulse", "busy", "running"];
   if (state === "uncertain") return ["question", "warn", "uncertain"];
+  if (sync === "pending") return ["pulse", "busy", "in the background"]; // Its shell has left children running.
+  if (stopped) return ["stop", "plain", "stopped"];
   return exitCode === null ? ["stop", "plain", "ended"] : exited(exitCode);
 }
 
 /** The log's end, and what follows it. It is polled, because a stream would hold one of a browser's six connections. */
 function log(computer, id, isOver, signal) {
-  const node = el("div");
-  const shown = new Output("Log");
+  const node = el("div", { class: !isOver() && "steady" });
+  const shown = new Output("Log", signal);
   const say = (text) => shown.isEmpty && fill(node, el("p.no-output", {}, text));
   let [offset, behind] = [null, true];
 
@@ -29,13 +31,15 @@ function log(computer, id, isOver, signal) {
     const wasOver = isOver();
     const asked = { id, limit: WINDOW_BYTES, offset: behind ? null : offset };
     const logs = await computer.call("processes.logs", asked, signal);
-    if (logs.offset > (offset ?? 0)) shown.remark(`[${size(logs.offset - (offset ?? 0))} not shown]`);
-    shown.write(logs.text);
+    if (logs.offset > (offset ?? 0)) await shown.remark(`[${size(logs.offset - (offset ?? 0))} not shown]`);
+    await shown.write(logs.text);
     offset = logs.nextOffset;
     behind = logs.totalBytes - offset > 2 * WINDOW_BYTES;
     say(wasOver ? "It printed nothing." : "Nothing printed yet.");
     if (!shown.isEmpty && !shown.node.isConnected) fill(node, shown.node);
-    return !wasOver || (logs.text !== "" && offset < logs.totalBytes);
+    const hasMore = !wasOver || (logs.text !== "" && offset < logs.totalBytes);
+    if (!hasMore) shown.close();
+    return hasMore;
   }
 
   say("Loading…");
@@ -51,13 +55,13 @@ function row(computer, process, unfolded, reload, signal) {
   const output = (reading) => log(computer, id, () => isOver, reading);
   const describe = (now) => {
     isOver = now.state === "exited" && now.sync !== "pending";
-    kill.hidden = now.state === "exited";
+    kill.hidden = isOver;
     preview.hidden = !port || now.state !== "running";
     return outcome(now);
   };
   const tag = port && badge(`port ${port}`, "label");
-  const facts = requestScope === "default" ? [id] : [id, visible(requestScope)];
-  return entry(process, { unfolded, tag, facts, actions: [preview, kill], output, describe, signal });
+  const facts = [visible(process.cwd ?? "/workspace"), id, requestScope !== "default" && visible(requestScope)];
+  return entry(process, { unfolded, tag, facts, actions: el("div.actions", {}, preview, kill), output, describe, signal });
 }
 
 export function processesTab({ computer, refresh, signal }) {
@@ -84,15 +88,15 @@ export function processesTab({ computer, refresh, signal }) {
     show(processes);
   }
 
-  async function start({ command, port }) {
-    await computer.call("processes.start", { command, port: Number(port) || null, requestId: mintRequestId() });
+  async function start({ command, port }, requestId) {
+    await computer.call("processes.start", { command, port: Number(port) || null, requestId });
     reload();
     refresh();
   }
 
   const reload = poll(signal, 1500, step, content.fail);
   const inputs = [
-    input("command", "Command", { class: "mono", required: true, placeholder: "Start a process in /workspace" }),
+    commandBox("Start a process in /workspace"),
     input("port", "Port", { class: "short", type: "number", min: 1, max: 65535, placeholder: "Port" }),
   ];
   return [lineForm(inputs, "Start", start), content.node];

@@ -1,24 +1,23 @@
 // The list of Computers that is always there.
 
+import { may, mayCreate } from "../access.js";
 import { button, iconButton, input } from "../controls.js";
-import { el, redraw, rows } from "../dom.js";
+import { el, redraw, write } from "../dom.js";
 import { icon } from "../icons.js";
 import { showShortcuts } from "../keys.js";
-import { address, route } from "../routes.js";
+import { PAGES } from "../places.js";
+import { address, pageAddress, route } from "../routes.js";
+import { rows } from "../rows.js";
 import { signOut } from "../session.js";
 import { themeButton } from "../theme.js";
 import { askForComputer } from "./create.js";
+import { matching } from "./overview.js";
 
-function matches({ name, plan }, wanted) {
-  const labels = Object.entries(plan.labels).map((pair) => pair.join("="));
-  return [name, ...labels].some((text) => text.toLowerCase().includes(wanted.trim().toLowerCase()));
-}
-
-function row({ name }) {
+function row({ name }, where) {
   const state = el("small");
   const link = el("a", { "data-stop": true }, el("i.dot"), el("span.cut", {}, name), state);
   const update = (computer) => {
-    const [href, isShown] = [address(name, route().tab), route().name === name];
+    const [href, isShown] = [address(name, where().tab), where().name === name];
     redraw(state, [computer.state, href, isShown], () => {
       Object.assign(link, { href, ariaCurrent: isShown ? "page" : null });
       link.dataset.state = computer.state;
@@ -29,12 +28,16 @@ function row({ name }) {
 }
 
 export function sidebar(signal) {
-  let known = [];
+  let [known, where] = [[], route()];
   const list = el("ul");
   const none = el("p.side-note");
   const total = el("small");
-  const show = rows(list, (computer) => computer.name, row);
-  const home = el("a", { href: "#/" }, icon("grid"), el("span.cut", {}, "All Computers"), total);
+  const show = rows(list, (computer) => computer.name, (computer) => row(computer, () => where));
+  const create = Object.assign(iconButton("New Computer", "plus", askForComputer), { hidden: true });
+  const pages = Object.entries(PAGES).map(([page, { label, picture, access }]) => {
+    const content = [icon(picture), el("span.cut", {}, label), page === "computers" && total];
+    return { page, access, link: el("a", { href: pageAddress(page), title: label }, content) };
+  });
   const filter = input("filter", "Filter the Computers", {
     type: "search",
     placeholder: "Filter",
@@ -44,11 +47,15 @@ export function sidebar(signal) {
   });
 
   function update(computers) {
-    const shown = (known = computers).filter((computer) => matches(computer, filter.value));
+    const shown = matching((known = computers), filter.value);
+    where = route();
     show(shown);
-    home.ariaCurrent = route().name ? null : "page";
-    total.textContent = computers.length;
-    none.textContent = shown.length ? "" : computers.length ? "No name or label matches." : "None yet.";
+    for (const { page, access, link } of pages) {
+      Object.assign(link, { hidden: !may(access), ariaCurrent: where.page === page ? "page" : null });
+    }
+    create.hidden = !mayCreate();
+    write(total, `${computers.length}`);
+    write(none, shown.length ? "" : computers.length ? "No name or label matches." : "None yet.");
   }
 
   const logo = el("img", { src: "/console/logo.svg", alt: "", width: 24, height: 24 });
@@ -56,8 +63,8 @@ export function sidebar(signal) {
   const node = el(
     "aside.sidebar",
     {},
-    el("header", {}, logo, el("b", {}, "Hutch"), iconButton("New Computer", "plus", askForComputer)),
-    el("nav", { "aria-label": "Computers", "data-list": true }, home, search, list, none),
+    el("header", {}, logo, el("b", {}, "Hutch"), create),
+    el("nav", { "aria-label": "Computers", "data-list": true }, pages.map(({ link }) => link), search, list, none),
     el(
       "footer",
       {},
