@@ -50,7 +50,7 @@ class Target(NamedTuple):
     port: int
     expires_at: int
     token: str | None
-    id: str
+    id: str = ""
 
 
 _ID = "lower(hex(substr(hash, 1, 8)))"
