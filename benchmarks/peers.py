@@ -68,10 +68,16 @@ def root_in(folder):
     return root
 
 
+def podman_in(folder, driver):
+    """The start of a command line that keeps all of podman's state in this folder."""
+    places = ["--root", f"{folder}/a", "--runroot", f"{folder}/b", "--tmpdir", f"{folder}/c"]
+    settings = ["--cgroup-manager", "cgroupfs", "--events-backend", "none", "--runtime", "runc"]
+    return ["podman", *places, "--storage-driver", driver, *settings]
+
+
 @contextlib.contextmanager
 def podman(folder):
-    base = ["podman", "--root", f"{folder}/a", "--runroot", f"{folder}/b", "--tmpdir", f"{folder}/c"]
-    base += ["--storage-driver", "vfs", "--cgroup-manager", "cgroupfs", "--events-backend", "none", "--runtime", "runc"]
+    base = podman_in(folder, "vfs")
     options = ["--rm", "--network", "none", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
     options += ["--rootfs", f"{root_in(folder)}:O"]
     spawn(*base, "run", "-d", "--name", "kept", *options, "sleep", "3600")()

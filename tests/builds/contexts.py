@@ -39,7 +39,8 @@ def dedent(text):
 def build(client, text, path=None, **options):
     """The image, and the build's events."""
     events = []
-    return client.images.build(path, text=dedent(text), on_progress=events.append, **{"allow": [], **options}), events
+    options = {"allow": [], "on_progress": events.append, **options}
+    return client.images.build(path, text=dedent(text), **options), events
 
 
 def printed(events):

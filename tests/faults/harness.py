@@ -63,6 +63,8 @@ class Storm:
             hutch.connect(self.relay.url, self.host.token, retry_seconds=120) as client,
             ThreadPoolExecutor(len(work.KINDS) * len(self.records)) as pool,
         ):
+            for record in self.records.values():
+                record.client = client
             workers = [
                 pool.submit(self._work, kind, client.get(name), random.Random(self.random.random()))
                 for name in self.records

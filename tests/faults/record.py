@@ -43,6 +43,8 @@ class Asked(Span):
 
 class Record:
     def __init__(self):
+        self.client = None
+        """For the work that is asked of the host, and not of the Computer."""
         self.commands, self.processes, self.edits, self.patches = {}, {}, {}, {}
         """Each `Asked`, by the line that it adds to its file."""
         self.writes = {}

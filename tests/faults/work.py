@@ -13,6 +13,7 @@ from faults.record import PATCHED, Record, process_text, run_command
 from hutch.client.secrets import AsyncSecrets, Secrets
 from hutch.contract import (
     BackendUnavailableError,
+    BuildFailedError,
     ComputerNotFoundError,
     ComputerProcessNotFoundError,
     ConflictError,
@@ -163,6 +164,22 @@ def restore(computer, record, step, chance):
         record.undone += lost_time
         with contextlib.suppress(*UNSURE):
             computer.snapshots.delete(saved)
+
+
+@kind(every=400)
+def build_and_commit(computer, record, step, chance):
+    """An image has all of its steps, whatever befell its build, and whenever the cache was pruned."""
+    if computer.name != "image":
+        return
+    client, text = record.client, f"FROM busybox\nRUN echo one > /built\nRUN echo {step} >> /built"
+    with contextlib.suppress(*UNSURE, BuildFailedError, ConflictError):
+        client.images.build(text=text, name="built", allow=[])
+        client.images.commit(computer.name)
+        client.images.prune()
+        with client.computer(image="built") as made:
+            result = made.exec("cat /built", timeout_ms=100_000)
+        assert result.status != "succeeded" or result.output.stdout == f"one\n{step}\n", result
+        assert result.status != "failed", result
 
 
 @kind(every=400)

@@ -34,7 +34,7 @@ def check_images_and_forks(host, folder):
     image = host.client.images.import_(folder / "root.tar")
     for plan, place in (({}, "/workspace"), ({"image": image.digest}, "")):
         with host.client.computer(limits={"memoryMiB": 256}, **plan) as computer:
-            assert computer.exec(_SIZES).output.stdout == "64 1777 0\n64 1777 0\n64 755 0\n"
+            assert computer.exec(_SIZES).output.stdout.endswith(" 1777 0\n64 1777 0\n64 755 0\n")  # /tmp is on disk.
             computer.exec(f"mkdir -p {place}/old; touch {place}/old/file")
             with computer.snapshots.fork() as fork:
                 script = f"rm -r {place}/old && mkdir {place}/old && ls {place}/old && stat -fc %T {place}/old"

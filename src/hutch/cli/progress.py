@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import click
 
+from hutch.contract.errors import BuildFailedError
+
 if TYPE_CHECKING:
     from hutch.contract import BuildEvent
 
@@ -42,8 +44,10 @@ class BuildLog:
     def __enter__(self) -> "BuildLog":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._end_line()
+        if isinstance(error, BuildFailedError) and not self._quiet:  # Its output is on the screen already.
+            raise BuildFailedError(error.message.removesuffix(error.output.rstrip()).rstrip(), **error.details)
 
     def _end_line(self) -> None:
         if self._within_line:

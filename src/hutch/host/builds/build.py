@@ -92,15 +92,15 @@ class Build:
         if settings.on_build:
             raise dockerfile.refusal(stage.start.start_line, "its image has ONBUILD triggers, which are not supported")
         interpreter = Interpreter(self._file, self._asked.build_args, settings, variables)
-        for instruction in stage.instructions:
+        steps = []
+        for instruction in stage.instructions:  # All are read first, so that a slip is not found after a long step.
             with dockerfile.at(instruction):
-                step = interpreter.apply(instruction)
-                if (
-                    step.involves_users()
-                    if step
-                    else instruction.name == "USER" and not is_root(interpreter.settings.user)
-                ):
-                    await self._check_users(instruction)
+                steps.append(step := interpreter.apply(instruction))
+            leaves_root = instruction.name == "USER" and not is_root(interpreter.settings.user)
+            if leaves_root or (step and step.involves_users()):
+                await self._check_users(instruction)
+        for instruction, step in zip(stage.instructions, steps, strict=True):
+            with dockerfile.at(instruction):
                 if step:
                     digest = await self._do(stage, instruction, step, digest)
                 else:
