@@ -41,7 +41,7 @@ def test_a_snapshot_becomes_an_image_and_a_base_and_comes_back_from_a_backup(own
         snapshot = computer.snapshots.create("saved")
         computer.exec("echo two > file")
         client.images.commit(computer.name, name="later")
-        assert computer.processes.get(process.id).status == "running"
+        assert computer.processes.get(process.id).ended_at is None
     client.images.commit(snapshot="saved", name="earlier")
     assert [each.id for each in client.snapshots.list()] == [snapshot.id]
     client.snapshots.delete(snapshot)

@@ -22,7 +22,7 @@ import pytest
 from clock import MovableClock
 from faults.failing_calls import ERRORS, FailingCalls
 from faults.scenarios import SCENARIOS
-from hosts import eventually, run, scratch
+from hosts import eventually, scratch
 
 import hutch
 from hutch.backends.container import cgroups
@@ -222,8 +222,9 @@ def attempt(stage, trial):
         time.sleep(0.1)
     _check_answer(stage, second, count, (*unsure, *_NOT_FOUND))
     for info in stage.host.computers():
-        staged = run(stage.host.get(info.name), "find . /.hutch-rewind -name '.hutch*' 2>/dev/null; true")
-        assert not staged, "a staged file was left"
+        search = "find . /.hutch-rewind -name '.hutch*' 2>/dev/null; true"
+        found = stage.host.get(info.name).exec(search, timeout_ms=60_000)
+        assert (found.status, found.output.stdout) == ("succeeded", ""), f"a staged file was left: {found}"
     _check_nothing_is_left(stage)
     if _held_by_this_process() - before:
         gc.collect()

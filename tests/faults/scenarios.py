@@ -424,20 +424,21 @@ def delete_an_image(stage):
     return {"image": "small"}, lambda: 1 - len(stage.host.images.list())
 
 
-def _import_small(stage):
-    (stage.folder / "image").write_bytes(samples.archive(samples.tar(samples.entry("file", b"content"))))
+def _import_small(stage, *entries):
+    (stage.folder / "image").write_bytes(samples.archive(samples.tar(samples.entry("file", b"content"), *entries)))
     return stage.host.images.import_(stage.folder / "image", name="small")
 
 
 @scenario("images.build")
 def build_an_image(stage):
-    _import_small(stage)
-    return {"dockerfile": "FROM small\nWORKDIR /app", "name": "built"}, lambda: len(stage.host.images.list()) - 1
+    _import_small(stage, *samples.busybox())
+    asked = {"dockerfile": "FROM small\nWORKDIR /app\nRUN touch made", "name": "built", "allow": []}
+    return asked, lambda: len(stage.host.images.list()) - 1
 
 
 @scenario("images.commit")
 def commit_a_computer(stage):
-    stage.host.computer("source", image=_import_small(stage).digest)
+    stage.host.computer("source", image=_import_small(stage, *samples.busybox()).digest)
     return {"computer": "source", "name": "made"}, lambda: len(stage.host.images.list()) - 1
 
 
