@@ -145,13 +145,13 @@ def test_a_missing_base_is_pulled_and_run_reaches_only_what_is_allowed(builder, 
     builder.images.delete(f"{registry}/for-builds:1")
 
 
-def test_run_may_reach_public_hosts_by_default(builder):
+def test_run_may_reach_public_hosts_by_default_and_has_the_memory_that_was_asked_for(builder):
     with ThreadPoolExecutor(1) as pool:
-        building = pool.submit(builder.images.build, text=f"FROM base\nENV TEST=default\n{GATE}")
-        allowed = at_the_gate(builder).info().plan.network.allow
+        building = pool.submit(builder.images.build, text=f"FROM base\nENV TEST=default\n{GATE}", memory_mib=300)
+        plan = at_the_gate(builder).info().plan
         let_through(builder)
         building.result()
-    assert allowed == ("*",)
+    assert (plan.network.allow, plan.limits.memory_mib) == (("*",), 300)
 
 
 def test_more_steps_than_one_mount_has_room_for(builder):

@@ -56,6 +56,7 @@ def _secret(text: str) -> tuple[str, bytes]:
 @click.option("--offline", is_flag=True, help="RUN may reach no host.")
 @click.option("--secret", metavar="id=NAME,src=FILE", multiple=True, help="For RUN --mount=type=secret. Or env=NAME.")
 @click.option("--label", metavar="KEY=VALUE", multiple=True, help="A label of the image.")
+@click.option("--memory", "memory_mib", metavar="MIB", type=int, help="Each RUN's limit. Default: a Computer's.")
 @click.option("--real-users", is_flag=True, help="Refuse a step that involves users who would be faked.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no steps or output.")
 def build(path: str, file: str | None, allow: tuple[str, ...], offline: bool, quiet: bool, **given: Any) -> None:

@@ -9,6 +9,7 @@ from hutch.client.archives import LocalPath, OnProgress
 from hutch.client.face import Blocking, Face, blocking
 from hutch.contract import builds, images
 from hutch.contract.builds import BuildEvent, BuildImage, CommitImage, ImagesPruned, PruneImages, UploadContext
+from hutch.contract.computers import Limits
 from hutch.contract.errors import HostUnavailableError, InvalidRequestError, NotFoundError
 from hutch.contract.images import Image, ImageList, ImageReference, ImportImage, PullEvent, PullImage
 from hutch.contract.shape import Empty
@@ -47,7 +48,7 @@ class AsyncImages(Face):
         self, path: LocalPath | None = None, *, name: str | None = None, dockerfile: LocalPath | None = None,
         text: str | None = None, build_args: Mapping[str, str] | None = None, target: str | None = None,
         no_cache: bool = False, allow: Sequence[str] | None = None, secrets: Mapping[str, str | bytes] | None = None,
-        labels: Mapping[str, str] | None = None, real_users: bool = False,
+        labels: Mapping[str, str] | None = None, real_users: bool = False, memory_mib: int | None = None,
         on_progress: Callable[[BuildEvent], object] | None = None,
     ) -> Image:  # fmt: skip
         """Build from the folder `path`, and its Dockerfile, or the file `dockerfile` from there, or `text`.
@@ -65,7 +66,7 @@ class AsyncImages(Face):
         hidden = {key: value.encode() if isinstance(value, str) else value for key, value in (secrets or {}).items()}
         asked, image = BuildImage(
             context.text, name, context.files, dict(build_args or {}), target, no_cache,
-            ("*",) if allow is None else tuple(allow), hidden, dict(labels or {}), real_users,
+            ("*",) if allow is None else tuple(allow), hidden, dict(labels or {}), real_users, Limits(memory_mib),
         ), None  # fmt: skip
         events = self._transport.stream(self._operation("images.build"), "", asked, resume=lambda: asked)
         async with contextlib.aclosing(events):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from hutch.contract.computers import Limits
 from hutch.contract.images import Digest, Image
 from hutch.contract.operation import Operation
 from hutch.contract.shape import Empty, Input, Name, Offset, Reply, check_env
@@ -41,6 +42,7 @@ class BuildImage(Input, frozen=True):
     secrets: dict[_Text, Annotated[bytes, Meta(max_length=512 * 1024)]] = {}
     labels: dict[str, str] = {}
     real_users: Annotated[bool, Meta(description="Refuse a step that involves users who would be faked.")] = False
+    limits: Annotated[Limits, Meta(description="Of each RUN's Computer.")] = Limits()
 
     def __post_init__(self) -> None:
         check_env(self.build_args)

@@ -19,7 +19,7 @@ from hutch.backends.images.deriving import LeftOut
 from hutch.backends.store import Store
 from hutch.contract import mounts
 from hutch.contract.commands import StreamRequest
-from hutch.contract.computers import Network, Plan
+from hutch.contract.computers import Limits, Network, Plan
 from hutch.contract.errors import ConflictError, NotFoundError
 from hutch.contract.leases import Lease
 from hutch.contract.seam import Carriage
@@ -50,6 +50,7 @@ class Given:
     """What a build gives each RUN, and the cache takes no account of."""
 
     allow: tuple[str, ...]
+    limits: Limits
     secrets: Mapping[str, bytes]
     proxies: dict[str, str]
     context: Any
@@ -96,7 +97,8 @@ class StepRunner:
         lent, secret_env = _lent(step, given.secrets)
         caches = [mount for mount in step.mounts if mount.kind == "cache"]
         plan = Plan(
-            parent, network=Network(() if step.offline else given.allow), labels={"hutch.build": made_by[:256]},
+            parent, network=Network(() if step.offline else given.allow), limits=given.limits,
+            labels={"hutch.build": made_by[:256]},
             mounts=tuple(mounts.Mount(str(each.target), None, _volume(each), each.read_only) for each in caches),
         )  # fmt: skip
         # As in Docker, a working folder that an earlier step removed is made again.
