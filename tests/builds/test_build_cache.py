@@ -1,5 +1,6 @@
 """What a build runs again and what it does not, among other builds, and after a kill."""
 
+import contextlib
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from network.website import serving
 from snapshots.trees import is_reclaimed
 
 from hutch.backends.images import trees
-from hutch.contract import BuildFailedError
+from hutch.contract import BuildFailedError, HutchError
 
 UNIQUE = "RUN cat /proc/sys/kernel/random/uuid | tee -a /runs"
 GATE = "RUN until [ -e /dev/shm/go ]; do sleep 0.02; done"
@@ -28,12 +29,14 @@ def at_the_gate(client):
     """The Computer of the step that waits, once its command runs."""
     (found,) = eventually(lambda: [info for info in client.computers() if info.plan.labels.get("hutch.build") == GATE])
     computer = client.get(found.name)
-    eventually(computer.commands.list)
+    eventually(lambda: computer.commands.list().commands)
     return computer
 
 
 def let_through(client):
-    at_the_gate(client).processes.start("touch /dev/shm/go")
+    computer = at_the_gate(client)
+    with contextlib.suppress(HutchError):  # The build may have deleted it before it answers.
+        computer.exec("touch /dev/shm/go", timeout_ms=60_000)
 
 
 def test_a_step_runs_again_only_when_what_it_depends_on_has_changed(builder, folder):
