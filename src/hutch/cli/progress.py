@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import click
 
-from hutch.contract.errors import BuildFailedError
+from hutch.contract import BuildFailedError
 
 if TYPE_CHECKING:
     from hutch.contract import BuildEvent
