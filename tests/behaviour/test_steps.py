@@ -45,10 +45,10 @@ def test_a_rewind_and_a_fork_give_back_the_files_exactly_and_processes_go_on(pla
 
 
 @pytest.mark.places("container", "vm")
-def test_what_a_process_changes_is_not_put_down_to_the_next_request(place):
+def test_what_a_process_changes_is_put_down_to_no_request(place):
     with place.computer(steps=True) as computer:
-        computer.steps.list()
+        run(computer, "head -c 5M /dev/zero > a; touch out")
         writer = computer.processes.start("echo built > out")
         eventually(lambda: computer.processes.get(writer.id).state == "exited")
         run(computer, "echo mine > mine")
-        assert story(computer) == [("background", "+out"), ("command", "+mine")]
+        assert story(computer) == [("command", "+a", "+out"), ("background", "~out"), ("command", "+mine")]

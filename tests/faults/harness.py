@@ -37,6 +37,7 @@ class Place(NamedTuple):
 PLACES = {
     "plain": Place({}),
     "image": Place({"image": "busybox"}),
+    "steps": Place({"steps": True}),
     "vm": Place({"backends": [cached.BACKEND]}, share=0.1),
 }
 
@@ -119,7 +120,7 @@ class Storm:
         return done
 
 
-def weather(seed, faults, places=("plain", "image"), strikes=STRIKES, steps_between=(1, 10), **options):
+def weather(seed, faults, places=("plain", "image", "steps"), strikes=STRIKES, steps_between=(1, 10), **options):
     """Run a storm and check its history. Returns the counts of faults and of work."""
     mark, chance = f"storm-{os.urandom(6).hex()}", random.Random(seed)
     struck, done, began = collections.Counter(), collections.Counter(), time.monotonic()

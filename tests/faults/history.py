@@ -18,6 +18,8 @@ def _lines(computer, path):
 def check(computer, record):
     """Returns counts of what was checked."""
     counts = collections.Counter(forks=record.forks, sleeps=len(record.sleeps), restores=len(record.undone))
+    if computer.info().plan.steps:
+        _check_steps(computer, record, counts)
     _check_commands(computer, record, counts)
     _check_processes(computer, record, counts)
     _lines(computer, "cells")
@@ -46,6 +48,30 @@ def check_copy(fork, record, began):
     """`fork` is of a snapshot that was asked for at `began`."""
     assert record.lasting(record.patches, began) <= _whole_patches(fork), "a snapshot lacks an acknowledged patch"
     assert record.lasting(record.edits, began) <= _lines(fork, "edited"), "a snapshot lacks an acknowledged edit"
+
+
+def _check_steps(computer, record, counts):
+    """Each command that ran is one step, and the newest step has the files as they are."""
+    computer.files.write("last", "")
+    steps = computer.steps.list().steps
+    assert [step.number for step in steps] == list(range(len(steps))), "a step is missing"
+    assert all(steps[told.number] == told for told in record.undo_steps), "a step changed"
+    tries = collections.defaultdict(list)
+    for step in filter(lambda step: step.request_id, steps):
+        # A change to files that a crash cut short is a step, and so is its retry.
+        earlier = [each for each in tries[step.request_id] if each.status == "succeeded" or each.kind == "command"]
+        assert not earlier, f"one request is two steps: {earlier} {step}"
+        tries[step.request_id].append(step)
+    exit_codes = {step.request_id: step.exit_code for step in steps}
+    for request_id, asked in record.commands.items():
+        if asked.reply and asked.reply.output and asked.reply.output.stdout:
+            is_excused = record.power_cuts and request_id not in exit_codes
+            assert is_excused or exit_codes.get(request_id, "none") == asked.reply.output.exit_code, f"no step: {asked}"
+    files = [each.path for each in computer.steps.changes(-1, since=-1) if each.type == "file"]
+    assert sorted(files) == sorted(computer.files.glob(".", "**").matches), "the steps lack a file, or have one more"
+    for path in files:
+        assert computer.steps.read(-1, path) == computer.files.read_all(path), f"the steps lack a change to {path}"
+    counts.update(steps=len(steps), undos=len(record.undo_steps))
 
 
 def _whole_patches(computer):

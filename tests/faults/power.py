@@ -71,6 +71,7 @@ def cut_power(cuts, seed):
         with strikes.host_down(storm), contextlib.ExitStack() as spans:
             for record in storm.records.values():
                 spans.enter_context(record.during(record.losses))
+                record.power_cuts = True
             storm.host.process.send_signal(signal.SIGSTOP)  # It must not see the disk fail, or answer after the cut.
             os.waitid(os.P_PID, storm.host.process.pid, os.WSTOPPED | os.WNOWAIT)
             (control := disk.path / f"control-{len(lost)}").write_bytes(_CONTROL)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import threading
 import time
 
 PATCHED = ("patched/a", "patched/deep/b", "patched/c", "elsewhere/d")
@@ -54,8 +55,14 @@ class Record:
         self.forks = 0
         self.sleeps = []
         """Spans in which it was put to sleep, restored or deleted, which ends its jobs."""
+        self.going_back = threading.Lock()
+        """Held for a restore or a rewind, either of which could bring back what the other took away."""
+        self.undo_steps = []
+        """The steps that rewinds and reverts were answered with."""
+        self.power_cuts = False
+        """Whether it has had one."""
         self.rewinds = []
-        """Spans from before a snapshot to after its restore. What was done in one may be gone."""
+        """Spans from before a snapshot or a step to after going back to it. What was done in one may be gone."""
         self.undone = []
         """Spans from after a snapshot to before its restore. What was done wholly in one must be gone."""
         self.losses, self.host_kills = [], []

@@ -7,7 +7,7 @@ counts how often the operation has taken effect.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hosts import run
+from hosts import eventually, run
 from images import samples
 
 from hutch.contract import mint_request_id
@@ -359,9 +359,12 @@ def _steps_of(stage, kind):
 
 @scenario("bash")
 def command_that_is_a_step(stage):
+    def its_steps():
+        return [step for step in stage.computer.steps.list().steps if step.request_id == stage.key]
+
     def count():
-        steps = [step for step in stage.computer.steps.list().steps if step.request_id == stage.key]
         marked = marks()
+        steps = eventually(its_steps) if marked else its_steps()  # It ends once the ledger has taken its result.
         assert len(steps) == marked, steps
         assert not marked or stage.computer.steps.read(steps[0], "marks") == b"mark\n"
         return marked

@@ -20,11 +20,13 @@ WITH_A_HASTY_SLEEP = """
 """
 
 
-@pytest.mark.parametrize(("ordinary_user", "places"), [(False, ["plain", "image", "vm"]), (True, ["plain", "image"])])
+@pytest.mark.parametrize(
+    ("ordinary_user", "places"), [(False, ["plain", "image", "steps", "vm"]), (True, ["plain", "image", "steps"])]
+)
 def test_a_short_storm(ordinary_user, places):
     faults, done = weather(1 + ordinary_user, sum(STRIKES.values()), places, ordinary_user=ordinary_user)
     assert faults["kill_host"] and faults["stop_host"] and faults["cut_connections"]
-    assert done["commands succeeded"] and done["patches"] and done["processes"]
+    assert done["commands succeeded"] and done["patches"] and done["processes"] and done["steps"]
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def sleep(computer, record, step, chance):
 @kind(every=400)
 def restore(computer, record, step, chance):
     """Go back by a moment, so that most of the work is still there to be checked."""
-    with record.during(record.rewinds), contextlib.suppress(*UNSURE, ConflictError):
+    with record.going_back, record.during(record.rewinds), contextlib.suppress(*UNSURE, ConflictError):
         saved = computer.snapshots.create()
         with record.during(lost_time := []):
             time.sleep(chance.uniform(0, 0.3))
@@ -164,6 +164,52 @@ def restore(computer, record, step, chance):
         record.undone += lost_time
         with contextlib.suppress(*UNSURE):
             computer.snapshots.delete(saved)
+
+
+def _add_files(computer, folder):
+    """Returns the step that added them, unless that has others' changes too, or not all of its own."""
+    paths = [f"/workspace/{folder}/{name}" for name in PATCHED]
+    hunks = "".join(f"*** Add File: {path}\n+new\n" for path in paths)
+    computer.files.patch(f"*** Begin Patch\n{hunks}*** End Patch\n")
+    last = computer.steps.list(folder).steps[-1:]
+    return next((step for step in last if (step.added, step.changed, step.deleted) == (sorted(paths), [], [])), None)
+
+
+def _undo(computer, record, folder, undo, step):
+    """The files that `_add_files` made are then all gone, or all there. Returns whether it was acknowledged."""
+    done = None
+    with contextlib.suppress(*UNSURE, ConflictError):
+        record.undo_steps.append(done := undo(step))
+    left = computer.files.glob(".", f"{folder}/**").matches
+    assert len(left) in ((0,) if done else (0, len(PATCHED))), f"half a rewind or a revert: {left} after {done}"
+    return bool(done)
+
+
+@kind(every=60)
+def rewind(computer, record, step, chance):
+    if not computer.info().plan.steps:
+        return
+    with record.going_back, record.during(record.rewinds), contextlib.suppress(*UNSURE):
+        computer.files.write("before-a-rewind", str(step))
+        saved = computer.steps.get(-1)
+        if len({computer.steps.read(saved, path) for path in PATCHED}) == 1:  # Or it overlapped a patch.
+            with record.during(lost_time := []):
+                _add_files(computer, folder := f"rewound/{step}")
+            if _undo(computer, record, folder, computer.steps.rewind, saved):
+                record.undone += lost_time
+
+
+@kind(every=60)
+def revert_and_fork(computer, record, step, chance):
+    if not computer.info().plan.steps:
+        return
+    with record.going_back, contextlib.suppress(*UNSURE, ConflictError):
+        if added := _add_files(computer, folder := f"reverted/{step}"):
+            _undo(computer, record, folder, computer.steps.revert, added)
+            if chance.random() < 0.3:
+                with computer.steps.fork(added) as fork:
+                    assert len(fork.files.glob(".", f"{folder}/**").matches) == len(PATCHED), "a fork lacks its step"
+                record.forks += 1
 
 
 @kind(every=400)

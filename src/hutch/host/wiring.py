@@ -126,7 +126,7 @@ class Host:
         volumes = Volumes(store, computers)
         images = Images(ledger, store, tasks, clock, sources, free_space)
         snapshots = Snapshots(ledger, store, tasks, clock, receipts, backends, computers, commits, sources, free_space)
-        temporary_guests = TemporaryGuests(store, tasks, backends, sources)
+        temporary_guests = TemporaryGuests(store, backends, sources)
 
         recorder = self._recorder = Recorder(ledger, store, tasks, clock, computers, free_space.require)
         undoing = Undoing(ledger, tasks, clock, receipts, commits, recorder)

@@ -188,6 +188,8 @@ def apply(roots: list[bytes]) -> str | None:
     with Folders(roots, writing=True) as folders:
         for number, order in enumerate(orders):
             try:
+                if order[1] in roots and order[0] in (steps.MKDIR, steps.PUT):  # No step has the folders above it.
+                    os.makedirs(steps.parent(order[1]), exist_ok=True)
                 _carry_out(order, staging.token(order[1], number), folders, few)
             except OSError as error:
                 failure = failure or f"{order[1].decode(errors='backslashreplace')[:500]}: {error.strerror}"

@@ -62,8 +62,9 @@ class Job(abc.ABC):
     def check(self, guest: Guest) -> None:  # noqa: B027 - most kinds have nothing to check
         """Refuse a guest that cannot run it, before anything is recorded."""
 
-    async def prepare(self) -> None:  # noqa: B027 - most kinds have nothing to do
-        """The last thing before it is sent."""
+    async def prepare(self) -> None:
+        """Just before it is sent."""
+        await self.runner.steps.let_capture_finish(self.computer)
 
     def record(self, db: sqlite3.Connection, write: Write) -> None:
         """Make a move's write. It runs on the ledger's thread, and may be run again after a rollback."""
@@ -80,18 +81,26 @@ class Job(abc.ABC):
                 if self.hook_kind:
                     invocation = Invocation(self.key, self.hook_kind)
                     self.hooks = self.runner.hooks.session(self.computer.id, invocation, request.context)
-                await self._move(Event.ACCEPT)
+                is_prepared = self.computer.plan.steps and not (guest.attached or self.hooks)
+                await (self._accept_and_prepare() if is_prepared else self._move(Event.ACCEPT))
                 if guest.attached:
                     await self.runner.workspaces.push(self.computer, guest, self.cancelled)
                 carriage = await self.hooks.open(request.carriage) if self.hooks else request.carriage
                 self.runner.check_fits(self.computer, guest, carriage)
-                await self.prepare()
+                if not is_prepared:
+                    await self.prepare()
             except Exception as error:
                 self.error = no_such_computer(self.computer.name) if self.computer.deleted else error
                 await self._move(Event.REFUSE)
                 return
             await self._move(Event.CANCEL if self.cancelled.is_set() else Event.SEND)
             await self._follow(guest, carriage)
+
+    async def _accept_and_prepare(self) -> None:
+        """The guest is asked what has changed while the ledger waits for the disk."""
+        for error in await asyncio.gather(self._move(Event.ACCEPT), self.prepare(), return_exceptions=True):
+            if error:
+                raise error
 
     def adopt(self, guest: Guest | None, event: Event = Event.ADOPT) -> None:
         """Take over a job that an earlier host left. `guest` is None if that has gone."""

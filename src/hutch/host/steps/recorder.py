@@ -127,7 +127,14 @@ class Recorder:
             step.ended_at = self._clock.now_ms()
             if step.kind not in ("command", "cell"):  # The ledger has their ends.
                 recording.keep(step)
-            self._tasks.spawn(self._capture_soon(computer))
+            recording.capturing = self._tasks.spawn(self._capture_soon(computer))
+
+    async def let_capture_finish(self, computer: Computer, seconds: float | None = None) -> None:
+        """Before a process is started or given input, so that what it writes is not put down to the last request."""
+        recording, guest = self._loaded.get(computer.id), computer.guests.get(computer.plan.backends[0])
+        # While a link is being made, the capture waits for that, and the link for the processes that it restarts.
+        if recording and recording.capturing and not recording.capturing.done() and guest and guest.linked:
+            await asyncio.wait([recording.capturing], timeout=seconds)
 
     async def _capture_soon(self, computer: Computer) -> None:
         await asyncio.sleep(_AFTER_REPLY_SECONDS)

@@ -6,7 +6,6 @@ killed host. It is not flushed, which would slow the reply: after a power cut, i
 
 import asyncio
 import contextlib
-import functools
 import shutil
 import threading
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from hutch.contract.computers import StepOptions
 from hutch.contract.errors import HostUnavailableError
 from hutch.contract.steps import StepKind
 from hutch.host.computers.computer import Computer
+from hutch.host.core.tasks import uninterrupted
 from hutch.host.steps.log import Log, explained
 
 P = ParamSpec("P")
@@ -32,13 +32,7 @@ _MOST_TEXT = 4096
 
 async def in_thread(work: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but a cancelled caller waits for the thread, whose log must not be closed under it."""
-    running = asyncio.get_running_loop().run_in_executor(None, functools.partial(work, *arguments, **keywords))
-    try:
-        return await asyncio.shield(running)
-    finally:
-        while not running.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([running])
+    return await uninterrupted(asyncio.to_thread(work, *arguments, **keywords))
 
 
 def _cut(text: str) -> str:
@@ -80,6 +74,8 @@ class Recording:
         self.lock = asyncio.Lock()
         """Held to capture. Its holder never waits for a new link, nor for the Computer's lock."""
         self.open: dict[str, OpenStep] = {}
+        self.capturing: asyncio.Task[None] | None = None
+        """The capture that follows the last reply."""
         self.token = ""
         self.newest = -1
         self.background: list[int] = []

@@ -41,6 +41,13 @@ class RequestSteps:
     def wrap(self, handlers: dict[str, Handler]) -> None:
         for name, (kind, field) in _KINDS.items():
             handlers[name] = handlers[name]._replace(function=self._wrapped(handlers[name], kind, field))
+        write = handlers["processes.write"]
+
+        async def write_later(request: Request, computer: Computer, asked: Any) -> Any:
+            await self._recorder.let_capture_finish(computer)
+            return await write.function(request, computer, asked)
+
+        handlers["processes.write"] = write._replace(function=write_later)
 
     def _wrapped(self, handler: Handler, kind: StepKind, field: str) -> _Function:
         async def perform(request: Request, computer: Computer, asked: Any) -> Any:

@@ -10,13 +10,13 @@ from hutch.contract.errors import BackendUnavailableError
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Computer, make_spec
 from hutch.host.computers.link import Link
-from hutch.host.core.tasks import Tasks
+from hutch.host.core.tasks import uninterrupted
 from hutch.host.storage.sources import Sources
 
 
 class TemporaryGuests:
-    def __init__(self, store: Store, tasks: Tasks, backends: Backends, sources: Sources) -> None:
-        self._store, self._tasks, self._backends, self._sources = store, tasks, backends, sources
+    def __init__(self, store: Store, backends: Backends, sources: Sources) -> None:
+        self._store, self._backends, self._sources = store, backends, sources
 
     @contextlib.asynccontextmanager
     async def start(self, computer: Computer, snapshot_id: str) -> AsyncIterator[tuple[Link, Spec, Identity]]:
@@ -24,7 +24,7 @@ class TemporaryGuests:
         backend = self._backends[backend_id]
         with self._sources.holding(snapshot_id, computer.image), self._store.scratch_folder() as disk:
             spec = make_spec(self._store, computer.name, computer.plan, backend_id, disk, computer.image, snapshot_id)
-            starting = self._tasks.spawn(backend.start(spec))
+            starting = asyncio.ensure_future(backend.start(spec))
 
             async def stop() -> None:
                 started = await starting
@@ -39,4 +39,4 @@ class TemporaryGuests:
                         raise BackendUnavailableError(f"A guest did not start from {snapshot_id}. Try again.")
                     yield link, spec, started.identity
             finally:
-                await asyncio.shield(self._tasks.spawn(stop()))
+                await uninterrupted(stop())  # No later host would know of it.

@@ -16,6 +16,7 @@ from hutch.host.jobs.terminals.queries import split_unfinished, without_queries
 from hutch.host.jobs.terminals.terminal import TerminalJob
 
 _MESSAGE_BYTES = 65_536
+_KEY_DELAY_SECONDS = 0.1
 _CONTROL: Any = TerminalResize | TerminalSignal
 
 
@@ -132,6 +133,7 @@ class Viewer:
         if self in self._viewers:
             self._viewers.remove(self)
             self._viewers.append(self)
+        await self._job.runner.steps.let_capture_finish(self._job.computer, _KEY_DELAY_SECONDS)
         link, header = await self._guest.link(), headers.JobKey(key=self.key)
         for start in range(0, len(keys), _MESSAGE_BYTES):
             piece = keys[start : start + _MESSAGE_BYTES]
