@@ -165,9 +165,8 @@ class AsyncProject(Face):
 
     async def keep(self) -> None:
         """Make a temporary project last: past its `with` block, and past its program."""
-        if self._held:
-            await self._call("projects.create", CreateProject(self.name, self._origin), ProjectInfo)
-            self._release()
+        await self._call("projects.create", CreateProject(self.name, self._origin), ProjectInfo)
+        self._release()
 
     def _release(self) -> None:
         held, self._held = self._held, None
