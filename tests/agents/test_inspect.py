@@ -114,29 +114,3 @@ async def test_files_and_commands_share_the_images_working_folder(host, folder, 
     finally:
         await HutchSandboxEnvironment.sample_cleanup("test", "in-app", environments, False)
         host.client.images.delete("in-app")
-
-
-DOCKER_EVALS = """
-import pathlib, inspect_ai
-from inspect_ai.dataset import Sample
-from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec
-
-def refused(of_task, of_sample=None):
-    task = inspect_ai.Task([Sample("", sandbox=of_sample)], sandbox=of_task)
-    (log,) = inspect_ai.eval(task, sandbox="hutch", model="mockllm/model", display="none", fail_on_error=False)
-    return log.status == "error" and "does not run compose files" in log.error.message and not log.samples
-
-pathlib.Path("a.Dockerfile").write_text("FROM example.com/task")
-pathlib.Path("a-compose.yaml").write_text("services: {default: {image: example.com/task}}")
-for config in ("a.Dockerfile", "a-compose.yaml", ComposeConfig(services={"default": {"image": "example.com/task"}})):
-    spec = SandboxEnvironmentSpec("docker", config)
-    print(refused(spec), refused("docker", spec))
-for name, found in (("a.Dockerfile", "Dockerfile"), ("a-compose.yaml", "compose.yaml")):
-    pathlib.Path(name).rename(found)
-    print(refused("docker"))
-"""
-
-
-def test_a_task_or_sample_that_names_a_docker_environment_is_refused(host, folder):
-    env = {name: value for name, value in host.env.items() if not name.endswith("_API_KEY")}
-    assert subprocess.check_output([sys.executable, "-c", DOCKER_EVALS], env=env, cwd=folder).split() == [b"True"] * 8

@@ -28,7 +28,7 @@ def refuse(*users: str | int | None) -> None:
             f"This task involves the user {others[0][:64]}, and this Computer can only fake users. A faked user is "
             "denied nothing, so a score could be wrong. Either give the host subordinate ids (`sudo hutch doctor "
             "--fix`) and use an imported image or `realUsers`, or use a VM (a plan's `backends`, or for a Docker task "
-            "HUTCH_EVAL_BACKEND=vm). To go on as it is, set HUTCH_EVAL_FAKE_USERS=1."
+            "HUTCH_EVAL_BACKEND=vm-dev). To go on as it is, set HUTCH_EVAL_FAKE_USERS=1."
         )
 
 

@@ -1,4 +1,4 @@
-"""The `hutch` sandbox provider for Inspect AI. Each sample gets a Computer of its own."""
+"""The `hutch` sandbox provider for Inspect AI. Each sample gets a Computer, or a compose project, of its own."""
 
 import contextlib
 import errno
@@ -6,14 +6,12 @@ import json
 import os
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal, overload
 
 import anyio
 from inspect_ai.util import (
-    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxConnection,
@@ -23,27 +21,25 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
-    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel
 
 import hutch
 from hutch import contract
-from hutch.integrations._commands import Tail, command_or_script
+from hutch.integrations import _inspect_compose, _users
+from hutch.integrations._commands import IDLE_SECONDS, CommandLost, Program
+from hutch.integrations._projects import ProjectOptions, advising_variables
 
 __all__ = ["HutchPlan", "HutchSandboxEnvironment"]
 
 _Config = SandboxEnvironmentConfigType | None
 
 _LABEL = "inspect-task"
-_IDLE_SECONDS = 24 * 60 * 60
-"""A sleep would empty /tmp, which a sample that waits long for its model does not expect."""
+_CLEAN_UP = "`inspect sandbox cleanup hutch`"
 _DOCKER_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile")
 """Unless a provider asks for these, Inspect drops them, and runs the task without the environment that they name."""
-_ROOT = (None, "root", "0")
 _UNAVAILABLE = ("backend_unavailable", "host_unavailable", "outcome_unknown", "computer_not_found", "ledger_damaged")
-_AS_USER = '/usr/bin/setpriv --reuid={0} --regid="$(/usr/bin/id -g -- {0})" --init-groups --'
 
 
 class HutchPlan(BaseModel, frozen=True, extra="allow"):
@@ -55,12 +51,6 @@ class HutchPlan(BaseModel, frozen=True, extra="allow"):
 
 def _plan(config: _Config) -> dict[str, Any]:
     """From a HutchPlan, a JSON file that holds a plan, or an image's name."""
-    if isinstance(config, ComposeConfig) or is_dockerfile(config) or str(config).endswith((".yaml", ".yml")):
-        raise ValueError(
-            f"The environment of this task is {config if isinstance(config, str) else 'a ComposeConfig'}, and Hutch "
-            "does not run compose files or Dockerfiles. A score from any other would be wrong. Use Docker, or import "
-            "an image of that environment and name it in its place, with `--sandbox hutch:IMAGE` or in a hutch.json."
-        )
     if isinstance(config, BaseModel):
         return config.model_dump()
     if config and config.endswith(".json"):
@@ -75,6 +65,8 @@ def _plan(config: _Config) -> dict[str, Any]:
 def _in_inspects_terms(path: str | None = None) -> Iterator[None]:
     try:
         yield
+    except CommandLost as error:
+        raise SandboxUnavailableError(str(error)) from error
     except contract.HutchError as error:
         if error.code in _UNAVAILABLE:
             raise SandboxUnavailableError(error.message) from error
@@ -87,14 +79,17 @@ def _in_inspects_terms(path: str | None = None) -> Iterator[None]:
 @sandboxenv(name="hutch")
 class HutchSandboxEnvironment(SandboxEnvironment):
     _undeleted: ClassVar[dict[str, _Config]] = {}
-    """The Computers that this process has made and not yet deleted."""
+    """The Computers and projects that this process has made and not yet deleted."""
 
     def __init__(self, client: hutch.AsyncClient, computer: hutch.AsyncComputer) -> None:
         super().__init__()
         self.computer = computer
         """For what Inspect has no word for, such as snapshots and previews."""
         self._client = client
+        self._project: Any = None
         self._working_folder = ""
+        self._default_user: str | None = None
+        self._known_users: set[str] = set()
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -103,7 +98,15 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: _Config) -> None:
         """Refuse before any sample runs. Inspect calls this for the config of each sample too."""
-        _plan(config)
+        if not _inspect_compose.is_for_docker(config):
+            _plan(config)
+            return
+        source, paths = _inspect_compose.source(config)
+        if not _inspect_compose.uses_metadata(source):
+            async with hutch.connect_async() as client:
+                with advising_variables():
+                    loaded = await client.compose.load(source, **ProjectOptions().for_loading(paths))
+            _inspect_compose.default_service(loaded.services)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -113,10 +116,12 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: _Config, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        if _inspect_compose.is_for_docker(config):
+            return await cls._start_project(task_name, config, metadata)
         plan = _plan(config)
         plan["labels"] = {**plan.get("labels", {}), _LABEL: task_name[:256]}
         if "idleSeconds" not in plan:
-            plan.setdefault("idle_seconds", _IDLE_SECONDS)
+            plan.setdefault("idle_seconds", IDLE_SECONDS)
         async with contextlib.AsyncExitStack() as undo:
             client = await undo.enter_async_context(hutch.connect_async())
             with anyio.CancelScope(shield=True):
@@ -127,15 +132,46 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         return {"default": cls(client, computer)}
 
     @classmethod
+    async def _start_project(
+        cls, task_name: str, config: _Config, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        options, (source, paths) = ProjectOptions(), _inspect_compose.source(config)
+        async with contextlib.AsyncExitStack() as undo:
+            client = await undo.enter_async_context(hutch.connect_async())
+            with advising_variables():
+                project = await client.compose.up(
+                    source, variables=_inspect_compose.variables(metadata), labels={_LABEL: task_name[:256]},
+                    **options.for_starting(paths),
+                )  # fmt: skip
+            cls._undeleted[project.name] = config
+            undo.push_async_callback(project.down)
+            default = _inspect_compose.default_service(project.details)
+            running = [service.name for service in await project.ps() if service.state != "exited"]
+            if default not in running:
+                raise SandboxUnavailableError(
+                    f"The service {default} has exited. {(await project.logs(default))[-2000:]}"
+                )
+            try:
+                await options.check_users(project, default)
+            except _users.FakedUsersError as error:
+                raise SandboxUserUnsupportedError(str(error)) from None
+            undo.pop_all()
+        environments: dict[str, SandboxEnvironment] = {}
+        for name in sorted(running, key=lambda name: name != default):
+            environments[name] = environment = cls(client, project.services[name])
+            environment._project = project
+        return environments
+
+    @classmethod
     async def sample_cleanup(
         cls, task_name: str, config: _Config, environments: dict[str, SandboxEnvironment], interrupted: bool
     ) -> None:
         with anyio.CancelScope(shield=True):
-            for environment in environments.values():
+            for environment in list(environments.values())[:1]:  # They share their client and their project.
                 own = environment.as_type(cls)
                 async with own._client:
-                    await own.computer.delete()
-                cls._undeleted.pop(own.computer.name, None)
+                    await (own._project.down() if own._project else own.computer.delete())
+                cls._undeleted.pop((own._project or own.computer).name, None)
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: _Config, cleanup: bool) -> None:
@@ -143,18 +179,30 @@ class HutchSandboxEnvironment(SandboxEnvironment):
             del cls._undeleted[name]
             if cleanup:
                 await cls.cli_cleanup(name)
-            else:
-                async with hutch.connect_async() as client:
-                    with contextlib.suppress(contract.ComputerNotFoundError):
+                continue
+            async with hutch.connect_async() as client:
+                with contextlib.suppress(contract.ComputerNotFoundError, contract.NotFoundError):
+                    if _inspect_compose.is_for_docker(config):
+                        await (project := await client.compose.get(name)).keep()
+                        kept = [computer.name for computer in project.services.values()]
+                    else:
                         await (await client.get(name)).keep()
-                print(f"Kept {name}. Enter it with `hutch shell {name}`; `inspect sandbox cleanup hutch` deletes it.")
+                        kept = [name]
+                    for each in kept:
+                        print(f"Kept {each}. Enter it with `hutch shell {each}`; {_CLEAN_UP} deletes it.")
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
+        """`id` names a Computer or a project. A service's Computer takes its whole project with it."""
         async with hutch.connect_async() as client:
             for info in await client.computers(label=_LABEL):
-                if id in (None, info.name):
-                    await (await client.get(info.name)).delete()
+                project = info.plan.service.project if info.plan.service else None
+                if id in (None, info.name, project):
+                    with contextlib.suppress(contract.ComputerNotFoundError, contract.NotFoundError):
+                        if project:
+                            await client.compose.down(project, volumes=True)
+                        else:
+                            await (await client.get(info.name)).delete()
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
         name = self.computer.name
@@ -167,93 +215,65 @@ class HutchSandboxEnvironment(SandboxEnvironment):
     ) -> ExecResult[str]:  # fmt: skip
         """Nothing is run twice, whatever `timeout_retry` says. Past Inspect's limit, a stream keeps its end."""
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-        timeout_ms = max(1, int(timeout * 1000)) if timeout else None
         cwd = await self._absolute(cwd) if cwd else None
-        output, streams = await self._run(cmd, user, limit, stdin=input, cwd=cwd, env=env, timeout_ms=timeout_ms)
-        stdout, stderr = [stream.text() for stream in streams]
-        if output.status == "cancelled" and output.exit_code == 124:
+        done = await self._run(cmd, user, limit, stdin=input, cwd=cwd, env=env, timeout=timeout)
+        stdout, stderr = done.stdout.text(), done.stderr.text()
+        if done.timed_out:
             raise SandboxTimeoutError(f"{cmd[0]} did not end in time.", stdout + stderr, reason="command")
-        if output.exit_code == 126 and re.search(rf"exec(ute)?\b.*{re.escape(cmd[0])}:.* Permission denied", stderr):
+        if done.exit_code == 126 and re.search(rf"exec(ute)?\b.*{re.escape(cmd[0])}:.* Permission denied", stderr):
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
-        return ExecResult(output.exit_code == 0, output.exit_code, stdout, stderr)
+        return ExecResult(done.exit_code == 0, done.exit_code, stdout, stderr)
 
     async def _absolute(self, path: str) -> str:
         """To Inspect a relative path starts where commands do, which an image may set. To Hutch, in /workspace."""
         if not path.startswith("/") and not self._working_folder:
-            output, (stdout, _) = await self._run(["/bin/sh", "-c", "pwd"], None, 8192)
-            if output.exit_code:
-                raise SandboxUnavailableError(f"The Computer did not say where its commands start. {output.stderr}")
-            self._working_folder = stdout.text().removesuffix("\n")
+            done = await self._run(["/bin/sh", "-c", "pwd"], None, 8192)
+            if done.exit_code:
+                raise SandboxUnavailableError(
+                    f"The Computer did not say where its commands start. {done.stderr.text()}"
+                )
+            self._working_folder = done.stdout.text().removesuffix("\n")
         return posixpath.join(self._working_folder, path)
 
-    async def _run(
-        self, cmd: list[str], user: str | None, limit: int, **options: Any
-    ) -> tuple[contract.CommandOutput, list[Tail]]:
-        command = f"exec {shlex.join(cmd)}"
-        if user not in _ROOT:
-            switch = _AS_USER.format(shlex.quote(str(user)))
-            options["env"] = {"HOME": await self._home(str(user), switch), **(options.get("env") or {})}
-            command = f"exec {switch} {shlex.join(cmd)}"
-        text, script = command_or_script(command)
-        streams, request_id, result = {"stdout": Tail(limit), "stderr": Tail(limit)}, contract.mint_request_id(), None
+    async def _run(self, cmd: list[str], user: str | None, limit: int, **options: Any) -> Program:
         with _in_inspects_terms(options.get("cwd")):
-            try:
-                if script:
-                    await self.computer.files.write_bytes(script, command.encode(), mode=0o600)
-                events = self.computer.commands.stream(
-                    text, shell="sh", whole_budget=True, request_id=request_id, **options
-                )
-                async with contextlib.aclosing(events):
-                    async for event in events:
-                        if event.chunk:
-                            streams[event.chunk.stream].add(event.chunk.data)
-                        result = event.result
-            finally:
-                with anyio.move_on_after(15, shield=True), contextlib.suppress(contract.HutchError):
-                    if result is None:  # The sample reached a limit, or was cancelled.
-                        await self.computer.commands.cancel(request_id)
-                    if script:
-                        await self.computer.files.remove(script)
-        if not (result and result.output):
-            raise SandboxUnavailableError(f"The Computer was lost while {cmd[0]} ran, so its outcome is unknown.")
-        if result.output.status == "cancelled" and result.output.exit_code != 124:
-            raise SandboxUnavailableError(f"{cmd[0]} was ended from outside: by a sleep, or because the host stopped.")
-        return result.output, list(streams.values())
+            if not _users.is_root(user) and user not in self._known_users:
+                await self._check_user(str(user))
+            return await Program(cmd, limit=limit, user=user or None, **options).run(self.computer)
 
-    async def _home(self, user: str, switch: str) -> str:
-        """A user's home folder, if commands can run as that user."""
-        if (await self.computer.info()).users == "faked":  # They are denied nothing, so a score could be wrong.
-            raise SandboxUserUnsupportedError(
-                f"Cannot run as {user}: this Computer's users are faked. Use an imported image, with subordinate ids "
-                "or on a VM."
-            )
-        with _in_inspects_terms():
-            probe = f"{switch} /bin/true && /usr/bin/getent passwd -- {shlex.quote(user)}"
-            output = (await self.computer.exec(probe, timeout_ms=60_000)).output
-        if output is None or output.status == "cancelled":
-            raise SandboxUnavailableError(f"The Computer did not say whether it has the user {user}.")
-        if output.exit_code:
-            raise SandboxUserUnsupportedError(
-                f"Cannot run as {user}: that needs an imported image with this user and setpriv, and subordinate ids. "
-                f"{output.stderr.strip()}"
-            )
-        return output.stdout.rsplit(":", 2)[-2]
+    async def _check_user(self, user: str) -> None:
+        try:
+            if not _users.faking_is_allowed() and (await self.computer.info()).users == "faked":
+                _users.refuse(user)
+            done = await Program(["/bin/sh", "-c", ":"], user=user, timeout=60).run(self.computer)
+        except (_users.FakedUsersError, contract.InvalidRequestError) as error:
+            raise SandboxUserUnsupportedError(str(error)) from None
+        if done.exit_code:
+            raise SandboxUserUnsupportedError(f"Cannot run as {user}. {done.stderr.text().strip()}")
+        self._known_users.add(user)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        if user in _ROOT:
+        if await self._is_root(user):
             with _in_inspects_terms(file):
                 await self._check_writable(path := await self._absolute(file))
-                await self.computer.files.write_bytes(path, data)
+                await self.computer.files.as_user("root").write_bytes(path, data)
         else:
             script = 'PATH=/usr/bin:/bin; mkdir -p -- "$(dirname -- "$0")" && cat > "$0"'
             await self._on_file(["/bin/sh", "-c", script, file], user, 1024, stdin=data)
 
+    async def _is_root(self, user: str | None) -> bool:
+        if not user and self._default_user is None:
+            with _in_inspects_terms():
+                self._default_user = (await self.computer.info()).plan.user or "root"
+        return _users.is_root(user or self._default_user)
+
     async def _check_writable(self, file: str) -> None:
         """Hutch replaces a file whatever its mode, as an editor does. Inspect expects what `>` does."""
         with contextlib.suppress(contract.ComputerFileNotFoundError):
-            info = await self.computer.files.stat(file, follow_symlinks=True)
-            if not info.mode & 0o200 and not (await self.exec(["/bin/sh", "-c", 'test -w "$0"', file])).success:
+            info = await self.computer.files.as_user("root").stat(file, follow_symlinks=True)
+            probe = ["/bin/sh", "-c", 'test -w "$0"', file]
+            if not info.mode & 0o200 and not (await self.exec(probe, user="root")).success:
                 raise PermissionError(errno.EACCES, "Permission denied", file)
 
     @overload
@@ -264,18 +284,20 @@ class HutchSandboxEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        if user in _ROOT:
+        if await self._is_root(user):
             with _in_inspects_terms(file):
                 data = await self._read(await self._absolute(file), limit + 1)
         else:
-            data = await self._on_file(["/usr/bin/head", "-c", str(limit + 1), "--", file], user, limit + 1)
+            data = await self._on_file(
+                ["/bin/sh", "-c", f'PATH=/usr/bin:/bin; head -c {limit + 1} -- "$0"', file], user, limit + 1
+            )
         if len(data) > limit:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return data.decode() if text else data
 
     async def _read(self, file: str, enough: int) -> bytes:
         data = bytearray()
-        async with contextlib.aclosing(self.computer.files.stream(file)) as pieces:
+        async with contextlib.aclosing(self.computer.files.as_user("root").stream(file)) as pieces:
             async for piece in pieces:
                 data += piece
                 if len(data) >= enough:
@@ -283,10 +305,10 @@ class HutchSandboxEnvironment(SandboxEnvironment):
         return bytes(data)
 
     async def _on_file(self, cmd: list[str], user: str | None, limit: int, **options: Any) -> bytes:
-        """Run a command whose last word is a file. Hutch's own file operations have root's permissions."""
-        output, (stdout, _) = await self._run(cmd, user, limit, env={"LC_ALL": "C"}, **options)
-        if output.exit_code:
-            known = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.EROFS)
-            number = next((it for it in known if output.stderr.rstrip().endswith(os.strerror(it))), errno.EIO)
-            raise OSError(errno.EACCES if number == errno.EROFS else number, output.stderr.strip(), cmd[-1])
-        return stdout.data()
+        """Run a command whose last word is a file. Hutch's own write would need leave to write its folder too."""
+        done = await self._run(cmd, user, limit, env={"LC_ALL": "C"}, **options)
+        if done.exit_code:
+            known, cause = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.EROFS), done.stderr.text().strip()
+            number = next((it for it in known if cause.endswith(os.strerror(it))), errno.EIO)
+            raise OSError(errno.EACCES if number == errno.EROFS else number, cause, cmd[-1])
+        return done.stdout.data()
