@@ -87,5 +87,16 @@ cached_packages() {
     mv -T "$scratch" "$folder" || rm -r "$scratch"
 }
 
+# evals_environment: Harbor and mini-swe-agent, whose pins clash with those of .venv. Harbor also needs Python 3.12.
+evals_environment() {
+    local folder=/var/tmp/hutch-test-evals-$EUID pins=$root/requirements-evals.txt
+    conda_environment evals python=3.12
+    [[ -e $folder/installed ]] || return 0
+    cat "$root/pyproject.toml" "$pins" | cmp -s - "$folder/pins" && return
+    flock "$folder.lock" "$root/.venv/bin/uv" pip install --quiet --compile-bytecode --python "$folder/bin/python" \
+        --constraint "$pins" --requirement "$root/pyproject.toml" --extra harbor --extra mini-swe-agent >&2
+    cat "$root/pyproject.toml" "$pins" > "$folder/pins"
+}
+
 RUNTIME_PACKAGES=(bubblewrap libseccomp2 ripgrep python3 python3-venv git)
 VM_PACKAGES=(qemu-system-x86 qemu-utils mmdebstrap fakeroot fakechroot e2fsprogs)

@@ -3,9 +3,11 @@
 After adding something on purpose, run this file as a script to write the list again.
 """
 
+import ast
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import click
@@ -26,6 +28,8 @@ MODULES = (
     ".integrations.deepagents",
     ".integrations.openai_agents",
 )
+INSTALLED_APART = ("harbor", "mini_swe_agent")
+"""Integrations that cannot be imported beside the others."""
 
 
 def _parameters(function):
@@ -48,6 +52,10 @@ def _python():
             yield f"name {module.__name__}.{name}: {detail}"
             if (inspect.isclass(value) and module.__name__ in ("hutch.tools", "hutch.fleet")) or name == "Host":
                 yield from _methods(value)
+    for name in INSTALLED_APART:
+        source = Path(hutch.__file__).with_name("integrations") / f"{name}.py"
+        (exported,) = re.findall(r"^__all__ = (.*)", source.read_text(), re.MULTILINE)
+        yield from (f"name hutch.integrations.{name}.{each}:" for each in ast.literal_eval(exported))
     for found in pkgutil.iter_modules(hutch.client.__path__):
         for kind in vars(importlib.import_module(f"hutch.client.{found.name}")).values():
             if inspect.isclass(kind) and issubclass(kind, Blocking) and kind is not Blocking:
