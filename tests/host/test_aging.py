@@ -138,3 +138,13 @@ async def test_a_closed_host_leaves_no_timer_that_could_take_a_guest_from_the_ne
         await computer.files.write("/tmp/go", "")
         assert (await computer.bash(waits, request_id=request_id, timeout_ms=60_000)).status == "succeeded"
     assert not clock.timers()
+
+
+async def test_the_steps_of_a_build_are_kept_while_they_are_used(host, clock, rows):
+    for name in ("used", "forgotten"):
+        await host.images.build(text=f"FROM scratch\nWORKDIR /{name}", name="app")
+    await clock.move(20 * DAY)
+    image = await host.images.build(text="FROM scratch\nWORKDIR /used", name="app")
+    await clock.move(11 * DAY)
+    await tidied(clock, lambda: (rows("build_steps"), rows("images")) == (1, 3))  # scratch, the step and `app`.
+    assert await host.images.build(text="FROM scratch\nWORKDIR /used") == image
