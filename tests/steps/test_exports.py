@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+from docker_tasks import run_apart
 from hosts import eventually, run
 from needs import needs
 
@@ -92,3 +93,7 @@ def test_a_trajectory_has_each_request_with_its_result(trajectory):
     assert calls[1]["arguments"]["command"].endswith("long " * 1000)
     assert results[:3] == ["succeeded", "é\n\ufffd", "said\n42"] and "ZeroDivisionError" in results[3]
     assert steps[2]["extra"]["hutch"]["exitCode"] == 3 and steps[5]["extra"]["hutch"]["added"] == ["/workspace/built"]
+
+
+def test_harbors_own_validator_accepts_a_trajectory(trajectory, host, folder):
+    assert "is valid" in run_apart(host, folder, "-m", "harbor.utils.trajectory_validator", trajectory)
