@@ -1,4 +1,4 @@
-"""Make docs/console.png: the console, on a fresh home in which a bug is being fixed. Needs `chromium` on PATH."""
+"""Make docs/console.png: the console, on a fresh home in which a bug is being fixed. Needs Chromium on PATH."""
 
 import contextlib
 import shutil
@@ -35,6 +35,8 @@ class Total(unittest.TestCase):
     def test_is_never_negative(self):
         self.assertEqual(total([(100, 1)], discount=500), 0)
 """
+FIX = """    # A voucher may be worth more than the cart.
+    return max(subtotal - discount, 0)"""
 FUZZ = """import random
 import time
 
@@ -53,14 +55,13 @@ def set_scene(client):
     for name in ("docs-site", "eval-runner", "scratch"):
         client.computer(name)
     client.get("docs-site").processes.start("python3 -m http.server 3000", port=3000)
-    computer = client.computer("checkout", labels={"task": "fix-discounts"})
+    computer = client.computer("checkout", labels={"task": "fix-discounts"}, steps=True)
     for name, text in {"cart.py": CART, "test_cart.py": TESTS, "fuzz.py": FUZZ}.items():
         computer.files.write(name, text)
-    computer.bash("git init -q && git add .")
+    computer.bash("echo __pycache__ > .gitignore && git init -q && git add .")
     computer.bash("python3 -m unittest")
     computer.bash("rg -n discount cart.py")
-    computer.files.edit("cart.py", "subtotal - discount", "max(subtotal - discount, 0)")
-    computer.bash("git diff --color -U0 | tail -n 3")
+    computer.files.edit("cart.py", "    return subtotal - discount", FIX)
     computer.bash("python3 -m unittest")
     return computer
 
@@ -71,8 +72,8 @@ def photograph(page, link):
     page.get_by_role("textbox", name="Command").fill("python3 fuzz.py")
     page.keyboard.press("Enter")
     page.get_by_text("batch 3:").wait_for(timeout=120_000)
-    for folded in (3, 1):
-        page.locator("summary").nth(folded).click()
+    for folded in (3, 1, 0):
+        page.locator(".entry > summary").nth(folded).click()
     page.get_by_role("heading", name="checkout").click()
     page.get_by_role("main").evaluate("(main) => main.scrollTo(0, 0)")
     time.sleep(0.5)  # Until the arrows have turned.
@@ -86,8 +87,9 @@ def main():
         set_scene(client)
         link = f"{client.info().url}/#token={client.tokens.create('screenshot', computers=None).token}"
         chromium = stack.enter_context(sync_playwright()).chromium
-        browser = stack.enter_context(chromium.launch(executable_path=shutil.which("chromium"), args=QUIET))
-        photograph(browser.new_page(viewport={"width": 1200, "height": 824}, device_scale_factor=1.25), link)
+        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = stack.enter_context(chromium.launch(executable_path=program, args=QUIET))
+        photograph(browser.new_page(viewport={"width": 1200, "height": 860}, device_scale_factor=1.25), link)
 
 
 if __name__ == "__main__":

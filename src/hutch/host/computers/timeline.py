@@ -36,16 +36,16 @@ _INSERT = (
     "?, ?, ?, ?, ?, ?, ?, ? FROM computers WHERE id = ?1"
 )
 _TRIM = "DELETE FROM events WHERE computer = ?1 AND number <= (SELECT max(number) FROM events WHERE computer = ?1) - ?"
-_WANTED = """(?5 = 'null' OR kind IN (SELECT value FROM json_each(?5))) AND (?7 = '' OR instr(lower(asked), lower(?7)))
-    AND CASE ?6 WHEN 'running' THEN status = ?6 WHEN 'failed' THEN status IN (?6, 'unknown') ELSE 1 END"""
-_PAGE = f"""
+_WANTED = "(?5 = 'null' OR kind IN (SELECT value FROM json_each(?5))) AND (?6 = '' OR instr(lower(asked), lower(?6)))"
+_STATUSES = {None: "1", "running": "status = 'running'", "failed": "status IN ('failed', 'unknown')"}
+_PAGE = """
 SELECT * FROM (
     SELECT number AS major, 0 AS minor, CASE WHEN session NOT GLOB 'shell:*' THEN 'cell' ELSE 'command' END AS kind,
         command AS asked, status, started_at, ended_at, NULL, request, exit_code, reason, cwd, backend
-    FROM commands WHERE computer = ?1 AND number < ?2 + (?3 > 0) AND {_WANTED} ORDER BY number DESC LIMIT ?4
+    FROM commands {index} WHERE computer = ?1 AND number < ?2 + (?3 > 0) AND {wanted} ORDER BY number DESC LIMIT ?4
 ) UNION ALL SELECT * FROM (
     SELECT last_command, number, kind, asked, status, started_at, ended_at, error, NULL, NULL, NULL, NULL, NULL
-    FROM events WHERE computer = ?1 AND (last_command, number) < (?2, ?3) AND {_WANTED}
+    FROM events WHERE computer = ?1 AND (last_command, number) < (?2, ?3) AND {wanted}
     ORDER BY last_command DESC, number DESC LIMIT ?4
 ) ORDER BY major DESC, minor DESC LIMIT ?4
 """
@@ -157,7 +157,8 @@ class Timeline:
     async def page(self, request: Request, computer: Computer, asked: ListHistory) -> HistoryList:
         await self.flush()
         major, minor = map(int, asked.before.split(".")) if asked.before else (2**53, 0)
-        wanted = json.dumps(asked.kinds), asked.status, asked.search
-        rows = self._ledger.read(_PAGE, computer.id, major, minor, asked.limit + 1, *wanted)
+        index = "INDEXED BY running_commands" if asked.status == "running" else ""  # A console asks every second.
+        sql = _PAGE.format(index=index, wanted=f"{_STATUSES[asked.status]} AND {_WANTED}")
+        rows = self._ledger.read(sql, computer.id, major, minor, asked.limit + 1, json.dumps(asked.kinds), asked.search)
         entries = [_entry(row) for row in rows[: asked.limit]]
         return HistoryList(entries, entries[-1].id if len(rows) > len(entries) else None)

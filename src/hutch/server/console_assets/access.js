@@ -26,6 +26,7 @@ export const mayCreate = () => !host.computers || host.computers.length > inSigh
 export const mayFork = ({ plan }) => mayCreate() && mayDelete(plan);
 
 export function mayDelete({ network, backends, limits, mounts, service, secrets }) {
-  const isGranted = network.allow.length || mounts.length || secrets?.length || service || Object.values(limits).some(Boolean);
+  const isGranted =
+    network.allow.length || mounts.length || secrets.length || service || Object.values(limits).some(Boolean);
   return !host.computers || (!isGranted && backends.join() === "container");
 }

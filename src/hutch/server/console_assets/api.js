@@ -147,7 +147,8 @@ export class Computer {
     sending.send(file);
     const cut = { code: UNREACHABLE, message: "It could not be read, or the host did not answer." };
     return new Promise((resolve, reject) => {
-      sending.onloadend = () => (sending.status === 200 ? resolve() : reject(new ApiError(sending.response?.error ?? cut)));
+      sending.onloadend = () =>
+        sending.status === 200 ? resolve() : reject(new ApiError(sending.response?.error ?? cut));
     });
   }
 

@@ -20,10 +20,12 @@ export function highlighter() {
   }));
 }
 
-/** For each of `lines`, its `[classes, text]` pieces. highlight.js gives markup, which is read here and never parsed. */
+/** For each of `lines`, its `[classes, text]` pieces. highlight.js gives markup, which never reaches the page. */
 export function coloured(library, path, lines) {
   const parts = path.split("/").at(-1).split(".");
-  const language = [parts.at(-1), parts[0]].find((name, at) => library.getLanguage(name) && (!at || /file$/.test(name)));
+  const language = [parts.at(-1), parts[0]].find(
+    (name, at) => library.getLanguage(name) && (!at || /file$/.test(name)),
+  );
   if (!language || lines.some((line) => line.length > COLOURED_LENGTH)) return lines.map((line) => [["", line]]);
   const { value } = library.highlight(lines.join("\n"), { language, ignoreIllegals: true });
   const [pieces, open] = [[[]], []];
@@ -54,7 +56,10 @@ export function codeBlocks(lines, paint, signal) {
       const from = starts.get(target);
       sight.unobserve(target);
       const painted = paint(from, from + BLOCK_LINES);
-      fill(target, painted.map((pieces, at) => row(lines[from + at], pieces.map(span))));
+      fill(
+        target,
+        painted.map((pieces, at) => row(lines[from + at], pieces.map(span))),
+      );
     }
   });
   for (let from = 0; from < lines.length; from += BLOCK_LINES) {

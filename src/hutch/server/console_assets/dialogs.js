@@ -31,7 +31,10 @@ function fieldOf(error, form) {
   const name = error.field ?? path?.split(".").findLast((key) => form.elements.namedItem(key));
   const control = name && form.elements.namedItem(name);
   if (!control?.closest(".field")) return [];
-  const said = words?.replace(/`(int|float)`/, "a number").replace("`str`", "a text").replace(/`array`|`object`/, "a list");
+  const said = words
+    ?.replace(/`(int|float)`/, "a number")
+    .replace("`str`", "a text")
+    .replace(/`array`|`object`/, "a list");
   return [control, said ? `${said.replace("<=", "up to").replace(">=", "from")}.` : error.message];
 }
 

@@ -9,7 +9,7 @@ const KINDS = { "+": "added", "-": "removed", " ": "same", "\\": "note" };
 function linesOf(hunks) {
   const lines = [];
   for (let { oldStart: before, newStart: number, lines: texts } of hunks) {
-    if (lines.length || Math.max(before, number) > 1) lines.push({ kind: "gap", text: "" });
+    if (lines.length) lines.push({ kind: "gap", text: "" });
     for (const text of texts) {
       const kind = KINDS[text[0] ?? " "];
       const line = { kind, text: readable(text.slice(1).replace(/\r$/, "")), endsInReturn: text.endsWith("\r") };
@@ -53,7 +53,11 @@ function paint(library, path, lines) {
   const painted = new Map();
   for (const side of ["before", "number"]) {
     const own = lines.filter((line) => line[side]);
-    const pieces = coloured(library, path, own.map((line) => line.text));
+    const pieces = coloured(
+      library,
+      path,
+      own.map((line) => line.text),
+    );
     own.forEach((line, at) => painted.set(line, line.pair ? withWords(pieces[at], line) : pieces[at]));
   }
   return lines.map((line) => painted.get(line) ?? [["", line.text]]);

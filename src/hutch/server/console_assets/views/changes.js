@@ -27,7 +27,10 @@ function fileRow(computer, range, change, isOpen, signal) {
 
   async function load() {
     if (type === "directory" || rawPath) {
-      return fill(body, el("p.viewer-note", {}, rawPath ? "Its name is not UTF-8. The patch has its diff." : "A folder."));
+      return fill(
+        body,
+        el("p.viewer-note", {}, rawPath ? "Its name is not UTF-8. The patch has its diff." : "A folder."),
+      );
     }
     fill(body, loading());
     const patch = await computer.download("steps.patch", { ...range, path, ignored: true }, signal);

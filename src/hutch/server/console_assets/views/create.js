@@ -43,7 +43,7 @@ export function askForFork({ name, plan, labels }, origin, snapshotOf, after = n
   ask({ title: "Fork", text, fields, verb: "Fork" }, async (values, id) => {
     const fork = new Computer(values.name);
     await checkFree(fork, id);
-    const { allow, rules = {} } = await new Computer(name).call("network.get"); // The plan's may have been cut since.
+    const { allow, rules } = await new Computer(name).call("network.get"); // The plan's may have been cut since.
     const snapshot = (await snapshotOf(id)).id;
     await fork.create({ ...plan, labels, network: { allow }, image: undefined, service: undefined, snapshot });
     if (Object.keys(rules).length) await fork.call("network.set_rules", { copyFrom: name });

@@ -15,11 +15,21 @@ export const exited = (code) => (code ? ["cross", "bad", `exit ${code}`] : ["che
 export function entry(record, { unfolded, tag, facts, actions, output, describe, onToggle, signal }) {
   const nextReading = lives(signal);
   const text = visible(record.command);
-  const [mark, result, took, body] = [el("span.mark"), el("span"), el("span.took"), el("div")];
+  const [mark, result, took, body] = [el("span.mark"), el("span.outcome"), el("span.took"), el("div")];
   const title = el("code.cut", {}, text.slice(0, 400));
   const started = el("span.started", {}, moment(record.startedAt));
   const onclick = () => onToggle?.(!details.open);
-  const summary = el("summary", { "data-stop": true, onclick }, mark, title, tag, result, took, started, icon("chevron"));
+  const summary = el(
+    "summary",
+    { "data-stop": true, onclick },
+    mark,
+    title,
+    tag,
+    result,
+    took,
+    started,
+    icon("chevron"),
+  );
   const where = el("span.cut", {}, facts.filter(Boolean).join(" · "));
 
   function ontoggle() {

@@ -79,7 +79,11 @@ export function previewsTab({ computer, signal }) {
     return { node: el("tr", {}, el("th", { scope: "row" }, port), state, actions), update };
   }
 
-  const show = rows(body, (it) => it.id ?? it.port, (it) => (it.id ? linkRow(it) : portRow(it)));
+  const show = rows(
+    body,
+    (it) => it.id ?? it.port,
+    (it) => (it.id ? linkRow(it) : portRow(it)),
+  );
   const advice = "Expose a port, or start a process with one, to open its server in your browser.";
   const empty = notice("globe", "No ports to preview", advice);
   const content = region("the ports", table(["Port", "Inside the Computer", ""], body), empty);

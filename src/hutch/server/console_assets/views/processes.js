@@ -61,7 +61,15 @@ function row(computer, process, unfolded, reload, signal) {
   };
   const tag = port && badge(`port ${port}`, "label");
   const facts = [visible(process.cwd ?? "/workspace"), id, requestScope !== "default" && visible(requestScope)];
-  return entry(process, { unfolded, tag, facts, actions: el("div.actions", {}, preview, kill), output, describe, signal });
+  return entry(process, {
+    unfolded,
+    tag,
+    facts,
+    actions: el("div.actions", {}, preview, kill),
+    output,
+    describe,
+    signal,
+  });
 }
 
 export function processesTab({ computer, refresh, signal }) {

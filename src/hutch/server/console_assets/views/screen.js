@@ -78,7 +78,8 @@ export function screen(parent, { computer, id, focus, size, typed, leave, onExit
 
   function send(message) {
     if (socket?.readyState === WebSocket.OPEN) socket.send(message);
-    else if (early) early.push(message); // Only before the first attachment. Later, keys would arrive blind.
+    else if (early)
+      early.push(message); // Only before the first attachment. Later, keys would arrive blind.
     else if (!exited && typeof message !== "string") status.textContent = "Reconnecting… What you typed was not sent.";
   }
 

@@ -32,7 +32,11 @@ export function sidebar(signal) {
   const list = el("ul");
   const none = el("p.side-note");
   const total = el("small");
-  const show = rows(list, (computer) => computer.name, (computer) => row(computer, () => where));
+  const show = rows(
+    list,
+    (computer) => computer.name,
+    (computer) => row(computer, () => where),
+  );
   const create = Object.assign(iconButton("New Computer", "plus", askForComputer), { hidden: true });
   const pages = Object.entries(PAGES).map(([page, { label, picture, access }]) => {
     const content = [icon(picture), el("span.cut", {}, label), page === "computers" && total];
@@ -64,7 +68,14 @@ export function sidebar(signal) {
     "aside.sidebar",
     {},
     el("header", {}, logo, el("b", {}, "Hutch"), create),
-    el("nav", { "aria-label": "Computers", "data-list": true }, pages.map(({ link }) => link), search, list, none),
+    el(
+      "nav",
+      { "aria-label": "Computers", "data-list": true },
+      pages.map(({ link }) => link),
+      search,
+      list,
+      none,
+    ),
     el(
       "footer",
       {},

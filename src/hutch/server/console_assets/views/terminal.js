@@ -9,7 +9,7 @@ import { lives, poll } from "../lifetime.js";
 import { remember } from "../routes.js";
 import { rows } from "../rows.js";
 
-/** The terminals that this tab has opened, newest first. Any other may be an agent's, and is shown only if asked for. */
+/** The terminals that this tab has opened, newest first. Any other may be an agent's, and is shown on request. */
 const OWN = "hutch.terminals";
 const own = () => JSON.parse(sessionStorage.getItem(OWN)) ?? [];
 

@@ -37,8 +37,10 @@ async function inTheWay(computer, folder, chosen) {
   const known = new Map();
   async function stat(name) {
     const parent = name.slice(0, Math.max(name.lastIndexOf("/"), 0));
-    const look = async () => (!parent || (await stat(parent))) && computer.call("files.stat", { path: `${folder}/${name}` });
-    const absent = (error) => (["file_not_found", "invalid_request"].includes(error.code) ? null : Promise.reject(error));
+    const look = async () =>
+      (!parent || (await stat(parent))) && computer.call("files.stat", { path: `${folder}/${name}` });
+    const absent = (error) =>
+      ["file_not_found", "invalid_request"].includes(error.code) ? null : Promise.reject(error);
     if (!known.has(name)) known.set(name, await look().catch(absent));
     return known.get(name);
   }
@@ -58,7 +60,13 @@ export async function upload(computer, path, chosen) {
   const taken = await inTheWay(computer, folder, chosen);
   if (!taken.length) return send();
   const lines = [...taken.slice(0, LISTED), ...(taken.length > LISTED ? [`and ${taken.length - LISTED} more`] : [])];
-  const fields = [el("ul.effects", {}, lines.map((line) => el("li", {}, visible(line))))];
+  const fields = [
+    el(
+      "ul.effects",
+      {},
+      lines.map((line) => el("li", {}, visible(line))),
+    ),
+  ];
   const text = `${visible(path)} of ${computer.name} already holds:`;
   ask({ title: `Replace ${count(taken.length, "file")}?`, text, fields, verb: "Replace", danger: true }, send);
 }

@@ -30,8 +30,16 @@ export function listing(computer, folder, text, takesFocus, signal) {
     const path = pathOf(name);
     const href = address(computer.name, "files", type === "directory" ? { path } : linkTo(path));
     const title = `${visible(name)}\nChanged ${moment(modifiedAt)}`;
-    const cells = [icon(ICONS[type]), el("span.cut", {}, visible(name)), el("small", {}, type === "file" && size(bytes))];
-    const link = el("a", { href, title, "data-stop": true, "data-path": path, "aria-current": path === openPath && "true" }, cells);
+    const cells = [
+      icon(ICONS[type]),
+      el("span.cut", {}, visible(name)),
+      el("small", {}, type === "file" && size(bytes)),
+    ];
+    const link = el(
+      "a",
+      { href, title, "data-stop": true, "data-path": path, "aria-current": path === openPath && "true" },
+      cells,
+    );
     if (type === "symlink") link.addEventListener("click", (event) => follow(event, path).catch(complain));
     return link;
   }
@@ -83,7 +91,8 @@ export function listing(computer, folder, text, takesFocus, signal) {
   };
   const attributes = { type: "search", placeholder: "Filter", value: text, "data-stop": true, oninput };
   const filter = input("q", "Filter this folder", attributes);
-  const reload = () => load().catch((error) => signal.aborted || fill(list, failure("Could not list this folder", error)));
+  const reload = () =>
+    load().catch((error) => signal.aborted || fill(list, failure("Could not list this folder", error)));
   signal.addEventListener("abort", () => end.disconnect());
   reload();
   return { node: el("div.folder", { "data-list": true }, el("div.spread", {}, filter, total), list), reload, mark };

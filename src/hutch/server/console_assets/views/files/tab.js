@@ -29,7 +29,10 @@ export function filesTab(context) {
     const { state } = await computer.get(signal);
     if (state === "awake") return true;
     if (open || isDue) {
-      const [advice, offer] = ["Its files are kept. Wake it to browse them.", button("Wake and browse", "play", wake, ".primary")];
+      const [advice, offer] = [
+        "Its files are kept. Wake it to browse them.",
+        button("Wake and browse", "play", wake, ".primary"),
+      ];
       fill(node, notice("moon", `${computer.name} is ${state}`, advice, offer));
     }
     [open, isDue] = [null, false];
@@ -52,7 +55,8 @@ export function filesTab(context) {
 
 function crumbsOf(name, folder) {
   const parts = folder.split("/").filter(Boolean);
-  const link = (part, at) => el("a", { href: address(name, "files", { path: `/${parts.slice(0, at).join("/")}` }) }, visible(part));
+  const link = (part, at) =>
+    el("a", { href: address(name, "files", { path: `/${parts.slice(0, at).join("/")}` }) }, visible(part));
   return ["/", ...parts].flatMap((part, at) => [at > 0 && icon("chevron"), link(part, at)]);
 }
 
@@ -66,7 +70,8 @@ function browser(context) {
 
   function show(query, again = false) {
     const file = query.get("file");
-    const wanted = `/${(file ? parentOf(file) : (query.get("path") ?? "/workspace")).split("/").filter(Boolean).join("/")}`;
+    const asked = file ? parentOf(file) : (query.get("path") ?? "/workspace");
+    const wanted = `/${asked.split("/").filter(Boolean).join("/")}`;
     if (wanted !== folder || again) write(readAt, `Read at ${moment(Date.now())}`);
     if (wanted !== folder) {
       list = listing(computer, (folder = wanted), query.get("q"), side.contains(document.activeElement), nextListing());
@@ -93,11 +98,17 @@ function browser(context) {
   function ondrop(event) {
     const into = folder;
     event.preventDefault();
-    dropped(event.dataTransfer).then((chosen) => upload(computer, into, chosen)).catch(complain);
+    dropped(event.dataTransfer)
+      .then((chosen) => upload(computer, into, chosen))
+      .catch(complain);
   }
 
   const saveFolder = () =>
-    computer.saveAs(`${folder.split("/").at(-1)}.tar`, "files.download", { path: folder, archive: true, topFolder: true });
+    computer.saveAs(`${folder.split("/").at(-1)}.tar`, "files.download", {
+      path: folder,
+      archive: true,
+      topFolder: true,
+    });
   const pack = button("Download folder", "download", saveFolder, ".small");
   const bar = el(
     "div.bar",

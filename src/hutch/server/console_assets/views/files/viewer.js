@@ -30,10 +30,17 @@ async function text(path, bytes, isCut, signal) {
   const [content, encoding] = decode(bytes, isCut) ?? [];
   if (content === undefined) return notice("file", "This is not text", "Download it to open it.");
   const library = await highlighter();
-  const texts = content.replace(/\r?\n$/, "").split(/\r?\n/).map(readable);
+  const texts = content
+    .replace(/\r?\n$/, "")
+    .split(/\r?\n/)
+    .map(readable);
   const whole = texts.length <= WHOLLY_COLOURED_LINES && coloured(library, path, texts);
   const paint = (from, to) => (whole ? whole.slice(from, to) : coloured(library, path, texts.slice(from, to)));
-  const blocks = codeBlocks(texts.map((line, at) => ({ text: line, number: at + 1 })), paint, signal);
+  const blocks = codeBlocks(
+    texts.map((line, at) => ({ text: line, number: at + 1 })),
+    paint,
+    signal,
+  );
   return [
     el("div.code.source", { tabindex: 0, role: "group", "aria-label": "Content" }, blocks),
     encoding && el("p.viewer-note", {}, `Read as ${encoding}.`),
@@ -52,16 +59,25 @@ async function history(computer, path, shown, signal) {
   const row = (step) => {
     const link = el(
       "a",
-      { href: amended({ step: step.number, view: "history" }), "data-stop": true, "aria-current": step.number === shown && "true" },
+      {
+        href: amended({ step: step.number, view: "history" }),
+        "data-stop": true,
+        "aria-current": step.number === shown && "true",
+      },
       el("span.number", {}, `#${step.number}`),
-      el("code.cut", {}, `${["command", "start", "background"].includes(step.kind) ? "" : `${step.kind} `}${visible(titleOf(step))}`),
+      el(
+        "code.cut",
+        {},
+        `${["command", "start", "background"].includes(step.kind) ? "" : `${step.kind} `}${visible(titleOf(step))}`,
+      ),
       el("small", {}, moment(step.endedAt)),
     );
     if (step.number !== shown) return el("li", {}, link);
     const whole = el("a.button.small", { href: amended({ step: shown, view: null }) }, "The whole file then");
     return el("li", {}, link, changesView(computer, { step: shown, path, ignored: true }, signal), whole);
   };
-  if (!found.length) return notice("timeline", "No step has changed it", "Steps cover /workspace and the plan's paths.");
+  if (!found.length)
+    return notice("timeline", "No step has changed it", "Steps cover /workspace and the plan's paths.");
   return el("ol.versions", { "data-list": true, "aria-label": "History" }, found.reverse().map(row));
 }
 
@@ -76,7 +92,11 @@ export function viewer({ computer, info }, path, query, signal) {
 
   async function content() {
     if (step === null) {
-      const { size: bytes, mode, modifiedAt } = await computer.call("files.stat", { path, followSymlinks: true }, signal);
+      const {
+        size: bytes,
+        mode,
+        modifiedAt,
+      } = await computer.call("files.stat", { path, followSymlinks: true }, signal);
       facts.textContent = `${size(bytes)} · ${mode.toString(8)} · changed ${moment(modifiedAt)}`;
     }
     const type = PICTURES.get(name.split(".").at(-1).toLowerCase());

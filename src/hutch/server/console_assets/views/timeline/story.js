@@ -79,7 +79,10 @@ class History {
   /** Gives whether anything has come or ended. */
   async refresh() {
     const asksRunning = !this.wanted.status && (this.wanted.kinds ?? RUNS).length > 0;
-    const [page, running] = await Promise.all([this.list(), asksRunning && this.list({ status: "running", limit: 256 })]);
+    const [page, running] = await Promise.all([
+      this.list(),
+      asksRunning && this.list({ status: "running", limit: 256 }),
+    ]);
     const now = new Map([...(running.entries ?? []), ...page.entries].map((entry) => [entry.id, entry]));
     const hasMissedSome = page.nextBefore && !this.known.has(page.nextBefore);
     if (hasMissedSome || this.horizon === Infinity) {

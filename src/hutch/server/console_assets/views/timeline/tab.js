@@ -28,7 +28,8 @@ function storyList({ computer, info, pick, signal }, steps, filter, search, soug
   }
 
   function make(item) {
-    const unfolded = item.key === sought || (shown.indexOf(item) < UNFOLDED && !["start", "process"].includes(item.kind));
+    const unfolded =
+      item.key === sought || (shown.indexOf(item) < UNFOLDED && !["start", "process"].includes(item.kind));
     const onToggle = (isOpen) => remember({ open: isOpen ? item.key : null });
     const isHeld = () => isPointedAt(list);
     const row = storyRow(item, { computer, info, unfolded, isHeld, pick, onToggle, done: reload, signal });
@@ -98,7 +99,8 @@ export function timelineTab(context) {
 
   async function run({ command }, requestId) {
     // The first event says that it was admitted. Leaving cancels nothing, and the timeline shows the rest.
-    for await (const _ of computer.events("commands.stream", { command, shell: "auto", wholeBudget: true, requestId })) break;
+    for await (const _ of computer.events("commands.stream", { command, shell: "auto", wholeBudget: true, requestId }))
+      break;
     refresh();
     if (chooser.value === "all" && !finder.value) return current.reload();
     [chooser.value, finder.value] = ["all", ""];
@@ -118,7 +120,12 @@ export function timelineTab(context) {
     },
   });
   const onclick = () => (everything.href = amended({ step: -1 }));
-  const everything = el("a.button.small.last", { href: amended({ step: -1 }), onclick }, icon("compare"), "All changes");
+  const everything = el(
+    "a.button.small.last",
+    { href: amended({ step: -1 }), onclick },
+    icon("compare"),
+    "All changes",
+  );
   narrow(query.get("open"));
   const toolbar = el("div.toolbar", {}, chooser, finder, picked, steps && everything);
   return [lineForm([commandBox("Run a command in /workspace")], "Run", run), toolbar, place];

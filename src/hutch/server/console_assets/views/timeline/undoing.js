@@ -30,7 +30,10 @@ export async function askToRewind(computer, { number }, done) {
     const [before, after] = [list.textContent, await effects(computer, (shown = now).number, number)];
     fill(list, after);
     if (list.textContent !== before) {
-      throw new ApiError({ code: "conflict", message: "More has changed since you were asked. Look, and confirm again." });
+      throw new ApiError({
+        code: "conflict",
+        message: "More has changed since you were asked. Look, and confirm again.",
+      });
     }
     await computer.act("steps.rewind", { step: number, by: BY }, (sentAs = id));
     toast(`Rewound to step ${number}.`);
