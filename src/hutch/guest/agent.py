@@ -75,13 +75,13 @@ class Agent(Guest):
         if shown := settings.get("hardware"):
             self._show_hardware(shown["cpus"], shown["memoryBytes"])
         if (sources := settings.get("freshFolders")) is not None and (sources or os.path.exists(KEPT_RUN)):
-            from hutch.guest import fresh_folders
+            from hutch.guest.settings import fresh_folders
 
             fresh_folders.fill(sources)
         if self.on_bind:
             self.on_bind(settings)
         if values := settings.get("extendEnv"):
-            from hutch.guest import variables
+            from hutch.guest.settings import variables
 
             variables.extend(self.env, values)
         if settings.get("lowerFolders"):
@@ -100,7 +100,7 @@ class Agent(Guest):
 
             default_user.prepare(self, settings["user"])
         if "service" in settings:
-            from hutch.guest import service
+            from hutch.guest.settings import service
 
             service.prepare(self, settings["service"])
         if "sudo" in settings:
@@ -115,7 +115,7 @@ class Agent(Guest):
                     pass
 
     def _show_hardware(self, cpus: list[int], memory_bytes: int | None) -> None:
-        from hutch.guest import hardware
+        from hutch.guest.settings import hardware
 
         if cpus:
             self.intercepted += (hardware.processors_rule(cpus),)
@@ -128,7 +128,7 @@ class Agent(Guest):
         if (sources := self.settings.get("freshFolders")) is None or not os.access("/run", os.R_OK):
             return
         if os.listdir("/run") != ["lock"] or os.path.exists(KEPT_RUN):
-            from hutch.guest import fresh_folders
+            from hutch.guest.settings import fresh_folders
 
             fresh_folders.keep_run(sources)
 

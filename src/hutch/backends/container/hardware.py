@@ -1,4 +1,4 @@
-"""What a container is shown of processors and memory. `guest/hardware.py` does the part that no file can."""
+"""What a container is shown of processors and memory. `guest/settings/hardware.py` does the part that no file can."""
 
 import math
 import os

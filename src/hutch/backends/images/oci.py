@@ -225,7 +225,7 @@ async def unpack_tree(store: Store, folder: Path, rootfs: Path, description: Des
 
 async def _unpack_layout(store: Store, layout: Path, rootfs: Path, description: Description) -> None:
     store.make_folder(rootfs)
-    prepare = [*runtime.guest_command("prepare_image"), "/rootfs", description.working_dir or "/workspace"]
+    prepare = [*runtime.guest_command("images.prepare_image"), "/rootfs", description.working_dir or "/workspace"]
     reads, writes = {"/oci": layout}, {"/rootfs": rootfs}
     umoci = [*tool_sandbox.BOUNDED, "umoci", "raw", "unpack", "--image", "/oci:image"]
     if await threads.run(bubblewrap.has_real_users, store):
@@ -247,7 +247,7 @@ async def _narrow_acls(store: Store, folder: Path, into: Path) -> None:
     with store.scratch_folder() as plain:
         for number, layer in enumerate(layers):
             command = [*program, f"/{layer.relative_to(folder)}", f"/source/{number}"]
-            command += runtime.guest_command("narrow_acls")
+            command += runtime.guest_command("images.narrow_acls")
             await tool_sandbox.run(store, command, reads={"/oci": folder / "oci"}, writes={"/source": plain})
         await convert(store, "tarball", plain, ":/source/".join(map(str, range(len(layers)))), into)
 

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import tarfile
 
-from hutch.guest import prepare_image
 from hutch.guest.building.new_layer import Metadata, NewLayer
+from hutch.guest.images import prepare_image
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import os
 import shutil
 import stat
 
-from hutch.guest import prepare_image
 from hutch.guest.building.pack import IMAGE, LAYER, attributes
+from hutch.guest.images import prepare_image
 from hutch.guest.users import faked_owners
 
 TYPE_CHECKING = False

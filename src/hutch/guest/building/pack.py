@@ -12,7 +12,8 @@ import subprocess
 import sys
 import tarfile
 
-from hutch.guest import prepare_image, scan
+from hutch.guest import scan
+from hutch.guest.images import prepare_image
 from hutch.guest.snapshots import flatten, stand_ins
 from hutch.guest.state import KEPT_RUN, REBUILDING_PATH, STAGING_PATHS
 from hutch.guest.users import faked_owners

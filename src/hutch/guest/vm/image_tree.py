@@ -9,7 +9,8 @@ import os
 import stat
 import tarfile
 
-from hutch.guest import prepare_image, scan
+from hutch.guest import scan
+from hutch.guest.images import prepare_image
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -24,8 +24,9 @@ from hutch.contract.network import (
 )
 from hutch.contract.shape import Empty
 from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.exchange import Exchange
 from hutch.host.computers.guest import Guest
-from hutch.host.computers.link import Done, Exchange, Link
+from hutch.host.computers.link import Done, Link
 from hutch.host.computers.registry import Computers
 from hutch.host.core.clock import Clock
 from hutch.host.core.errors import GuestLost, no_such_computer

@@ -6,7 +6,7 @@ from hutch.channel import actions, headers
 from hutch.contract.errors import ComputerPortLimitError, InvalidRequestError
 from hutch.contract.ports import MAX_FORWARDED_CONNECTIONS, PortReference
 from hutch.host.computers.computer import Computer, PerComputer
-from hutch.host.computers.link import Exchange
+from hutch.host.computers.exchange import Exchange
 from hutch.host.core.handlers import handles
 from hutch.host.core.request import Request
 

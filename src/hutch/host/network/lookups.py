@@ -5,7 +5,7 @@ import contextlib
 import logging
 
 from hutch.contract.errors import HutchError
-from hutch.host.computers.link import Exchange
+from hutch.host.computers.exchange import Exchange
 from hutch.host.core.errors import GuestLost
 from hutch.host.network import route
 from hutch.host.network.peer import Gate

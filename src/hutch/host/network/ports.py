@@ -33,7 +33,8 @@ from hutch.contract.ports import (
 )
 from hutch.contract.shape import Empty
 from hutch.host.computers.computer import Computer, PerComputer
-from hutch.host.computers.link import Exchange, Link
+from hutch.host.computers.exchange import Exchange
+from hutch.host.computers.link import Link
 from hutch.host.computers.registry import Computers
 from hutch.host.core.clock import Clock
 from hutch.host.core.handlers import handles

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator
 
 import h11
 
-from hutch.host.computers.link import Done, Exchange
+from hutch.host.computers.exchange import Exchange
+from hutch.host.computers.link import Done
 from hutch.host.network import route
 from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Headers, Peer, alongside, join

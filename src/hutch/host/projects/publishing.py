@@ -10,8 +10,9 @@ from hutch.contract.errors import HutchError
 from hutch.contract.projects import OpenPort
 from hutch.contract.services import ServicePort
 from hutch.host.computers.computer import Computer, PerComputer
+from hutch.host.computers.exchange import Exchange
 from hutch.host.computers.guest import Guest
-from hutch.host.computers.link import Exchange, Link
+from hutch.host.computers.link import Link
 from hutch.host.core.errors import GuestLost
 from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger

@@ -11,7 +11,8 @@ from hutch.channel import actions, headers, steps
 from hutch.channel.steps import CHUNK_BYTES, DIGEST_BYTES
 from hutch.contract.errors import ConflictError
 from hutch.contract.shape import Reply
-from hutch.host.computers.link import Done, Exchange, Link
+from hutch.host.computers.exchange import Exchange
+from hutch.host.computers.link import Done, Link
 from hutch.host.steps.entries import ZEROS, Entry
 from hutch.host.steps.log import Log, Present
 from hutch.host.steps.recording import Recording

@@ -9,8 +9,9 @@ from msgspec import Meta
 from hutch.channel import actions, headers, versions
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
+from hutch.host.computers.exchange import Exchange
 from hutch.host.computers.guest import Guest
-from hutch.host.computers.link import Exchange, Link
+from hutch.host.computers.link import Link
 from hutch.host.ledger import Ledger
 
 _SCAN_SECONDS = 1800

@@ -9,7 +9,8 @@ from msgspec import Meta
 from hutch.channel import actions, headers, versions
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.shape import Offset, Reply
-from hutch.host.computers.link import Done, Exchange, Link
+from hutch.host.computers.exchange import Exchange
+from hutch.host.computers.link import Done, Link
 from hutch.host.workspace.plan import Step
 
 _BATCH_STEPS = 2000

@@ -1,0 +1,1 @@
+"""Programs of their own, which the host runs on an image that it imports."""
