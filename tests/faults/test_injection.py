@@ -1,6 +1,9 @@
+import os
+
 import pytest
 from faults.injection import sweep
 from faults.scenarios import LEFT_OUT, SCENARIOS
+from hosts import run
 from needs import needs
 
 from hutch.contract.errors import HutchError
@@ -36,3 +39,15 @@ def test_the_trials_catch_a_result_that_is_given_up_on_when_the_ledger_is_busy(m
     monkeypatch.setattr(Ledger, "transact_when_possible", try_once)
     failures = [failure for _, _, failure in sweep(["command"], ["busy"], ["once"]) if failure]
     assert any("database is locked" in failure for failure in failures)
+
+
+def test_a_mount_point_that_a_crash_left_with_root_is_given_away_at_the_next_start(own_host):
+    if os.geteuid():
+        pytest.skip("only a root host gives folders away")
+    run(computer := own_host.client.computer("dev"), "true")
+    computer.sleep()
+    (mount_point,) = own_host.home.glob("store/disks/*/*/files/.hutch")
+    os.chown(mount_point, 0, 0)
+    mount_point.chmod(0o700)
+    assert run(computer, "echo awake") == "awake\n"
+    assert mount_point.stat().st_uid

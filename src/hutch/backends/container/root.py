@@ -129,7 +129,7 @@ def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFl
         ):
             if not _is_folder(files / name):  # The first release mounted nothing on /sys, and a backup may be forged.
                 (files / name).unlink(missing_ok=True)
-                store.make_folder(files / name)
+            store.make_folder(files / name)
         if is_building and not any(os.path.lexists(layer / "tmp") for layer in image):
             store.make_folder(files / "tmp", 0o1777)
         if not copies.is_needed(store, spec):
