@@ -5,6 +5,9 @@ import ssl
 from pathlib import Path
 
 import httpx
+from builds.contexts import base_layer
+from hosts import scratch
+from images.samples import layout
 from needs import lacking
 
 
@@ -16,6 +19,13 @@ def point_at(host, monkeypatch):
     for name, value in access.env.items():
         monkeypatch.setenv(name, value)
     return access
+
+
+def add_pocket(host):
+    """Every build starts from this image, so none pulls one."""
+    with scratch() as place:
+        layout(place / "pocket", base_layer(), Env=["PATH=/usr/local/bin:/bin"])
+        host.client.images.import_(place / "pocket", name="pocket")
 
 
 def ask(method, path, headers=None, **options):

@@ -3,8 +3,9 @@
 import ipaddress
 
 import pytest
-from e2b import NotFoundException, Sandbox, Volume
+from e2b import NotFoundException, Sandbox, SandboxException, Secret, Volume
 from e2b_protocol.pointing import ask
+from network.secure import heard, new_value, secure_site
 from network.website import serving
 
 from hutch.contract import InvalidRequestError
@@ -75,6 +76,32 @@ def test_rules_and_the_owners_list_hold_at_once(e2b_host, sandbox):
         assert fetched() == "" and sandbox.get_info().network["deny_out"] == [ALL]
         sandbox.update_network({})
         assert fetched() == "hello"
+
+
+def test_a_rule_sends_a_secret_that_the_sandbox_never_sees(e2b_host):
+    value, literal = new_value(), new_value()
+    secret = Secret.create("api-key", value, metadata={"of": "tests"}, randomized_placeholder=True)
+    with secure_site(e2b_host) as site:
+        e2b_host.client.serve_e2b(allow=[site.authority])
+
+        def network(text):
+            return {"rules": {site.host: [{"transform": {"headers": {"Authorization": text, "X-Plain": literal}}}]}}
+
+        with pytest.raises(SandboxException, match="no secret's placeholder"):
+            Sandbox.create(network=network(Secret.fill("api-key")))
+        with Sandbox.create(network=network(f"Bearer {Secret.fill(secret)}")) as sandbox, sandbox.fork()[0] as fork:
+            assert value not in sandbox.commands.run(f"env; curl -sSf {site.url}/echo").stdout
+            assert (heard(site), heard(site, "X-Plain")) == (f"Bearer {value}", literal)
+            assert literal not in repr([sandbox.get_info(), e2b_host.query("SELECT * FROM e2b_sandboxes")])
+            assert Secret.update("api-key", "second").version == 2
+            fork.commands.run(f"curl -sSf {site.url}")
+            assert heard(site) == "Bearer second"
+            sandbox.update_network({})
+            sandbox.commands.run(f"curl -sSf --insecure {site.url}")  # Its TLS is now the site's own.
+            assert heard(site) is None
+    assert [(each.name, each.metadata) for each in Secret.list().next_items()] == [("api-key", {"of": "tests"})]
+    assert [each.name for each in e2b_host.client.secrets.list()] == ["api-key"]
+    assert Secret.destroy("api-key") and not Secret.exists("api-key")
 
 
 def test_a_volume_is_shared_by_sandboxes_and_its_own_routes(e2b_host):

@@ -14,9 +14,12 @@ import click
 
 import hutch
 from hutch._home import find_home
+from hutch.cli.progress import BuildLog, quiet_option
 from hutch.contract import E2bAccess, HutchError
 
 _CHECK_SECONDS = 1
+_LANGUAGES = {"r": "r-base-core", "java": "default-jdk-headless"}
+_MIRRORS = ("PIP_INDEX_URL", "PIP_TRUSTED_HOST", "NPM_CONFIG_REGISTRY")
 _BUNDLES = {"SSL_CERT_FILE": "e2b-roots.pem", "NODE_EXTRA_CA_CERTS": "e2b-node-roots.pem"}
 _OTHER_SETTINGS = ("E2B_DEBUG", "E2B_ACCESS_TOKEN")
 """They would send an SDK elsewhere, or hand the host a credential that is not meant for it."""
@@ -100,3 +103,24 @@ def allow(entries: tuple[str, ...], nothing: bool) -> None:
     with _connect() as client:
         for entry in client.serve_e2b(allow=entries if entries or nothing else None).allow:
             click.echo(entry)
+
+
+@e2b.command()
+@click.option("--from", "image", default="python:3.13-slim", show_default=True, help="An image that has apt-get.")
+@click.option("--language", type=click.Choice(_LANGUAGES), multiple=True, help="One more for the interpreter.")
+@quiet_option
+def setup(image: str, language: tuple[str, ...], quiet: bool) -> None:
+    """Build the templates `base` and `code-interpreter-v1`, which until then are the `host` image.
+
+    PIP_INDEX_URL, PIP_TRUSTED_HOST and NPM_CONFIG_REGISTRY are passed on to the build.
+    """
+    text = Path(__file__).with_name("e2b.Dockerfile").read_text()
+    arguments = {name: os.environ[name] for name in _MIRRORS if name in os.environ}
+    arguments |= {"FROM": image, "PACKAGES": " ".join(sorted({_LANGUAGES[name] for name in language}))}
+    with _connect() as client, BuildLog(quiet) as log:
+        reach = client.serve_e2b().allow
+        for name in ("base", "code-interpreter-v1"):
+            built = client.images.build(
+                text=text, name=name, target=name, build_args=arguments, allow=reach, on_progress=log.show
+            )
+            click.echo(f"{name} {built.digest}")

@@ -43,6 +43,7 @@ class BuildImage(Input, frozen=True):
     labels: dict[str, str] = {}
     real_users: Annotated[bool, Meta(description="Refuse a step that involves users who would be faked.")] = False
     limits: Annotated[Limits, Meta(description="Of each RUN's Computer.")] = Limits()
+    sudo: Annotated[bool, Meta(description="A RUN's user is added if the image lacks it, and has `sudo`.")] = False
 
     def __post_init__(self) -> None:
         check_env(self.build_args)

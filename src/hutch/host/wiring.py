@@ -102,7 +102,7 @@ class Host:
         receipts = Receipts(ledger, tasks, window)
         tokens = self.tokens = Tokens(ledger, clock, receipts)
 
-        free_space = FreeSpace(home, tasks, store.inodes)
+        free_space = self.free_space = FreeSpace(home, tasks, store.inodes)
         backends = self.backends = Backends(store, ledger, free_space.stop_at_floor)
         services = Services(ledger, store, tasks, clock, status, backends)
         computers = self.computers = Computers(services)

@@ -1,6 +1,7 @@
 // The JavaScript SDK and its interpreter.
 const assert = require("assert/strict");
 const { Sandbox } = require("@e2b/code-interpreter");
+const { Template } = require("e2b");
 
 assert(process.env.E2B_API_URL.startsWith("http://127.0.0.1:"));
 
@@ -33,6 +34,12 @@ async function main() {
   assert.equal((await again.runCode("1 / 0")).error.name, "ZeroDivisionError");
   await sandbox.kill();
   assert.equal(await sandbox.isRunning(), false);
+
+  require("fs").writeFileSync("copied", "from the context");
+  await Template.build(Template({ fileContextPath: "." }).fromImage("pocket").copy("copied", "/opt/"), "toured");
+  const built = await Sandbox.create("toured");
+  assert.equal(await built.files.read("/opt/copied"), "from the context");
+  await built.kill();
   console.log("done");
 }
 

@@ -3,8 +3,9 @@
 import asyncio
 import importlib.metadata
 import os
+from pathlib import Path
 
-from e2b import CommandExitException, PtySize
+from e2b import CommandExitException, PtySize, Template
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
 assert os.environ["E2B_API_URL"].startswith("http://127.0.0.1:")
@@ -31,6 +32,10 @@ def blocking():
         with Sandbox.create(sandbox.create_snapshot().snapshot_id) as copy:
             assert copy.files.read("d/é") == "text"
     assert not sandbox.is_running()
+    Path("copied").write_text("from the context")
+    Template.build(Template(file_context_path=".").from_image("pocket").copy("copied", "/opt/"), alias="toured")
+    with Sandbox.create("toured") as built:
+        assert built.files.read("/opt/copied") == "from the context"
 
 
 async def awaiting():

@@ -63,7 +63,9 @@ class Build:
         self._parts, self._asked, self._progress, self._held = parts, asked, progress, held
         self._file = dockerfile.read(asked.dockerfile, asked.build_args, asked.target, oci.architecture())
         proxies = {name: value for name, value in asked.build_args.items() if name.lower() in _PROXIES}
-        self._given = running.Given(asked.allow, asked.limits, asked.secrets, proxies, hook_context, self._print)
+        self._given = running.Given(
+            asked.allow, asked.limits, asked.secrets, proxies, hook_context, self._print, asked.sudo
+        )
         self._stages: dict[Stage, _Built] = {}
         self._keys: list[str] = []
         self._tail = ""

@@ -56,6 +56,7 @@ class Given:
     context: Any
     """For the hooks."""
     on_output: Callable[[str], None]
+    sudo: bool
 
 
 def _volume(mount: Mount) -> str:
@@ -101,6 +102,8 @@ class StepRunner:
             labels={"hutch.build": made_by[:256]},
             mounts=tuple(mounts.Mount(str(each.target), None, _volume(each), each.read_only) for each in caches),
         )  # fmt: skip
+        if given.sudo and not is_root(step.user):
+            plan = msgspec.structs.replace(plan, user=step.user, sudo=True)
         # As in Docker, a working folder that an earlier step removed is made again.
         cwd = shlex.quote(step.cwd)
         command = f"cd {cwd} 2>&- || {{ mkdir -p {cwd} && cd {cwd}; }} && unset OLDPWD && exec {shlex.join(step.argv)}"
@@ -117,7 +120,9 @@ class StepRunner:
             computer = await stack.enter_async_context(self._computer(plan))
             if lent:
                 lend = f"exec {shlex.join(runtime.guest_command('building.lend'))}"
-                await self._execute(computer, lend, None, Carriage(stdin=msgspec.json.encode(lent)), given)
+                await self._execute(
+                    computer, lend, plan.user and "root", Carriage(stdin=msgspec.json.encode(lent)), given
+                )
             await self._execute(computer, command, None if is_root(step.user) else step.user, carriage, given)
             await computer.sleep(0)
             computer.check_exists()

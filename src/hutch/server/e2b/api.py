@@ -19,15 +19,17 @@ from hutch.contract.computers import Sleep
 from hutch.contract.deadlines import DeadlineAction
 from hutch.contract.errors import ConflictError, HutchError, InvalidRequestError, NotFoundError
 from hutch.contract.mounts import Mount
+from hutch.contract.network import SetHeaderRules
 from hutch.contract.shape import Name, convert
 from hutch.contract.snapshots import CreateSnapshot, ListSnapshots, SnapshotReference
 from hutch.contract.usage import GetUsage
 from hutch.host.computers.computer import PerComputer
 from hutch.host.core.locks import Locks
 from hutch.server.e2b import wire
-from hutch.server.e2b.network import NetworkRules
+from hutch.server.e2b.network import NetworkRules, allow_list
 from hutch.server.e2b.operations import Operations, made
 from hutch.server.e2b.sandboxes import DEFAULT_TIMEOUT_SECONDS, Record, Sandbox, Sandboxes
+from hutch.server.e2b.secrets import Secrets
 from hutch.server.e2b.templates import DEFAULT_TAG, Templates, split
 from hutch.server.e2b.wire import Failure, Message, reply, time_text
 
@@ -121,11 +123,11 @@ class _Meter:
 
 class SandboxApi:
     def __init__(
-        self, operations: Operations, sandboxes: Sandboxes, templates: Templates,
+        self, operations: Operations, sandboxes: Sandboxes, templates: Templates, secrets: Secrets,
         domain_for: Callable[[web.BaseRequest], str],
     ) -> None:  # fmt: skip
         self._operations, self._sandboxes, self._templates = operations, sandboxes, templates
-        self._domain_for, self._host = domain_for, operations.host
+        self._secrets, self._domain_for, self._host = secrets, domain_for, operations.host
         self._creating = Locks()
         self._meters = PerComputer(lambda computer: _Meter(computer.created_at))
         self.routes: wire.Routes = {
@@ -146,7 +148,6 @@ class SandboxApi:
             "POST /sandboxes/*/fork": self._fork,
             "POST /sandboxes/*/snapshots": self._snapshot,
             "GET /snapshots": self._list_snapshots,
-            "DELETE /templates/*": self._delete_template,
         }
 
     def _identity(self, sandbox: Sandbox) -> dict[str, Any]:
@@ -187,6 +188,7 @@ class SandboxApi:
             raise InvalidRequestError("Hutch issues no `iam` tokens. Keep the credential as a secret, in a rule.")
         network = asked.network or NetworkRules()
         network.check()
+        rules = await self._secrets.header_rules(network.take_rules())
         network.allow_internet_access = asked.allow_internet_access
         found = await self._templates.find(asked.template_id)
         template = msgspec.structs.replace(
@@ -205,7 +207,7 @@ class SandboxApi:
                 async with sandbox.changing:  # The first request may still be making it ready.
                     sandbox.computer.check_exists()
             else:
-                sandbox = await self._sandboxes.create(sandbox_id, record, mounts, bool(asked.cpu_count))
+                sandbox = await self._sandboxes.create(sandbox_id, record, mounts, bool(asked.cpu_count), rules)
         return reply(self._access(http, sandbox), 201)
 
     async def _list(self, http: web.BaseRequest) -> web.Response:
@@ -284,9 +286,12 @@ class SandboxApi:
     async def _set_network(self, http: web.BaseRequest, sandbox_id: str) -> web.Response:
         asked, sandbox = await wire.read(http, NetworkRules), self._sandboxes.get(sandbox_id)
         asked.check()
-        async with sandbox.changing:
+        rules = await self._secrets.header_rules(asked.take_rules())
+        allow_list(asked, ())  # So that a bad entry is refused before anything changes.
+        async with sandbox.changing, sandbox.steering:
             before = sandbox.record.network  # Only the ways out are replaced.
             asked.allow_public_traffic, asked.mask_request_host = before.allow_public_traffic, before.mask_request_host
+            await sandbox.call("network.set_rules", rules)
             await self._sandboxes.apply_network(sandbox, asked)
             await sandbox.save(network=asked)
         return reply()
@@ -326,9 +331,8 @@ class SandboxApi:
 
         async def fork() -> Sandbox | Failure:
             try:
-                return await self._sandboxes.create(
-                    self._sandboxes.new_id(), record, source.computer.plan.mounts, False
-                )
+                mounts, rules = source.computer.plan.mounts, SetHeaderRules(copy_from=source.id)
+                return await self._sandboxes.create(self._sandboxes.new_id(), record, mounts, False, rules)
             except HutchError as error:
                 return Failure.of(error)
 
@@ -373,10 +377,6 @@ class SandboxApi:
         return wire.page(
             found, asked.limit, str, lambda key: {"snapshotID": key, "names": [":".join(pair) for pair in names[key]]}
         )
-
-    async def _delete_template(self, http: web.BaseRequest, reference: str) -> web.Response:
-        await self._templates.delete(reference)
-        return reply()
 
 
 def _pause_action(keeps_memory: bool | None) -> DeadlineAction:

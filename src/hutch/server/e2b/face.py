@@ -7,6 +7,7 @@
 | the code interpreter             | that token, or its traffic token                                           |
 | any other port of a sandbox      | its id, and its traffic token too if it allows no public traffic           |
 | a volume's content               | the volume's token                                                         |
+| a build's upload                 | the signature in the URL that the API gave for it                          |
 """
 
 import base64
@@ -33,11 +34,14 @@ from hutch.host.wiring import Host
 from hutch.server import previews
 from hutch.server.e2b import wire
 from hutch.server.e2b.api import SandboxApi
+from hutch.server.e2b.builds import Builds
+from hutch.server.e2b.catalog import Catalog
 from hutch.server.e2b.files import Files
 from hutch.server.e2b.interpreter import Interpreter
 from hutch.server.e2b.operations import Operations, same
 from hutch.server.e2b.processes import Processes
 from hutch.server.e2b.sandboxes import Sandbox, Sandboxes
+from hutch.server.e2b.secrets import Secrets
 from hutch.server.e2b.templates import Templates
 from hutch.server.e2b.volumes import Volumes
 from hutch.server.e2b.watches import Watches
@@ -110,8 +114,11 @@ class Face:
         operations = Operations(host, key)
         self._sandboxes, templates = Sandboxes(operations, ceiling), Templates(operations)
         self._volumes, watches = Volumes(operations), Watches(host.tasks)
-        api = SandboxApi(operations, self._sandboxes, templates, self._domain_for)
-        self._api = _Router(api.routes, self._volumes.routes)
+        secrets, builds = Secrets(operations), Builds(operations, self._sandboxes, templates)
+        api = SandboxApi(operations, self._sandboxes, templates, secrets, self._domain_for)
+        catalog = Catalog(templates, builds)
+        self._api = _Router(api.routes, self._volumes.routes, secrets.routes, builds.routes, catalog.routes)
+        self._signed = _Router(builds.signed_routes)
         self._volume_content = _Router(self._volumes.content_routes)
         self._daemon = _Router(Processes(host.tasks).routes, Files(watches).routes, watches.routes)
         self._interpreter = _Router(Interpreter(host.tasks).routes)
@@ -130,8 +137,7 @@ class Face:
         self._sandboxes.ceiling = ceiling
         for sandbox in self._sandboxes.all():
             with contextlib.suppress(ComputerNotFoundError):
-                async with sandbox.changing:
-                    await self._sandboxes.apply_network(sandbox, sandbox.record.network)
+                await self._sandboxes.hold_to_ceiling(sandbox)
 
     def _domain_for(self, http: web.BaseRequest) -> str:
         """An SDK puts `https://PORT-ID.` before this.
@@ -169,6 +175,8 @@ class Face:
             return await self._visit(http, sandbox_id, port or 0)
         if http.path == "/health" or self._daemon.find(http) or self._interpreter.find(http):
             return await self._inside(http, sandbox_id)
+        if found := self._signed.find(http):
+            return await found[0](http, *found[1])
         if found := self._volume_content.find(http):
             if not same(http.headers.get("Authorization"), f"Bearer {self._volumes.token(found[1][0])}"):
                 raise UnauthorizedError("Send the volume's token, as `Authorization: Bearer TOKEN`.")

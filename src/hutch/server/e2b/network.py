@@ -15,16 +15,33 @@ _EVERYTHING = ("0.0.0.0/0", "::/0", "*")
 _Entries = Annotated[list[str], Meta(max_length=MAX_ALLOW_ENTRIES)]
 
 
+class _Transform(Message):
+    headers: dict[str, str] = {}
+
+
+class Rule(Message):
+    transform: _Transform = msgspec.field(default_factory=_Transform)
+
+
 class NetworkRules(Message, omit_defaults=True):
     allow_out: _Entries | None = None
     deny_out: _Entries | None = None
     allow_internet_access: bool | None = msgspec.field(default=None, name="allow_internet_access")
     allow_public_traffic: bool | None = None
     mask_request_host: Annotated[str, Meta(pattern=r"\A[!-~]{1,255}\Z")] | None = None
-    rules: dict[str, list[dict[str, Any]]] | None = None
+    rules: dict[str, list[Rule]] | None = None
     egress_proxy: Any = None
     dns_servers: Any = None
     https_ports: Any = None
+
+    def take_rules(self) -> dict[str, list[Rule]]:
+        """A header's value may be a secret, so only its name is left to be recorded and shown."""
+        taken = self.rules or {}
+        self.rules = {
+            host: [Rule(transform=_Transform(headers=dict.fromkeys(it.transform.headers, "(hidden)"))) for it in rules]
+            for host, rules in taken.items()
+        } or None
+        return taken
 
     def check(self) -> None:
         """Refuse what Hutch cannot give."""

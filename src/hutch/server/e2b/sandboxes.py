@@ -15,17 +15,16 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from hutch.contract.commands import CommandRequest
 from hutch.contract.computers import Limits, Network, Plan
 from hutch.contract.deadlines import Deadline, DeadlineAction, SetDeadline
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError, NotFoundError
 from hutch.contract.files import ReadFile
 from hutch.contract.mounts import Mount
-from hutch.contract.network import UpdateNetwork
-from hutch.contract.processes import StartProcess
+from hutch.contract.network import SetHeaderRules, UpdateNetwork
 from hutch.contract.seam import Carriage
 from hutch.contract.shape import Empty, Path, User, convert
 from hutch.host.computers.computer import Computer, PerComputer
+from hutch.server.e2b import starting
 from hutch.server.e2b.network import NetworkRules, allow_list
 from hutch.server.e2b.operations import Operations, made
 from hutch.server.e2b.templates import Template
@@ -37,7 +36,6 @@ DEFAULT_TIMEOUT_SECONDS = 300
 USER = "user"
 _HOMES = {USER: "/home/user", "root": "/root"}
 _NEVER_IDLE = 2**31
-_READY_SECONDS = 300
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -66,6 +64,8 @@ class Sandbox:
         self.traffic_token = operations.token("traffic", self.id)
         self.changing = asyncio.Lock()
         """Held to change its deadline or its record."""
+        self.steering = asyncio.Lock()
+        """Held to change its network. Unlike `changing`, it is not held while a sandbox is getting ready."""
         self._operations = operations
 
     async def call(self, operation: str, asked: Any = None, **options: Any) -> Any:
@@ -107,16 +107,7 @@ class Sandbox:
             await self.until_ready()
 
     async def until_ready(self) -> None:
-        if not (command := self.record.template.ready_command):
-            return
-        clock, pause = asyncio.get_running_loop().time, 0.02
-        ends, user = clock() + _READY_SECONDS, self.record.template.user
-        asked = CommandRequest(command, await self.cwd(None, user), timeout_ms=_READY_SECONDS * 1000, user=user)
-        while (result := await self.call("bash", asked)).status != "succeeded":
-            if clock() > ends:
-                said = result.output.stderr[-1000:] if result.output else ""
-                raise InvalidRequestError(f"The template's ready command still fails after {_READY_SECONDS} s. {said}")
-            await asyncio.sleep(pause := min(pause * 1.5, 1))
+        await starting.until_ready(self, self.record.template)
 
     async def admit_traffic(self) -> None:
         """Raises NotRunning, unless it runs or traffic may resume it."""
@@ -202,12 +193,19 @@ class Sandboxes:
         seed = bytes.fromhex(self._operations.token("id", idempotency_key)) if idempotency_key else os.urandom(16)
         return "i" + base64.b32encode(seed)[:20].decode().lower()
 
-    async def create(self, sandbox_id: str, record: Record, mounts: Sequence[Mount], must_have_cpus: bool) -> Sandbox:
+    async def create(
+        self, sandbox_id: str, record: Record, mounts: Sequence[Mount], must_have_cpus: bool,
+        rules: SetHeaderRules | None = None,
+    ) -> Sandbox:  # fmt: skip
         """It goes on if its caller hangs up, so that no Computer is left without a deadline."""
-        return await asyncio.shield(self._host.tasks.spawn(self._create(sandbox_id, record, mounts, must_have_cpus)))
+        creating = self._create(sandbox_id, record, mounts, must_have_cpus, rules)
+        return await asyncio.shield(self._host.tasks.spawn(creating))
 
-    async def _create(self, sandbox_id: str, record: Record, mounts: Sequence[Mount], must_have_cpus: bool) -> Sandbox:
-        template = record.template
+    async def _create(
+        self, sandbox_id: str, record: Record, mounts: Sequence[Mount], must_have_cpus: bool,
+        rules: SetHeaderRules | None,
+    ) -> Sandbox:  # fmt: skip
+        template, ceiling = record.template, self.ceiling
         await self._create_computer(sandbox_id, record, mounts, must_have_cpus)
         computer = self._host.computers.by_name[sandbox_id]
         sandbox = Sandbox(self._operations, computer, record)
@@ -219,11 +217,13 @@ class Sandboxes:
                 await sandbox.save()
 
             try:
+                if ceiling is not self.ceiling:
+                    await self.hold_to_ceiling(sandbox)
+                if rules and record.network.rules:
+                    await sandbox.call("network.set_rules", rules)
                 await asyncio.gather(keep(), sandbox.call("wake"))
-                if template.start_command and not template.snapshot:  # A snapshot brings the process with it.
-                    cwd, user = await sandbox.cwd(None, template.user), template.user
-                    start = StartProcess(template.start_command, cwd, request_id="start", restart="wake", user=user)
-                    await sandbox.call("processes.start", start)
+                if not template.snapshot:  # A snapshot brings the process with it.
+                    await starting.start(sandbox, template)
                 await sandbox.until_ready()
             except HutchError:
                 await self._host.computers.delete(computer)
@@ -250,5 +250,9 @@ class Sandboxes:
             await self._operations.call("computers.create", name, plan)
 
     async def apply_network(self, sandbox: Sandbox, rules: NetworkRules) -> None:
-        """For a holder of its `changing`."""
+        """For a holder of its `steering`."""
         await sandbox.call("network.update", UpdateNetwork(allow_list(rules, self.ceiling)))
+
+    async def hold_to_ceiling(self, sandbox: Sandbox) -> None:
+        async with sandbox.steering:
+            await self.apply_network(sandbox, sandbox.record.network)
