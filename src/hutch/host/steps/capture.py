@@ -23,6 +23,8 @@ _IN_BODY_BYTES = 256 * 1024
 _UNSTORED_BYTES = 8 * 1024 * 1024
 _MOST_BYTES = 1024**3
 """Of the names, digests and attributes that one capture holds in memory."""
+_LONGEST_PATH = steps.MAX_PATH_BYTES + 256
+"""A name in the deepest folder that is listed."""
 _KINDS = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
@@ -75,7 +77,7 @@ class Capture:
 
     def _checked(self, path: bytes) -> bytes:
         is_plain = path == b"/" or not any(odd in path + b"/" for odd in (b"//", b"/./", b"/../", b"\0"))
-        if not (is_plain and any(steps.is_under(path, root) for root in self._roots)):
+        if not (is_plain and len(path) <= _LONGEST_PATH and any(steps.is_under(path, root) for root in self._roots)):
             raise ValueError("a path that is not covered")
         return path
 
