@@ -41,8 +41,7 @@ def batch(computer):
 def grow(computer, files):
     run(computer, MAKE.format(files))
     recording = seconds(lambda: computer.steps.get(-1))
-    packed = f"{GIT} -c core.bigFileThreshold=1"  # Straight into one pack, which is git's quickest way.
-    adding = seconds(lambda: run(computer, f"{GIT} init -q && {packed} add -A && {GIT} commit -qm all"))
+    adding = seconds(lambda: run(computer, f"{GIT} init -q && {GIT} add -A && {GIT} commit -qm all"))
     ratio(f"recording {files:,} new files", recording, "git", adding)
     os.sync()
 
@@ -88,7 +87,7 @@ def small_steps(computer):
 
 def sizes(client):
     """The two Computers take turns, so that a busy moment slows them alike."""
-    plain, computers = client.computer(), {files: client.computer(steps=True) for files in SIZES}
+    plain, computers = client.computer(), {files: client.computer(steps=True, idle_seconds=7200) for files in SIZES}
     for files, computer in computers.items():
         grow(computer, files)
         back_to_back(computer, files)
