@@ -86,6 +86,8 @@ def tiny(host):
         entry("data/zero", type=tarfile.CHRTYPE, devmajor=1, devminor=5, mode=0o666),
         entry("out/planted"),
         folder("run/daemon", uid=1000, mode=0o2750),
+        folder("tmp", mode=0o1777),
+        entry("tmp/given", b"given", uid=1000),
     )
     return add_image(host, "tiny", lower, upper, Env=["PATH=/bin", "COLOUR=green"], WorkingDir="/srv/app")
 
@@ -115,6 +117,7 @@ def test_the_root_is_the_image_as_its_layers_have_it(host, tiny):
             "cd /data; cat link; stat -c ' %h %Y' third-name; head -c 3 zero | wc -c; stat -c %u:%a /etc/hosts /run/d*"
         )
         assert sh(vm, facts).split() == ["new", "2", "86400", "3", "0:644", "1000:2750"]
+        assert sh(vm, "cat /tmp/given; stat -c ' %u:%a' /tmp/given /tmp").split() == ["given", "1000:644", "0:1777"]
         assert vm.files.read(f"/data/{ODD}").content == ""
         assert sh(vm, "ls /out/; su ann -c 'id -u; cat /data/was-folder 2>&- || echo denied'").split() == [
             *("planted", "1000", "denied")

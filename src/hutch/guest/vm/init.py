@@ -10,15 +10,14 @@ import _thread
 import fcntl
 import os
 import resource
-import stat
 import termios
 import time
 
-from hutch.guest import scan
 from hutch.guest.agent import Agent
 from hutch.guest.handlers import HANDLERS, find_handler
 from hutch.guest.libc import libc
 from hutch.guest.main import harden
+from hutch.guest.settings import fresh_folders
 from hutch.guest.stdlib import signal, socket
 from hutch.guest.vm.ports import ChannelPort, open_port, serve_control
 
@@ -120,20 +119,6 @@ def _enter_cgroup() -> dict[str, int]:
     return limits
 
 
-def _copy_run_folders() -> None:
-    """Daemons count on the folders that their image has in /run, such as /run/sshd, and a fresh /run covers those."""
-    for entry in scan.walk("/disk/run"):
-        try:
-            if stat.S_ISDIR((status := entry.status()).st_mode):
-                if not os.path.exists(path := f"/run{entry.path}"):
-                    os.mkdir(path)
-                    os.chown(path, status.st_uid, status.st_gid)
-                    os.chmod(path, status.st_mode)
-                entry.enter(entry.names())
-        except OSError:  # The Computer must still boot.
-            pass
-
-
 def refresh(seconds: float, seed: bytes) -> None:
     """Every copy of a saved boot wakes with the same random state, and with the time at which it was saved."""
     time.clock_settime(time.CLOCK_REALTIME, seconds)
@@ -161,7 +146,8 @@ class Init(Agent):
             _mount("", "/tmp", flags=_REMOUNT, options=f"size={settings['tmpMiB']}m")
             _mount("/dev/vda", "/disk", "ext4", _NOATIME, _DISK_OPTIONS)
             self._disk = os.open("/disk", os.O_RDONLY)
-            _copy_run_folders()
+            originals = {place: f"/disk{place}" for place in ("/tmp", "/run") if not os.path.islink(f"/disk{place}")}
+            fresh_folders.fill(originals)
             for path in ("/dev", "/proc", "/sys", "/tmp", "/run", "/.hutch"):
                 _mount(path, f"/disk{path}", flags=_MOVE)
             os.chdir("/disk")
