@@ -20,7 +20,7 @@ def task(name, solution, test, config="", **environment):
 
 
 BUILT = task(
-    "built", "echo é > answer; (while :; do sleep 1; done; : lives) &",
+    "built", "echo é > answer; killall sleep; (while :; do sleep 1; done; : lives) &",
     'test "$(cat /app/answer /tmp/given /tmp/entered)" = "é\ngiven\nentered" && ps | grep -q "[s]olve.sh"',
     given="given\n", entry='echo entered > /tmp/entered; exec "$@"',
     Dockerfile='FROM $IMAGE\nWORKDIR /app\nCOPY given entry /tmp/\nENTRYPOINT ["sh", "/tmp/entry"]',
@@ -29,6 +29,10 @@ LATE = task(
     "late", "sleep 100", "! ps | grep -q '[s]leep 100'", "[agent]\ntimeout_sec = 1", Dockerfile="FROM $IMAGE"
 )  # fmt: skip
 WRONG = task("wrong", "true", "test -e /answer", Dockerfile="FROM $IMAGE")
+BROKEN = task(
+    "broken", "while ps | grep -q '[n]o-entry'; do :; done", "true",
+    Dockerfile='FROM $IMAGE\nENTRYPOINT ["sh", "/no-entry"]',
+)  # fmt: skip
 USERS = task(
     "users", "whoami > /tmp/who; cat /secret >> /tmp/who", 'test "$(cat /tmp/who)" = ada', '[agent]\nuser = "ada"',
     Dockerfile="FROM $IMAGE\nRUN echo ada:x:1000:1000::/:/bin/sh >> /etc/passwd; echo s > /secret; chmod 600 /secret",
@@ -112,11 +116,12 @@ def test_tasks_are_scored_as_under_docker_and_nothing_is_left(own_host, folder, 
     )  # fmt: skip
     lost = task("lost", f"{fetch}/outage", "true", Dockerfile="FROM $IMAGE", **{"docker-compose.yaml": COMPOSE})
     users = {"users": 1} if ids.has_subordinates() else {}
-    write(folder, BUILT | LATE | SERVICES | prebuilt | lost | (USERS if users else {}))
+    write(folder, BUILT | BROKEN | LATE | SERVICES | prebuilt | lost | (USERS if users else {}))
     import_image(own_host)
     results = run_harbor(own_host, folder, "--ek", f"allow=localhost:{site}")
 
     assert "web lost its processes" in refusal(results.pop("lost"))
+    assert re.search("main exited with 2.*/no-entry", refusal(results.pop("broken")))
     rewards = {name: reward(result) for name, result in results.items()}
     assert rewards == {"built": 1, "late": 1, "services": 1, "prebuilt": 1} | users
     assert results["late"]["exception_info"]["exception_type"] == "AgentTimeoutError"

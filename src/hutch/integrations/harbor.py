@@ -115,7 +115,7 @@ class HutchEnvironment(BaseEnvironment):
             )  # fmt: skip
             with advising_variables():
                 project = await undo.enter_async_context(starting)
-            await self.options.check_users(project, _MAIN)
+            await self._check(project)
             self.project, self._undo = project, undo.pop_all()
         if workdir := self.task_env_config.workdir:
             await self._files().mkdir(workdir)
@@ -157,16 +157,21 @@ class HutchEnvironment(BaseEnvironment):
     ) -> ExecResult:  # fmt: skip
         if self._is_about_to_be_scored:
             self._is_about_to_be_scored = False
-            await self._check_before_scoring()
+            await self._check(self.project)
         cwd, env, user = cwd or self.task_env_config.workdir, self._merge_env(env), self._resolve_user(user)
         return await self._run(_MAIN, ["bash", "-c", command], timeout_sec, cwd=cwd, env=env, user=user)
 
-    async def _check_before_scoring(self) -> None:
-        """The agent may have added the accounts that are tested. A guest that was lost took its servers with it."""
-        await self.options.check_users(self.project, _MAIN)
-        for service, computer in self.project.services.items():
+    async def _check(self, project: Any) -> None:
+        """Raise unless this is the environment that the task named. It is asked at the start, and before the tests."""
+        await self.options.check_users(project, _MAIN)
+        for service, computer in project.services.items():
             if (await computer.call("losses.count")).guests:
                 raise CommandLost(f"The service {service} lost its processes during the trial, so it is not scored.")
+        for state in await project.ps():
+            # That ends a Docker container. A signal does not: its first process ignores those from inside.
+            if state.name == _MAIN and state.exit_code is not None and state.exit_code < 128:
+                log = (await project.logs(_MAIN))[-2000:]
+                raise RuntimeError(f"The service {_MAIN} exited with {state.exit_code}, so it is not scored. {log}")
 
     async def service_exec(
         self, command: str, *, service: str | None = None, cwd: str | None = None, env: dict[str, str] | None = None,
