@@ -88,7 +88,7 @@ class Session:
         self.pid: int | None = None
         self.job: SessionJob | None = None
         self.env: dict[str, str] = {}
-        """The variables that the host has given it to keep."""
+        """The variables that it has been given to keep: the guest's own, which can change too, and the host's."""
         self._queue: list[SessionJob] = []
         self._orders: Stdin | None = None
         self._reports = -1
@@ -148,9 +148,9 @@ class Session:
     def _hand_over(self, job: SessionJob) -> None:
         if self.guest.terminating:
             raise Refused("conflict", "the Computer is going to sleep")
-        env = job.header.get("env", {})
+        env = job.launch.environment(job.header.get("env", {}))
         if self.pid is None:
-            self._start(job, job.launch.environment(env))
+            self._start(job, env)
             self.env, self._ids, job.fresh = env, job.launch.ids, True
             self._rules = set(job.launch.rules)
         elif job.launch.ids != self._ids:
