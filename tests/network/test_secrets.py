@@ -45,12 +45,19 @@ def test_values_rest_in_one_folder_outlast_a_kill_and_go_when_they_are_replaced_
         assert list((host.home / "secrets").iterdir()) == []
 
         restored = Host()
-        assert restored.cli("backup", "--restore", backup).returncode == 0
+        done = restored.cli("backup", "--restore", backup)
+        assert done.returncode == 0 and "'work' has no value" in done.stderr
+        assert "dev has lost its header rules" in done.stderr
         with restored:
             assert [(one.name, one.has_value) for one in restored.client.secrets.list()] == [("work", False)]
             assert "set it again" in restored.cli("secret", "ls").stdout
             assert files_with(second, restored.home) == files_with(literal, restored.home) == []
-            assert restored.client.secrets.set("work", second, hosts=site.host).has_value
+            computer, ask = restored.client.get("dev"), f"curl -sS {site.url}"
+            assert "the secret work has no value" in computer.bash(ask).output.stderr
+            assert restored.client.secrets.set("work", second, hosts="example.com").has_value
+            assert f"the header rules for {site.host} were not in the backup" in computer.bash(ask).output.stderr
+            computer.network.set_rules({})
+            assert "backup" not in computer.bash(ask).output.stderr
 
 
 def test_no_receipt_holds_a_hash_of_a_value(host, computer):
@@ -75,6 +82,7 @@ def test_no_receipt_holds_a_hash_of_a_value(host, computer):
         ({"hosts": ["*"]}, "is not a host"),
         ({"hosts": ["*:443"]}, "is not a host"),
         ({"hosts": ["8.0.0.0/8"]}, "is not a host"),
+        ({"hosts": ["!example.com"]}, "is not a host"),
         ({"hosts": ["https://example.com"]}, "is not a host"),
         ({"headers": ["Host"]}, "steers the connection"),
         ({"headers": ["a b"]}, "a header's name"),

@@ -307,6 +307,47 @@ print((greeting + stream.recv(4)).decode())"""
         assert python(computer, script) == "greeting back\n"
 
 
+@pytest.mark.parametrize("asked", [b"GET / HTTP/1.1", b"not HTTP"], ids=["http", "other"])
+def test_the_end_of_a_stream_arrives_as_an_end_and_a_cut_as_a_cut(trusting, asked):
+    """Only TLS tells where such a reply ends. A server that says goodbye waits for the client's before it hangs up."""
+
+    def talk(stream):
+        stream = trusting.outside.context(HOST_NAME).wrap_socket(stream, server_side=True)
+        with stream, contextlib.suppress(OSError):
+            ending = stream.recv(1000)
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)  # The goodbye comes with the last bytes.
+            stream.sendall(b"HTTP/1.1 200 OK\r\n\r\nbody")
+            if b"goodbye" in ending:
+                stream.unwrap()
+
+    with listening(talk) as port, with_secret(trusting, at_port(port)) as (computer, _):
+        script = f"""import socket, ssl
+context = ssl.create_default_context()
+context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
+for ending in (b"goodbye", b"cut"):
+    stream = socket.create_connection(("{HOST_NAME}", {port}), 20)
+    stream = context.wrap_socket(stream, server_hostname="{HOST_NAME}", suppress_ragged_eofs=False)
+    stream.sendall({asked} + b"\\r\\nHost: {HOST_NAME}\\r\\nEnding: %b\\r\\n\\r\\n" % ending)
+    said, how = b"", "end"
+    try:
+        while data := stream.recv(1000):
+            said += data
+    except ssl.SSLError:
+        how = "cut"
+    print(said.split()[-1].decode(), how)"""
+        assert python(computer, script) == "body end\nbody cut\n"
+
+
+def test_a_shell_and_a_context_from_before_the_first_rule_trust_the_proxy(trusting, site):
+    with trusting.client.computer(network={"allow": [site.authority]}) as computer:
+        computer.bash("kept=yes", shell="old")
+        computer.code.run("import os")
+        computer.network.set_rules({site.host: {"X-Literal": "set"}})
+        said = computer.bash(f"curl -sS {site.url}; echo , $kept $NODE_EXTRA_CA_CERTS", shell="old").output
+        assert (said.stdout, heard(site, "X-Literal")) == ("hello, yes /run/hutch-trust/node.pem\n", "set")
+        assert "/run/hutch-trust/" in computer.code.run("print(os.environ['PIP_CERT'])").stdout
+
+
 def test_a_change_holds_on_an_open_connection_and_a_deletion_closes_it(trusting, site):
     def change(handler):
         changes.pop(0)()
@@ -345,14 +386,26 @@ def test_rules_set_headers_with_nothing_in_the_computer_and_go_with_a_fork(trust
         assert (echoed["Authorization"], echoed["X-Literal"]) == ("Bearer " + "*" * len(value), literal)
         assert computer.network.log()[-1].secrets == ["by-rule"]
 
-        with computer.snapshots.fork() as fork:
-            run(fork, f"curl -sS {site.url}")
-            assert heard(site) == f"Bearer {value}"
+        for keys in ({}, {"network": {"allow": [site.authority, "example.com"]}}):
+            with computer.snapshots.fork(**keys) as fork:
+                run(fork, f"curl -sS {site.url}")
+                assert heard(site) == f"Bearer {value}"
 
         client.secrets.set("by-rule", value, hosts=["example.com"])
         run(computer, f"curl -sS {site.url}")
         assert (heard(site), heard(site, "X-Literal")) == (None, literal)
         assert "rule for Authorization was left out" in computer.network.log()[-1].note
+
+        client.secrets.set("by-rule", value, hosts=[])
+        computer.network.set_rules({HOST_NAME: {"Authorization": "${secrets.by-rule}"}})
+        with serving({"/": b"plain"}) as plain:
+            computer.network.allow(plain.authority)
+            for way in ("", NO_PROXY):
+                run(computer, f"{way} curl -sS http://{HOST_NAME}:{plain.server_port}")
+                assert heard(plain) is None and "only on TLS" in computer.network.log()[-1].note
+        client.secrets.delete("by-rule")  # No rule is left, so the TLS is not opened.
+        run(computer, f"curl -sSk {site.url}")
+        assert heard(site) is None and "the secret by-rule is gone" in computer.network.log()[-1].note
 
         assert computer.network.set_rules({}).rules == {}
         run(computer, f"curl -sSk {site.url}")

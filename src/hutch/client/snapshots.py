@@ -75,7 +75,7 @@ class AsyncSnapshots(Face):
         plan: Any = {key: getattr(own, key) for key in kept}
         network = await parent.network.get()
         fork = await self._create_fork(name, plan | {"network": {"allow": network.allow}, **keys}, keys, take)
-        if network.rules and "network" not in keys:
+        if network.rules and ("network" not in keys or (await fork.network.get()).allow):
             async with fork._deleted_on_failure():
                 await fork.network._call("network.set_rules", SetHeaderRules(copy_from=parent.name), NetworkState)
         return fork

@@ -17,6 +17,7 @@ from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Headers, Peer, alongside, join
 from hutch.host.network.policy import Destination, destination
 from hutch.host.network.route import Declined, Refused, Route
+from hutch.host.network.secrets.grants import ONLY_ON_TLS
 from hutch.host.network.secrets.holdings import Holdings
 
 _READ_BYTES = 192 * 1024
@@ -110,7 +111,9 @@ class Session:
         except ValueError:
             raise Declined(400, "this is a proxy, which takes CONNECT host:port or a whole http:// URL") from None
         if url and not tunnel:
-            async with self._connected(to, "http") as (chosen, _, server):
+            async with self._connected(to, "http") as (chosen, connection, server):
+                if self._holdings.rules.at(to):
+                    connection.note = ONLY_ON_TLS
                 await self._forward(request, url[2], chosen, server)
         elif isinstance(await self._client.next(), h11.EndOfMessage):
             await self._tunnel(to, h11.Response(status_code=200, reason=b"Connection established", headers=[]))
@@ -193,12 +196,15 @@ class Session:
             if greeting:
                 await self._client.send(greeting)
                 self._client.stop_parsing()
-            connection.has_grant = bool(self._holdings.grant_at(to))
-            if connection.has_grant:
+            grant = self._holdings.grant_at(to)
+            connection.has_grant = bool(grant)
+            if grant:
                 from hutch.host.network.secrets import opening
 
                 await opening.carry(self._gate, self._holdings, connection, self._client, server)
             else:
+                if grant.fault:
+                    self._gate.fail(connection, grant.fault)
                 await join(self._client, server)
 
     async def _decline(self, declined: Declined) -> bool:

@@ -49,6 +49,7 @@ async def restore(backup: str, home_path: str | None = None) -> list[str]:
     finally:
         os.close(lock)
     notes = [f"{name} is lent {source} of this machine when it wakes." for name, source in _lent(home / LEDGER)]
+    notes += _left_out(home / LEDGER)
     if label.has_users and not ids.has_subordinates() and any((home / "store/images").iterdir()):
         notes.append("There are no subordinate ids here, so root now owns every file of images and their Computers.")
     return notes
@@ -60,6 +61,18 @@ def _lent(path: Path) -> list[tuple[str, str]]:
         rows = db.execute("SELECT name, CAST(plan AS BLOB) FROM computers ORDER BY name").fetchall()
     plans = [(name, msgspec.json.decode(plan, type=Plan)) for name, plan in rows]
     return [(name, repr(mount.source)) for name, plan in plans for mount in plan.mounts if mount.source]
+
+
+def _left_out(path: Path) -> list[str]:
+    """A backup holds no value of a secret or a rule."""
+    ruled = "SELECT name FROM computers JOIN header_rules ON id = computer ORDER BY name"
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        secrets = db.execute("SELECT name FROM secrets ORDER BY name").fetchall()
+        computers = db.execute(ruled).fetchall()
+    return [
+        *(f"The secret {name!r} has no value, since a backup holds none. Set it again." for (name,) in secrets),
+        *(f"{name} has lost its header rules, since a backup holds none. Set them again." for (name,) in computers),
+    ]
 
 
 def _require_empty(home: Path) -> None:

@@ -77,6 +77,7 @@ CREATE TABLE secrets (
 );
 CREATE TABLE header_rules (
     computer INTEGER PRIMARY KEY REFERENCES computers ON DELETE CASCADE,
+    hosts BLOB NOT NULL,  -- a JSON list, so that a restored home can say what it lacks
     file TEXT NOT NULL
 );
 

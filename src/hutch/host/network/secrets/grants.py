@@ -11,6 +11,7 @@ from hutch.contract.secrets import SecretInfo
 from hutch.host.network.policy import Destination, Policy
 
 STAND_IN_PREFIX = b"hutch_secret_"
+ONLY_ON_TLS = "its header rules were left out, because they hold only on TLS"
 _REFERENCE = re.compile(r"\$\{secrets\.([^{}]{0,128})\}")
 
 
@@ -20,10 +21,10 @@ def stand_in_of(name: str) -> str:
 
 
 def matcher_of(hosts: Iterable[str]) -> Policy:
-    """Hosts are written as on an allow list, but none may stand for everyone's."""
+    """Hosts are written as on an allow list, but none may stand for everyone's, or be an exception."""
     for host in (hosts := list(hosts)):
         with contextlib.suppress(InvalidRequestError):
-            if "/" not in host and host.partition(":")[0] != "*" and Policy([host]):
+            if "/" not in host and host.partition(":")[0] != "*" and not host.startswith("!") and Policy([host]):
                 continue
         raise InvalidRequestError(
             f"{host!r} is not a host. Give example.com, *.example.com or an address, with a :port if you like, and "
@@ -39,13 +40,15 @@ class Secret:
         self._hosts = matcher_of(info.hosts)
 
     def is_for(self, to: Destination) -> bool:
-        return bool(self.value) and not self._hosts.refuses_host(to)
+        return not self._hosts.refuses_host(to)
 
 
 class Rules:
     """A Computer's header rules. A host's own come after those of a wildcard, and a port's after a host's, and win."""
 
-    def __init__(self, headers: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, headers: Mapping[str, Mapping[str, str]], lost: Iterable[str] = ()) -> None:
+        self.lost = Policy(lost)
+        """The hosts that had rules before the home was restored."""
         self.headers = {host: dict(values) for host, values in headers.items() if values}
         order = sorted(self.headers, key=lambda host: (not host.startswith("*"), len(host)))
         self._matchers = [(matcher_of([host]), self.headers[host]) for host in order]
@@ -69,7 +72,7 @@ class Grant:
     in_headers: dict[str, Secret] = field(default_factory=dict)
     """The secrets that are in those."""
     fault: str | None = None
-    """Why a rule is left out."""
+    """Why a secret or a rule is left out."""
 
     def __bool__(self) -> bool:
         """Whether the destination's TLS is opened."""
@@ -81,18 +84,26 @@ class Grant:
 
 def grant_at(to: Destination, given: Iterable[str], rules: Rules, secrets: Mapping[str, Secret]) -> Grant:
     grant = Grant()
+    if not rules.lost.refuses_host(to):
+        grant.fault = f"the header rules for {to} were not in the backup that this home is from. Set them again"
+
+    def why_not(name: str) -> str | None:
+        if not (secret := secrets.get(name)):
+            return f"the secret {name} is gone"
+        if secret.info.hosts and not secret.is_for(to):
+            return f"the secret {name} is not for {to}"
+        return None if secret.value else f"the secret {name} has no value, since a backup holds none. Set it again"
+
     for name in given:
         if (secret := secrets.get(name)) and secret.is_for(to):
-            grant.swaps[secret.info.stand_in.encode()] = secret
-
-    def may_go(name: str) -> bool:
-        secret = secrets.get(name)
-        return bool(secret and secret.value and (secret.is_for(to) or not secret.info.hosts))
-
+            if secret.value:
+                grant.swaps[secret.info.stand_in.encode()] = secret
+            else:
+                grant.fault = why_not(name)
     for header, text in rules.at(to):
         names = _REFERENCE.findall(text)
-        if barred := [name for name in names if not may_go(name)]:
-            grant.fault = f"the rule for {header} was left out: the secret {barred[0]} is gone, or is not for {to}"
+        if reason := next(filter(None, map(why_not, names)), None):
+            grant.fault = f"the rule for {header} was left out: {reason}"
             continue
         value = _REFERENCE.sub(lambda match: secrets[match[1]].value.decode(), text)
         grant.headers[header.lower().encode()] = header.encode(), value.encode()

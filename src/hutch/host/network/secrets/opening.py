@@ -11,6 +11,7 @@ from hutch.host.network.connections import Connection
 from hutch.host.network.peer import PATIENCE, Gate, Peer, client_speaks_first, join
 from hutch.host.network.policy import Destination
 from hutch.host.network.route import Declined
+from hutch.host.network.secrets.grants import ONLY_ON_TLS
 from hutch.host.network.secrets.holdings import Holdings
 from hutch.host.network.secrets.relay import Relay
 from hutch.host.network.secrets.tls import Tls, peek_at_hello
@@ -32,6 +33,8 @@ async def carry(gate: Gate, holdings: Holdings, connection: Connection, client: 
     hello = await peek_at_hello(client) if await client_speaks_first(client, server) else None
     if not hello:
         connection.has_grant = None
+        if holdings.rules.at(connection.to):
+            connection.note = ONLY_ON_TLS
     elif hello.name and hello.name.lower().removesuffix(b".") != host.encode():
         connection.note = "it was not opened, because its TLS name is another host's"
     elif hello.protocols and _HTTP_1.isdisjoint(hello.protocols):
@@ -42,11 +45,11 @@ async def carry(gate: Gate, holdings: Holdings, connection: Connection, client: 
     await join(client, server)
 
 
-async def _meet_server(beneath: Peer, to: Destination) -> Peer | str:
+async def _meet_server(outside: Tls, to: Destination) -> Peer | str:
     """Or why it cannot be met."""
     try:
         async with asyncio.timeout(PATIENCE):
-            return await Tls(beneath, _to_servers(), to.host).shake_hands(h11.CLIENT)
+            return await outside.shake_hands(h11.CLIENT)
     except ssl.SSLCertVerificationError as error:
         return f"the host does not trust the certificate of {to} ({error.verify_message.rstrip('.')})"
     except OSError as error:
@@ -57,16 +60,19 @@ async def _open(
     gate: Gate, holdings: Holdings, connection: Connection, outer_client: Peer, outer_server: Peer, is_http: bool
 ) -> None:
     to = connection.to
-    inside = Tls(outer_client, holdings.authority.context(to.host))
-    meeting = asyncio.create_task(_meet_server(outer_server, to))
+    inside, outside = Tls(outer_client, holdings.authority.context(to.host)), Tls(outer_server, _to_servers(), to.host)
+    meeting = asyncio.create_task(_meet_server(outside, to))
     try:
         await asyncio.sleep(0)  # The server gets its hello first, and works on it meanwhile.
         async with asyncio.timeout(PATIENCE):
             client = await inside.shake_hands(h11.SERVER)
         server = await meeting
     except OSError:
-        said = f"a client broke off its TLS handshake for {to}. It may not trust the proxy's authority, $SSL_CERT_FILE"
-        gate.fail(connection, said)
+        gate.fail(
+            connection,
+            f"a client broke off its TLS handshake for {to}. It may not trust the proxy's authority, $SSL_CERT_FILE, "
+            "or have begun before the Computer's first rule",
+        )
         raise
     finally:
         meeting.cancel()
@@ -75,10 +81,24 @@ async def _open(
         async with asyncio.timeout(PATIENCE):
             await client.next()
         await client.decline(Declined(502, server))
-    else:
-        server.write = holdings.watching(connection, server.write)
-        if is_http or (await client_speaks_first(client, server) and _REQUEST_LINE.match(await client.peek(1))):
-            await Relay(gate, holdings, connection, client, server).run()
-        else:
-            await join(client, server)
-    await inside.say_goodbye()
+        await inside.say_goodbye()
+        return
+    server.write = holdings.watching(connection, server.write)
+    rest: Peer | None = server
+    if is_http or (await client_speaks_first(client, server) and _REQUEST_LINE.match(await client.peek(1))):
+        rest = await Relay(gate, holdings, connection, client, server).run()
+    if rest:
+        await join(_passing_goodbye(client, inside, outside), _passing_goodbye(rest, outside, inside))
+    elif not outside.was_cut:
+        await inside.say_goodbye()
+
+
+def _passing_goodbye(peer: Peer, own: Tls, other: Tls) -> Peer:
+    """`peer`, whose end reaches the other side as an end, and whose cut as a cut."""
+
+    async def read() -> bytes:
+        if not (data := await peer.read()) and not own.was_cut:
+            await other.say_goodbye()
+        return data
+
+    return Peer(h11.CLIENT, read, peer.write, peer.end)

@@ -6,7 +6,7 @@ import contextlib
 import h11
 
 from hutch.host.network.connections import Connection
-from hutch.host.network.peer import Gate, Headers, Peer, join, until_first_ends
+from hutch.host.network.peer import Gate, Headers, Peer, until_first_ends
 from hutch.host.network.policy import destination
 from hutch.host.network.route import Declined
 from hutch.host.network.secrets.blanking import MIN_BYTES, Blanker, spellings
@@ -27,6 +27,11 @@ def _headers(message: h11.Request | h11.Response | h11.InformationalResponse, *d
     return [header for header, name in zip(headers, names, strict=True) if name not in dropped]
 
 
+def _ends_with_connection(head: h11.Response | h11.InformationalResponse) -> bool:
+    has_body = isinstance(head, h11.Response) and head.status_code not in (204, 304)
+    return has_body and not any(name in (b"content-length", b"transfer-encoding") for name, _ in head.headers)
+
+
 class Relay:
     def __init__(self, gate: Gate, holdings: Holdings, connection: Connection, client: Peer, server: Peer) -> None:
         self._gate, self._connection, self._client, self._server = gate, connection, client, server
@@ -37,7 +42,8 @@ class Relay:
         self._own_host = b""
         """The last `Host` that was found to be the destination's."""
 
-    async def run(self) -> None:
+    async def run(self) -> Peer | None:
+        """If they switch to another protocol, it gives the server's side of that."""
         client, server = self._client, self._server
         try:
             await until_first_ends(self._pass_requests(), self._pass_replies())
@@ -47,7 +53,8 @@ class Relay:
         if client.http.our_state is client.http.their_state is h11.SWITCHED_PROTOCOL:
             client.stop_parsing()
             server.stop_parsing()
-            await join(client, Peer(h11.CLIENT, self._read_switched, server.write, server.end))
+            return Peer(h11.CLIENT, self._read_switched, server.write, server.end)
+        return None
 
     async def _read_switched(self) -> bytes:
         """Nothing is held back, since a WebSocket's message may end with any byte and then wait for an answer."""
@@ -151,4 +158,7 @@ class Relay:
         headers = [(blank(name), blank(text)) for name, text in _headers(head)]
         if head.http_version < b"1.1":
             headers.append((b"Connection", b"close"))
+        if _ends_with_connection(head):
+            # Or h11 would put it in chunks, and the last of those would make a reply that was cut look whole.
+            self._client.http.their_http_version = b"1.0"
         return type(head)(status_code=head.status_code, reason=blank(head.reason), headers=headers)

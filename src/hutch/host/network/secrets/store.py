@@ -77,8 +77,11 @@ class Secrets:
         return SecretDeleted(asked.name, deleted)
 
     def rules_of(self, computer: Computer) -> Rules:
-        row = self._ledger.one("SELECT file FROM header_rules WHERE computer = ?", computer.id)
-        return Rules(msgspec.json.decode((row and self._vault.read(row[0])) or b"{}"))
+        if not (row := self._ledger.one("SELECT hosts, file FROM header_rules WHERE computer = ?", computer.id)):
+            return Rules({})
+        if content := self._vault.read(row["file"]):
+            return Rules(msgspec.json.decode(content))
+        return Rules({}, lost=msgspec.json.decode(row["hosts"]))
 
     def check_rules(self, request: Request, rules: Rules) -> None:
         for _, name in rules.named_secrets():
@@ -90,7 +93,8 @@ class Secrets:
         """A rule's text may be a secret too, so it rests as one does."""
         async with self._vault.changing():
             if rules.headers:
-                row = computer.id, await self._vault.write(msgspec.json.encode(rules.headers))
-                await self._ledger.write(("INSERT OR REPLACE INTO header_rules VALUES (?, ?)", row))
+                file = await self._vault.write(msgspec.json.encode(rules.headers))
+                row = computer.id, msgspec.json.encode(list(rules.headers)), file
+                await self._ledger.write(("INSERT OR REPLACE INTO header_rules VALUES (?, ?, ?)", row))
             else:
                 await self._ledger.write(("DELETE FROM header_rules WHERE computer = ?", (computer.id,)))

@@ -55,6 +55,9 @@ class Tls:
         self._beneath, self._incoming, self._outgoing = beneath, ssl.MemoryBIO(), ssl.MemoryBIO()
         self._ssl = context.wrap_bio(self._incoming, self._outgoing, name is None, name)
         self._sending = asyncio.Lock()
+        self._heard_goodbye = False
+        self.was_cut = False
+        """The connection beneath has ended, and the peer had not said goodbye."""
 
     async def shake_hands(self, role: Any) -> Peer:
         while True:
@@ -80,18 +83,18 @@ class Tls:
         pieces: list[bytes] = []
         while True:
             try:
-                while self._incoming.pending or self._ssl.pending():
-                    if not (piece := self._ssl.read(_RECORD_BYTES)):
-                        return b"".join(pieces)
-                    pieces.append(piece)
+                while not self._heard_goodbye and (self._incoming.pending or self._ssl.pending()):
+                    pieces.append(piece := self._ssl.read(_RECORD_BYTES))
+                    self._heard_goodbye = not piece
             except ssl.SSLWantReadError:
                 pass
             except ssl.SSLZeroReturnError:
-                return b"".join(pieces)
-            if pieces:
+                self._heard_goodbye = True
+            if pieces or self._heard_goodbye:  # The peer may keep the connection until it has heard our own.
                 return b"".join(pieces)
             await self._send()
             if not await self._receive():
+                self.was_cut = True
                 return b""
 
     async def _write(self, data: bytes) -> None:
@@ -103,4 +106,5 @@ class Tls:
         """So that the peer can tell an end from a cut."""
         with contextlib.suppress(ssl.SSLError):
             self._ssl.unwrap()
-        await self._send()
+        with contextlib.suppress(ConnectionError):  # It need not have waited for this.
+            await self._send()
