@@ -15,7 +15,7 @@ def computer(host):
 def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, computer):
     computer.files.write("cart.py", "def total():\n    return price - discount\n")
     computer.files.edit("cart.py", "price", "cost")
-    run(computer, "echo note > 'a é.txt'; head -c 9 /dev/zero > blob")
+    run(computer, "echo note > 'a é.txt'; head -c 9 /dev/zero > blob; mkdir .git; touch .git/HEAD")
     visit(page, host, computer.name)
     edit, dialog = entry(page, "#2"), page.get_by_role("dialog")
     expect(edit.locator("[data-kind=removed]")).to_have_text("return price - discount")
@@ -28,7 +28,9 @@ def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, comp
     assert run(computer, "grep -c price cart.py; ls") == "1\na é.txt\nblob\ncart.py\n"
 
     button(edit, "Rewind to here").click()
-    expect(dialog.get_by_role("listitem")).to_have_text(["a é.txtdeleted", "blobdeleted", "cart.pymodified"])
+    expect(dialog.get_by_role("listitem")).to_contain_text(
+        ["a é.txtdeleted", "blobdeleted", "cart.pymodified", "Also 1 change in .git"]
+    )
     computer.files.write("meanwhile", "")
     button(dialog, "Rewind").click()
     expect(dialog).to_contain_text("More has changed since you were asked")

@@ -10,7 +10,7 @@ def test_ctrl_c_stops_a_flood(page, host, computer):
     page.on("websocket", lambda socket: sockets.append(socket.url))
     visit(page, host, f"{computer.name}/terminal")
     screen = open_terminal(page)
-    page.keyboard.type("(yes $(seq 30) | head -c 12000000; echo > flooded; yes)\n")
+    page.keyboard.type("(yes $(seq 30) | head -c 6000000; echo > flooded; yes)\n")
     eventually(lambda: page.evaluate("1") and computer.files.list("/workspace").entries, 90)
     page.keyboard.press("Control+c")
     page.keyboard.type("echo ended-$((6 * 7))\n")

@@ -70,8 +70,8 @@ export function storyRow(first, { computer, info, unfolded, isHeld, pick, onTogg
     return [
       button("Compare", "compare", () => pick(step.number), ".small"),
       mayFork(info()) && button("Fork from here", "fork", () => askToForkAt(computer, info(), step), ".small"),
-      hasChanges && button("Revert", null, () => askToRevert(computer, step, done), ".small"),
-      button("Rewind to here", "restore", () => askToRewind(computer, step, done), ".small"),
+      hasChanges && button("Revert", null, () => askToRevert(computer, step, done, signal), ".small"),
+      button("Rewind to here", "restore", () => askToRewind(computer, step, done, signal), ".small"),
     ];
   }
 
