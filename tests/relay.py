@@ -10,6 +10,8 @@ class Relay:
         self.port = port
         self.drop_replies = 0
         """This many of the next replies are swallowed, and their connections closed."""
+        self.cut_after = None
+        """Once this many more bytes of replies have passed, that connection is closed."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open = set()
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -49,6 +51,11 @@ class Relay:
                     self.drop_replies -= 1
                     break
                 sink.sendall(data)
+                if replies and self.cut_after is not None:
+                    self.cut_after -= len(data)
+                    if self.cut_after <= 0:
+                        self.cut_after = None
+                        break
         for end in (source, sink):
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)

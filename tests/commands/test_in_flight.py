@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hosts import eventually, run
+from relay import Relay
 
 import hutch
 from hutch.backends.container.backend import ContainerBackend
@@ -187,3 +188,24 @@ def test_a_guest_that_never_sends_a_cell_s_results_is_ended(folder, monkeypatch)
         monkeypatch.setattr(runner, "follow", lambda guest, *_: follow(guest, silent.id, [0], False))
         monkeypatch.setattr("hutch.host.jobs.commands.command.PATIENCE", 0)
         assert computer.code.run("while (true) {}", "javascript", timeout_ms=3000).status == "unknown"
+
+
+def test_a_command_whose_paused_guest_dies_as_it_resumes_runs_on_a_new_one(own_host):
+    run(computer := own_host.client.computer("dev"), "true")
+    computer.pause()
+    for pid in own_host.guest_pids("dev"):
+        os.kill(pid, signal.SIGSTOP)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, computer, "echo ran")
+        time.sleep(0.5)
+        own_host.kill_guest("dev")
+        assert running.result() == "ran\n"
+
+
+def test_a_read_into_memory_that_is_cut_off_begins_again(host, computer):
+    run(computer, "seq 500000 > numbers")
+    with Relay(host.port) as relay, hutch.connect(relay.url, host.token) as client:
+        files = client.get(computer.name).files
+        relay.cut_after = 1_000_000
+        assert files.read_all("numbers").split() == [b"%d" % number for number in range(1, 500_001)]
+        assert relay.cut_after is None

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from hutch.client.transport import Body, Transport, drive
+from hutch.contract.errors import HostUnavailableError
 from hutch.contract.leases import Lease
 from hutch.contract.operation import Operation
 from hutch.contract.seam import Carriage
@@ -16,11 +17,27 @@ A = TypeVar("A")
 R = TypeVar("R")
 W = TypeVar("W")
 
+_DOWNLOAD_TRIES = 5
+
 
 def resolve(path: str | os.PathLike[str]) -> str:
     """A path inside a Computer. A relative one starts at /workspace."""
     text = os.fspath(path)
     return "/workspace" if text == "." else os.path.join("/workspace", text.removeprefix("./"))
+
+
+async def whole(download: Callable[[], AsyncGenerator[R, None]]) -> list[R]:
+    """All of a stream that only reads. Nobody has seen a part of it, so one that is cut off can begin again."""
+    tries = 0
+    while True:
+        pieces, tries = [], tries + 1
+        try:
+            async for piece in download():
+                pieces.append(piece)
+            return pieces
+        except HostUnavailableError:
+            if not pieces or tries == _DOWNLOAD_TRIES:  # Before the first piece, the transport has tried again.
+                raise
 
 
 def user_text(user: str | int | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
-from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text
+from hutch.client.face import Blocking, Face, blocking, blocking_iterator, resolve, user_text, whole
 from hutch.contract import files
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.limits import MAX_ENTRIES, MAX_FILE_BYTES
@@ -65,7 +65,7 @@ class AsyncFiles(Face):
 
     async def read_all(self, path: _Path) -> bytes:
         """A whole file of any size, in memory."""
-        return b"".join([piece async for piece in self.stream(path)])
+        return b"".join(await whole(lambda: self.stream(path)))
 
     def stream(self, path: _Path) -> AsyncGenerator[bytes, None]:
         """Yield a file of any size in pieces."""

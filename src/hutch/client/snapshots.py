@@ -9,7 +9,7 @@ from hutch.client import archives
 from hutch.client.archives import LocalPath, OnProgress
 from hutch.client.client import AsyncClient, Opening, PlanKeys
 from hutch.client.computer import AsyncComputer, Computer
-from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_as, resolve, whole
 from hutch.client.leases import HeldLease
 from hutch.contract import snapshots
 from hutch.contract.errors import HutchError, InvalidRequestError
@@ -111,7 +111,7 @@ class AsyncSnapshots(Face):
             else:
                 name = self._computer()
             asked = CompareSnapshot(_reference(snapshot), resolve(path), _reference(to) if to else None, gitignore)
-            return [item async for item in self._transport.stream(self._operation(operation), name, asked)]
+            return await whole(lambda: self._transport.stream(self._operation(operation), name, asked))
 
     async def changes(
         self, snapshot: _Which, path: str | os.PathLike[str] = "/workspace",

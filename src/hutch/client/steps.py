@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from hutch.client import archives, steps_bisect
 from hutch.client.client import Opening, PlanKeys
 from hutch.client.computer import AsyncComputer, Computer
-from hutch.client.face import Blocking, Face, blocking, blocking_as, blocking_iterator, resolve
+from hutch.client.face import Blocking, Face, blocking, blocking_as, blocking_iterator, resolve, whole
 from hutch.client.snapshots import AsyncSnapshots
 from hutch.contract import steps
 from hutch.contract.commands import CommandOutput
@@ -92,13 +92,13 @@ class AsyncSteps(Face):
 
         `.git` and what git ignores are left out unless `ignored`.
         """
-        return [change async for change in self._compare("steps.changes", step, since, path, ignored)]
+        return await whole(lambda: self._compare("steps.changes", step, since, path, ignored))
 
     async def patch(
         self, step: _Which, *, since: _Which | None = None, path: _Path | None = None, ignored: bool = False
     ) -> bytes:
         """The same as a git diff, with names relative to /workspace."""
-        return b"".join([piece async for piece in self._compare("steps.patch", step, since, path, ignored)])
+        return b"".join(await whole(lambda: self._compare("steps.patch", step, since, path, ignored)))
 
     async def read(self, step: _Which, path: _Path | bytes) -> bytes:
         """A file's content, or a symlink's target, as it was after the step."""
@@ -106,9 +106,7 @@ class AsyncSteps(Face):
             asked = ReadStep(_number(step), raw_path=os.path.join(b"/workspace", path))
         else:
             asked = ReadStep(_number(step), resolve(path))
-        return b"".join(
-            [piece async for piece in self._transport.stream(self._operation("steps.read"), self._name, asked)]
-        )
+        return b"".join(await whole(lambda: self._transport.stream(self._operation("steps.read"), self._name, asked)))
 
     async def rewind(self, step: _Which, *, by: str | None = None, touch: bool = False) -> Step:
         """Make the files as they were after the step. Processes go on. It is a step itself, which is returned.

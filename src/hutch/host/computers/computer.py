@@ -166,8 +166,15 @@ class Computer:
                 await guest.link()
             except GuestLost:
                 continue
-            if guest.paused:
-                await self.set_paused(False)
+            try:
+                if guest.paused:
+                    await self.set_paused(False)
+            except GuestLost as error:
+                if guest.linked:
+                    raise BackendUnavailableError(
+                        f"{self.name} did not resume ({error}), so nothing was sent to it. Put it to sleep."
+                    ) from None
+                continue
             if not (guest.stopping or guest.gone):
                 return guest
 
