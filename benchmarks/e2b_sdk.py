@@ -38,13 +38,13 @@ def starts(client):
         endings.append((computer := client.computer(user="user", sudo=True)).delete)
         computer.bash("echo up")
 
-    compare("create to first output", 40, through_e2b, own, end)
+    compare("create to first output", 20, through_e2b, own, end)
 
 
 def warm(client):
     data = os.urandom(MIB << 20)
     with Sandbox.create() as sandbox, client.computer(user="user", sudo=True) as computer:
-        compare("a warm command", 300, lambda: sandbox.commands.run("echo hi"), lambda: computer.bash("echo hi"))
+        compare("a warm command", 150, lambda: sandbox.commands.run("echo hi"), lambda: computer.bash("echo hi"))
         compare(
             f"writing {MIB} MiB",
             3,

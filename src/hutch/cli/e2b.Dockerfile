@@ -7,7 +7,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends \
         $(command -v python3 >/dev/null || echo python3-dev python3-pip python3-venv python-is-python3) \
     && rm -rf /usr/lib/python3*/EXTERNALLY-MANAGED /var/lib/apt/lists/*
 # As on E2B, `user` may install into /usr/local.
-RUN useradd --create-home --shell /bin/bash user && mkdir -p /code && find /code /usr/local -type d -exec chmod 777 {} +
+RUN { id user >/dev/null 2>&1 || useradd --create-home --shell /bin/bash user; } \
+    && mkdir -p /code && find /code /usr/local -type d -exec chmod 777 {} +
 
 FROM base AS code-interpreter-v1
 ARG PIP_INDEX_URL PIP_TRUSTED_HOST NPM_CONFIG_REGISTRY DEBIAN_FRONTEND=noninteractive
