@@ -195,3 +195,17 @@ def test_the_hosts_no_proxy_may_hold_ranges(monkeypatch, no_proxy, authority, di
     monkeypatch.setenv("http_proxy", "http://proxy.example.com:3128")
     monkeypatch.setenv("no_proxy", no_proxy)
     assert (route.upstream_for(destination(authority, None), "http") is None) == direct
+
+
+@pytest.mark.parametrize(
+    ("to", "entry", "lifting", "not_lifting"),
+    [
+        ("a.example.com:443", "a.example.com", ["*", "*.example.com"], ["example.com", "a.example.com:80"]),
+        ("a.example.com:443", "10.1.2.3:443", ["* 10.0.0.0/8"], ["*", "a.example.com", "10.1.2.3"]),
+        ("localhost:8000", "localhost:8000", ["localhost:8000"], ["*", "localhost:8001"]),
+        ("[fd00::1]:80", "[fd00::1]:80", ["fd00::/8"], ["*"]),
+    ],
+)
+def test_a_refusal_is_lifted_only_by_what_it_lacked(to, entry, lifting, not_lifting):
+    for allow in lifting + not_lifting:
+        assert Policy(allow.split()).has_lifted(destination(to, None), entry) == (allow in lifting)

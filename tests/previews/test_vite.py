@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from console.conftest import CHROMIUM, QUIET
+from console.pages import PATIENCE_MS, button, confirm, visit
 from hosts import eventually, run
 from needs import lacking, needs
 from playwright.sync_api import expect, sync_playwright
@@ -35,13 +36,14 @@ def project(folder):
     return folder
 
 
-def test_vite_loads_through_its_preview_and_an_edit_hot_reloads_the_page(project, computer):
+def test_vite_loads_through_its_preview_and_hot_reloads_also_after_a_restore(project, host, computer):
     if computer.bash("command -v npm").status != "succeeded":
         lacking("npm is not under /usr, so the host image lacks it")
     computer.files.upload(project, "/workspace")
     computer.ports.expose(5173)
     url = computer.ports.preview(5173).preview_url
     computer.wake()
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET)
         page = browser.new_page()
@@ -50,15 +52,26 @@ def test_vite_loads_through_its_preview_and_an_edit_hot_reloads_the_page(project
         expect(page.locator("h1")).to_have_text("Nothing is listening on port 5173 yet")
 
         with page.expect_console_message(lambda message: message.text == "[vite] connected."):
-            computer.processes.start("npm run dev", port=5173)  # The waiting page finds it by itself.
+            computer.processes.start("npm run dev", port=5173, restart="wake")  # The waiting page finds it by itself.
         expect(page.locator("h1")).to_have_text("Before", timeout=60_000)
         page.evaluate("window.sameLoad = true")
+        computer.snapshots.create()
 
         computer.files.edit("src/main.js", "Before", "After")
         expect(page.locator("h1")).to_have_text("After", timeout=60_000)
         computer.files.edit("src/style.css", "255, 0, 0", "0, 0, 255")
         expect(page.locator("h1")).to_have_css("color", "rgb(0, 0, 255)", timeout=60_000)
         assert page.evaluate("window.sameLoad") is True
+
+        visit(console := browser.new_page(), host, f"{computer.name}/snapshots")
+        with page.expect_console_message(lambda message: message.text == "[vite] connected."):
+            button(console, "Restore").click()
+            confirm(console, "Restore")
+            computer.wake()
+        expect(page.locator("h1")).to_have_text("Before")  # Nobody reloaded it.
+        computer.files.write("node_modules/added/index.js", 'module.exports = "Added"')
+        computer.files.edit("src/main.js", '"Before"', '(await import("added")).default')
+        expect(page.locator("h1")).to_have_text("Added", timeout=60_000)
         browser.close()
 
 

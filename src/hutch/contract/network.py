@@ -50,6 +50,10 @@ class NetworkRefusal(Reply, frozen=True):
     reason: str
     count: int
     last_at: int
+    entry: str | None = None
+    """What to add to the list for it. None for a look-up of the host's machine, which needs a port."""
+    lifted: bool = False
+    """The list has changed since, and that reason no longer holds."""
 
 
 class NetworkState(Reply, frozen=True):

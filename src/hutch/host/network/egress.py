@@ -111,8 +111,9 @@ class _Network:
 
     def refuse(self, refusal: "Refused") -> str:
         before = self.refused.pop(refusal.to, None)
+        entry = None if refusal.entry.endswith(":PORT") else refusal.entry
         self.refused[refusal.to] = NetworkRefusal(
-            *refusal.to, str(refusal), before.count + 1 if before else 1, self._clock.now_ms()
+            *refusal.to, str(refusal), before.count + 1 if before else 1, self._clock.now_ms(), entry
         )
         if len(self.refused) > _KEPT_REFUSALS:
             del self.refused[next(iter(self.refused))]
@@ -123,7 +124,11 @@ class _Network:
 
     def state(self) -> NetworkState:
         rules = {host: list(values) for host, values in self.holdings.rules.headers.items()}
-        return NetworkState(self.policy.allow, list(reversed(self.refused.values())), rules)
+        refused = [
+            msgspec.structs.replace(refusal, lifted=self.policy.has_lifted(to, refusal.entry or to.host))
+            for to, refusal in reversed(self.refused.items())
+        ]
+        return NetworkState(self.policy.allow, refused, rules)
 
     async def serve(self, guest: Guest, link: Link) -> None:
         """Open the proxy's port in a guest. An unconfined local backend has its machine's own network."""

@@ -213,6 +213,12 @@ class Policy:
             return None
         return f"{to} is not on this Computer's network allow list"
 
+    def has_lifted(self, to: Destination, entry: str) -> bool:
+        """Whether a refusal of `to`, for the lack of `entry`, would not be made again. Nothing is looked up."""
+        host = _split(entry)[0]
+        address = address_of("127.0.0.1" if host == "localhost" else host)
+        return not self.refuses_host(to) and not (address and self.refuses_address(to, address))
+
     def refuses_address(self, to: Destination, address: Address) -> str | None:
         """The second gate: why not, or None. The name `localhost` on the list stands for its own addresses."""
         if self._excepts(str(address), to.port) and not self.lists(*to):

@@ -57,6 +57,26 @@ export async function saveAs(name, path, input) {
   el("a", { href: (await response.json().catch(unreachable)).path, download: name }).click();
 }
 
+export async function* events(path, input, signal) {
+  const response = await send("POST", path, JSON.stringify(input), signal);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  try {
+    for (let held = ""; ;) {
+      const { value, done } = await reader.read().catch(unreachable);
+      if (done) return;
+      const lines = value.split("\n");
+      lines[0] = held + lines[0];
+      held = lines.pop();
+      for (const event of lines.map((line) => JSON.parse(line))) {
+        if (event.error) throw new ApiError(event.error);
+        yield event;
+      }
+    }
+  } finally {
+    reader.cancel().catch(() => {});
+  }
+}
+
 export async function listComputers(signal) {
   const all = [];
   for (let query = ""; ;) {
@@ -95,27 +115,8 @@ export class Computer {
   delete = () => request("DELETE", this.path);
   call = (operation, input = {}, signal = undefined) => request("POST", `${this.path}/${operation}`, input, signal);
   act = (operation, input, id) => act(`${this.path}/${operation}`, input, id);
+  events = (operation, input, signal) => events(`${this.path}/${operation}`, input, signal);
   saveAs = (name, operation, input) => saveAs(name, `${this.path}/${operation}`, input);
-
-  async *events(operation, input, signal) {
-    const response = await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal);
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    try {
-      for (let held = ""; ;) {
-        const { value, done } = await reader.read().catch(unreachable);
-        if (done) return;
-        const lines = value.split("\n");
-        lines[0] = held + lines[0];
-        held = lines.pop();
-        for (const event of lines.map((line) => JSON.parse(line))) {
-          if (event.error) throw new ApiError(event.error);
-          yield event;
-        }
-      }
-    } finally {
-      reader.cancel().catch(() => {});
-    }
-  }
 
   async download(operation, input, signal) {
     return (await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal)).blob().catch(unreachable);

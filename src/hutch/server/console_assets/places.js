@@ -1,6 +1,12 @@
 // The host's pages and a Computer's tabs, each by its name in the address, in the order in which they are offered.
 
 import { filesTab } from "./views/files/tab.js";
+import { imagesPage } from "./views/host/images.js";
+import { projectsPage } from "./views/host/projects.js";
+import { secretsPage } from "./views/host/secrets.js";
+import { snapshotsPage } from "./views/host/snapshots.js";
+import { volumesPage } from "./views/host/volumes.js";
+import { networkTab } from "./views/network.js";
 import { overview } from "./views/overview.js";
 import { previewsTab } from "./views/previews.js";
 import { processesTab } from "./views/processes.js";
@@ -14,6 +20,11 @@ import { timelineTab } from "./views/timeline/tab.js";
  */
 export const PAGES = {
   computers: { label: "All Computers", picture: "grid", make: overview },
+  projects: { label: "Projects", picture: "boxes", make: projectsPage },
+  images: { label: "Images", picture: "layers", make: imagesPage },
+  snapshots: { label: "All snapshots", picture: "camera", make: snapshotsPage },
+  volumes: { label: "Volumes", picture: "volume", access: "unlimited", make: volumesPage },
+  secrets: { label: "Secrets", picture: "key", access: "unlimited", make: secretsPage },
 };
 
 /**
@@ -27,4 +38,5 @@ export const TABS = {
   processes: { label: "Processes", picture: "pulse", make: processesTab },
   previews: { label: "Previews", picture: "globe", make: previewsTab },
   snapshots: { label: "Snapshots", picture: "camera", make: snapshotsTab },
+  network: { label: "Network", picture: "network", make: networkTab },
 };

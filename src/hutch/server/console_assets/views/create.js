@@ -36,6 +36,17 @@ export function askForComputer() {
   });
 }
 
+/** `origin` names the image or the snapshot that `plan` starts from. */
+export function askForComputerFrom(origin, plan) {
+  const text = `It starts with the files of ${origin}. It records steps, and has the default limits and no network.`;
+  ask({ title: "New Computer", text, fields: [nameField()], verb: "Create" }, async ({ name }, id) => {
+    const computer = new Computer(name);
+    await checkFree(computer, id);
+    await computer.create({ ...plan, steps: true });
+    go(name);
+  });
+}
+
 /** `origin` says whose files it gets. `snapshotOf(id)` gives the snapshot that has them, and `after` gets its id. */
 export function askForFork({ name, plan, labels }, origin, snapshotOf, after = null) {
   const text = `A new Computer with the plan and the allow list of ${name}, and the files of ${origin}.`;

@@ -5,13 +5,14 @@ import { Computer } from "../api.js";
 import { badge, button, input, notice, region, snippet, stateBadge, table } from "../controls.js";
 import { el, redraw, write } from "../dom.js";
 import { ago, count, size, visible } from "../format.js";
+import { icon } from "../icons.js";
 import { poll } from "../lifetime.js";
-import { address, remember } from "../routes.js";
+import { address, pageAddress, remember } from "../routes.js";
 import { rows } from "../rows.js";
 import { askForComputer } from "./create.js";
 import { meter, percent } from "./usage.js";
 
-export const originOf = (plan) => (plan.snapshot ? "a snapshot" : plan.image);
+export const originOf = (plan) => (plan.snapshot ? "a snapshot" : plan.image.replace(/^(sha256:.{12}).+/, "$1"));
 
 export const labelTexts = (labels) => Object.entries(labels).map((pair) => pair.join("="));
 
@@ -24,7 +25,29 @@ export function matching(computers, text) {
   return computers.filter(holds).sort((one, other) => (other.name === wanted) - (one.name === wanted));
 }
 
-function isInSight(node) {
+/** The same, with each project's services together, after an item `{project}`. */
+export function grouped(computers) {
+  const groups = Map.groupBy(computers, (computer) => computer.plan.service?.project ?? computer);
+  return [...groups].flatMap(([key, members]) => (typeof key === "string" ? [{ project: key }, ...members] : members));
+}
+
+export const groupedKey = ({ project, name, createdAt }) => project ?? `${name} ${createdAt}`;
+
+export function projectLink(project) {
+  const attributes = {
+    href: pageAddress("projects", { q: project }),
+    "aria-label": `Project ${project}`,
+    "data-stop": true,
+  };
+  return el("a", attributes, icon("boxes"), el("span.cut", {}, project));
+}
+
+function projectRow({ project }) {
+  const link = Object.assign(projectLink(project), { className: "link" });
+  return { node: el("tr.group", {}, el("th", { scope: "rowgroup", colspan: 7 }, link)) };
+}
+
+export function isInSight(node) {
   const { top, bottom } = node.getBoundingClientRect();
   return bottom > 0 && top < innerHeight;
 }
@@ -41,7 +64,17 @@ export function overview({ query, signal }) {
     const [state, labels, created] = [el("td"), el("span.cut"), el("td.dim")];
     const link = el("a.row-link", { href: address(name), "data-stop": true }, name);
     const title = el("td.yields", {}, el("div.spread", {}, link, labels));
-    const node = el("tr", {}, title, state, cpu, memory, processes, el("td.dim.cut", {}, originOf(plan)), created);
+    const node = el(
+      plan.service ? "tr.member" : "tr",
+      {},
+      title,
+      state,
+      cpu,
+      memory,
+      processes,
+      el("td.dim.cut", {}, originOf(plan)),
+      created,
+    );
     let awake = false;
     const gauge = async () => {
       const usage = awake ? await read(signal).catch(() => ({})) : {};
@@ -64,7 +97,7 @@ export function overview({ query, signal }) {
     // since each write would have the browser lay out the whole table again.
     for (const [, gauge] of [...gauges].filter(([node]) => isInSight(node))) await gauge();
   });
-  const show = rows(body, (computer) => `${computer.name} ${computer.createdAt}`, row);
+  const show = rows(body, groupedKey, (it) => (it.project ? projectRow(it) : row(it)));
   const empty = notice(
     "computer",
     "No Computers yet",
@@ -82,7 +115,7 @@ export function overview({ query, signal }) {
       remember({ q: filter.value });
       update(known);
     },
-    onkeydown: (event) => event.key === "Enter" && body.querySelector("a")?.click(),
+    onkeydown: (event) => event.key === "Enter" && body.querySelector("a.row-link")?.click(),
   });
 
   function update(computers) {
@@ -92,7 +125,7 @@ export function overview({ query, signal }) {
     write(summary, `${count(computers.length, "Computer")}, ${awake} awake${narrowed}`);
     create.hidden = !mayCreate();
     filter.hidden = !computers.length;
-    show(shown);
+    show(grouped(shown));
     list.show(computers.length > 0);
   }
 

@@ -5,7 +5,7 @@ import { input, textarea } from "../controls.js";
 import { field } from "../dialogs.js";
 import { el } from "../dom.js";
 
-const words = (text) => text.split(/[\s,]+/).filter(Boolean);
+export const words = (text) => text.split(/[\s,]+/).filter(Boolean);
 const lines = (text) => text.split(/\r?\n/).filter((line) => line.trim());
 const refusal = (name, message) => Object.assign(new ApiError({ code: "invalid_request", message }), { field: name });
 
@@ -37,7 +37,7 @@ const text = (label, name, placeholder, hint) => field(label, input(name, null, 
 const list = (label, name, placeholder, hint) => field(label, textarea(name, null, { placeholder }), hint);
 const number = (label, name, min, max, step = 1) =>
   field(label, input(name, null, { type: "number", min, max, step, placeholder: "Default" }));
-const tick = (label, name, checked = false) =>
+export const tick = (label, name, checked = false) =>
   el("label.field.tick", {}, el("input", { type: "checkbox", name, checked }), el("span", {}, label));
 
 /** A limited token is refused a plan with limits, a network, backends, mounts or secrets. */

@@ -11,11 +11,11 @@ import { rows } from "../rows.js";
 import { signOut } from "../session.js";
 import { themeButton } from "../theme.js";
 import { askForComputer } from "./create.js";
-import { matching } from "./overview.js";
+import { grouped, groupedKey, matching, projectLink } from "./overview.js";
 
-function row({ name }, where) {
+function row({ name, plan }, where) {
   const state = el("small");
-  const link = el("a", { "data-stop": true }, el("i.dot"), el("span.cut", {}, name), state);
+  const link = el("a", { "data-stop": true }, el("i.dot"), el("span.cut", {}, plan.service?.name ?? name), state);
   const update = (computer) => {
     const [href, isShown] = [address(name, where().tab), where().name === name];
     redraw(state, [computer.state, href, isShown], () => {
@@ -24,7 +24,7 @@ function row({ name }, where) {
       return computer.state;
     });
   };
-  return { node: el("li", {}, link), update };
+  return { node: el(plan.service ? "li.member" : "li", {}, link), update };
 }
 
 export function sidebar(signal) {
@@ -32,11 +32,8 @@ export function sidebar(signal) {
   const list = el("ul");
   const none = el("p.side-note");
   const total = el("small");
-  const show = rows(
-    list,
-    (computer) => computer.name,
-    (computer) => row(computer, () => where),
-  );
+  const make = (it) => (it.project ? { node: el("li", {}, projectLink(it.project)) } : row(it, () => where));
+  const show = rows(list, groupedKey, make);
   const create = Object.assign(iconButton("New Computer", "plus", askForComputer), { hidden: true });
   const pages = Object.entries(PAGES).map(([page, { label, picture, access }]) => {
     const content = [icon(picture), el("span.cut", {}, label), page === "computers" && total];
@@ -47,13 +44,13 @@ export function sidebar(signal) {
     placeholder: "Filter",
     "data-stop": true,
     oninput: () => update(known),
-    onkeydown: (event) => event.key === "Enter" && list.querySelector("a")?.click(),
+    onkeydown: (event) => event.key === "Enter" && list.querySelector("a[data-state]")?.click(),
   });
 
   function update(computers) {
     const shown = matching((known = computers), filter.value);
     where = route();
-    show(shown);
+    show(grouped(shown));
     for (const { page, access, link } of pages) {
       Object.assign(link, { hidden: !may(access), ariaCurrent: where.page === page ? "page" : null });
     }

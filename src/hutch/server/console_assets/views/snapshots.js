@@ -10,7 +10,7 @@ import { poll } from "../lifetime.js";
 import { rows } from "../rows.js";
 import { askForFork } from "./create.js";
 
-const titleOf = (snapshot) => snapshot.name ?? `the snapshot of ${moment(snapshot.createdAt)}`;
+export const titleOf = (snapshot) => snapshot.name ?? `the snapshot of ${moment(snapshot.createdAt)}`;
 
 export function snapshotsTab({ computer, info, refresh, signal }) {
   const body = el("tbody", { "data-list": true });
