@@ -153,3 +153,21 @@ def test_a_guest_that_misuses_a_lane_is_lost(misuse):
             assert bool(link.violation) == (misuse == "unoffered")
 
     uvloop.run(main())
+
+
+def test_urgent_data_neither_stalls_a_lane_nor_ends_it(guest):
+    def serve():
+        with listener.accept()[0] as connection:
+            connection.sendall(CONTENT)
+            connection.send(b"!", socket.MSG_OOB)
+            connection.sendall(b"after")
+
+    async def main():
+        async with guest.linked() as link:
+            with link.open(actions.RELAY_CONNECT, {"port": listener.getsockname()[1]}) as exchange:
+                serving = asyncio.create_task(asyncio.to_thread(serve))
+                assert b"".join([piece async for piece in exchange]) == CONTENT + b"after"
+                await serving
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        uvloop.run(main())

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _READ_BYTES = MAX_CHUNK_BYTES - 1  # One frame. With more, malloc would map fresh pages for each.
 _NO_LINGER = (1).to_bytes(4, sys.byteorder) + bytes(4)  # On, for 0 seconds: closing sends a reset.
+_TAKES_NO_MORE = (errno.EPIPE, errno.ECONNRESET, errno.ENOTCONN)
 # A server on 0.0.0.0 answers at the first, and one on :: at either.
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))
 
@@ -79,8 +80,11 @@ class Pump:
                     self._socket.shutdown(socket.SHUT_WR)
         except BlockingIOError:
             pass
-        except OSError:  # The peer takes no more, but what it has sent, such as the reason, is still to be read.
-            self._writing, self._unsent = False, memoryview(b"")
+        except OSError as error:
+            if error.errno in _TAKES_NO_MORE:  # What the peer has sent, such as the reason, is still to be read.
+                self._writing, self._unsent = False, memoryview(b"")
+            else:
+                call.fail(error)
         self._watch()
 
     def _read(self) -> None:

@@ -17,11 +17,18 @@ class Splice:
 
     def move(self, source: int, target: int) -> bool:
         """Move what can be moved at once. False at the source's end. Raises BlockingIOError if either makes it wait."""
-        self.held = self.held or os.splice(source, self._in, _MOST_BYTES, flags=os.SPLICE_F_NONBLOCK)
+        self.held = self.held or self._fill(source)
         if not self.held:
             return False
         self.held -= os.splice(self._out, target, self.held, flags=os.SPLICE_F_NONBLOCK)
         return True
+
+    def _fill(self, source: int) -> int:
+        try:
+            taken = os.splice(source, self._in, _MOST_BYTES, flags=os.SPLICE_F_NONBLOCK)
+        except BlockingIOError:
+            taken = 0
+        return taken or os.write(self._in, os.read(source, 4096))  # Only a read gets past TCP's urgent mark.
 
     def close(self) -> None:
         os.close(self._out)

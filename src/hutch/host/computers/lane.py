@@ -2,10 +2,20 @@
 
 import asyncio
 import contextlib
+import errno
 import socket
 from collections.abc import Callable, Iterator
 
 from hutch.channel import payloads
+from hutch.host.core import descriptors
+
+_SO_PASSRIGHTS = 83
+
+
+def refuse_descriptors(stream: socket.socket) -> None:
+    """The host never takes one from a guest, but even dropping one can wait. Linux 6.16 lets the sender be refused."""
+    with contextlib.suppress(OSError):
+        stream.setsockopt(socket.SOL_SOCKET, _SO_PASSRIGHTS, 0)
 
 
 class Lane:
@@ -13,6 +23,11 @@ class Lane:
 
     def __init__(self, wake: Callable[[], object]) -> None:
         self._socket, self.far_end = socket.socketpair()
+        if descriptors.in_reserve(self.far_end.fileno()):
+            self._socket.close()
+            self.far_end.close()
+            raise OSError(errno.EMFILE, "The last descriptors are kept for what cannot do without")
+        refuse_descriptors(self._socket)
         self._wake, self._loop = wake, asyncio.get_running_loop()
         self.accepted = self.sending = self.receiving = self.closed = False
         self._socket.setblocking(False)

@@ -21,6 +21,7 @@ from hutch.contract.errors import InvalidRequestError
 from hutch.contract.shape import Reply
 from hutch.host.computers import users
 from hutch.host.computers.exchange import LATE_SECONDS, Exchange
+from hutch.host.computers.lane import refuse_descriptors
 from hutch.host.core.errors import GuestLost
 
 T = TypeVar("T")
@@ -82,6 +83,7 @@ class Link(asyncio.Protocol):
     ) -> "Link":  # fmt: skip
         """Exchange handshakes. The link that comes back is already closed if the guest's did not match or come."""
         link = cls(binding, has_lanes)
+        refuse_descriptors(stream)
         link._transport, _ = await asyncio.get_running_loop().create_connection(lambda: link, sock=stream)
         link._transport.set_write_buffer_limits(_UNSENT_BYTES)
         link._transport.write(link._channel.handshake(greeting))
