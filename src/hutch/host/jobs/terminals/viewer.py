@@ -76,7 +76,9 @@ class Viewer:
                         held = await self._pass_on(start + line, data[line:])
                     offset = start + len(data)
             await self._job.until_over()
-            code, remarks = self._job.report.exit_code if self._job.report else None, self._job.remarks
+            if self._job.report and not self._guest.stopping:  # Whether a sleep's hang-up is seen is down to chance.
+                code = self._job.report.exit_code
+            remarks = self._job.remarks
             if last := held + "".join(f"\r\n[hutch: {remark}]\r\n" for remark in remarks).encode():
                 await self._count(max(0, offset - len(last)))
                 await self._messages.put(last)
