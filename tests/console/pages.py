@@ -12,8 +12,9 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgG
 def visit(page, host, where="", token=None):
     """Sign in as the link of `hutch ui` does, and go to `where`, such as `dev/files`."""
     page.goto(f"{host.url}/#token={token or host.token}")
-    expect(page.get_by_role("navigation", name="Computers")).to_be_visible()
+    expect(page.get_by_role("heading", name="All Computers")).to_be_visible()
     page.goto(f"{host.url}/#/{where}")
+    page.evaluate("new Promise((done) => setTimeout(done))")  # A key could overtake the change of address.
 
 
 def button(within, name):
