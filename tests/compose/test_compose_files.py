@@ -133,11 +133,19 @@ def test_a_file_reaches_outside_its_folder_only_if_that_is_allowed(tmp_path, key
     assert one(keys, top, folder=tmp_path / "own", allow_paths=[tmp_path / "outside"])
 
 
+def test_a_file_that_is_merged_in_from_outside_cannot_be_mounted(tmp_path):
+    write(tmp_path, {"base.yaml": "services: {a: {image: x}}", "own/compose.yaml": "services: {a: {}}"})
+    sources, own = [tmp_path / "base.yaml", tmp_path / "own"], tmp_path / "own"
+    assert load(sources, folder=own).services["a"].image == "x"
+    with pytest.raises(InvalidRequestError, match="outside the project's folder"):
+        load([*sources, {"services": {"a": {"volumes": ["../base.yaml:/x"]}}}], folder=own)
+
+
 def test_all_that_cannot_be_given_is_named_at_once_and_can_be_ignored():
     gpu = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
     refused = {
         "privileged": True, "cap_add": ["SYS_ADMIN"], "network_mode": "host", "platform": "linux/s390x", "imag": "x",
-        "ports": ["53/udp"], "volumes": ["/var/run/docker.sock:/s"], "read_only": True, "scale": 2,
+        "ports": ["53/udp"], "volumes": ["/var/run/docker.sock:/s"], "scale": 2,
     }  # fmt: skip
     fine = {"init": True, "cap_drop": ["NET_RAW"], "runtime": "runc", "security_opt": ["no-new-privileges:true"]}
     with pytest.raises(InvalidRequestError) as raised:
@@ -156,6 +164,35 @@ def test_chosen_services_bring_those_that_they_depend_on():
     assert list(load({"services": services}, services=["shell"]).services) == ["shell", "seed", "db"]
     with pytest.raises(InvalidRequestError, match="has no service 'bd'"):
         load({"services": services}, services="bd")
+
+
+@pytest.mark.parametrize(
+    ("top", "variables", "name"),
+    [
+        ("", {}, "myshop_1"),
+        ("name: ${COMPOSE_PROJECT_NAME:-own}", {}, "own"),
+        ("name: own", {"COMPOSE_PROJECT_NAME": "given"}, "given"),
+    ],
+)
+def test_the_projects_name_is_a_variable(tmp_path, top, variables, name):
+    text = f"{top}\nservices: {{a: {{image: '${{COMPOSE_PROJECT_NAME:?}}', environment: [COMPOSE_PROJECT_NAME]}}}}"
+    a = load(write(tmp_path / "My Shop_1", {"compose.yaml": text}), variables=variables).services["a"]
+    assert (a.image, a.environment) == (name, {"COMPOSE_PROJECT_NAME": name})
+
+
+def test_compose_file_chooses_the_files_within_the_folder(tmp_path):
+    files = {"compose.yaml": "services: {usual: {image: x}}", ".env": "COMPOSE_FILE=sub/a.yml:b.yml"}
+    files |= {"sub/a.yml": "services: {a: {build: .}}", "b.yml": "services: {b: {image: x}}"}
+    found = load(write(tmp_path, files), variables={})
+    assert (list(found.services), found.services["a"].build.context) == (["a", "b"], tmp_path / "sub")
+    with pytest.raises(InvalidRequestError, match="outside the project's folder"):
+        load(tmp_path / "sub", variables={"COMPOSE_FILE": "../b.yml"})
+
+
+def test_a_builds_secret_is_its_files_bytes(tmp_path):
+    (tmp_path / "key").write_bytes(key := b"\xef\xbb\xbf\xff\r\n")
+    built = one({"build": {"secrets": ["key"]}}, {"secrets": {"key": {"file": "key"}}}, folder=tmp_path)
+    assert built.build.secrets == {"key": key}
 
 
 def test_a_volume_of_the_home_must_be_allowed():

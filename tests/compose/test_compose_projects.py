@@ -1,8 +1,10 @@
 """How a project's services start, what they are given, and how the project goes."""
 
+import http.server
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 from compose.projects import IMAGE, box, import_image, said, server, up
@@ -45,7 +47,7 @@ def test_files_memory_and_limits_are_as_the_file_says(each_host, each_client):
     (folder / "key").write_text("key\n")
     service = box(
         volumes=["./site.conf:/etc/site/site.conf:ro"], secrets=["key"],
-        configs=[{"source": "motd", "target": "/etc/motd"}],
+        configs=[{"source": "motd", "target": "/etc/motd", "mode": "0750"}],
         tmpfs="/www:size=1m,mode=750", shm_size="200m", mem_limit="256m", ulimits={"nofile": {"soft": 99, "hard": 100}},
         environment={"A": "${A}"},
     )  # fmt: skip
@@ -56,9 +58,59 @@ def test_files_memory_and_limits_are_as_the_file_says(each_host, each_client):
             said(one, "cat /etc/site/site.conf /run/secrets/key /etc/motd; echo $A; ulimit -n")
             == "site\nkey\nmotd\na\n99\n"
         )
+        assert said(one, "stat -c %a /etc/motd") == "750\n"
         assert "Read-only" in said(one, "echo > /etc/site/site.conf")
         assert said(one, "ls /www; stat -c %a /www; stat -fc %b /www /dev/shm") == "750\n256\n51200\n"
         assert one.limits.usage().limits.memory_mib.value == 256
+
+
+def test_a_hardened_service_has_a_read_only_root_and_fewer_capabilities(each_client):
+    hard = {"read_only": True, "cap_drop": ["ALL"], "security_opt": ["no-new-privileges:true"]}
+    services = {
+        "root": server(**hard, cap_add=["CAP_KILL"], tmpfs=["/tmp", "/run", "/cache"], volumes=["/data"]),
+        "app": box(**hard, user="1234", working_dir="/new"),
+    }
+    with up(each_client, services, name="hard") as project:
+        try:
+            root, app = project.services.values()
+            for _ in ("first boot", "second boot"):
+                assert "Read-only" in said(root, "touch /www/new")
+                assert said(root, "mkdir /run/own /cache/own /tmp/own && touch /data/own") == ""
+                assert said(root, "sh -c 'grep CapEff /proc/self/status'").split()[1] == f"{1 << 5:016x}"
+                assert said(app, "id -u; pwd; grep CapEff /proc/self/status").split()[::3] == ["1234", "0" * 16]
+                root.files.write("/data/written", "x")
+                root.sleep()
+            up(each_client, services | {"later": server()}, name="hard")
+            assert said(root, "wget -qO- http://later/") == "page\n"
+        finally:
+            project.down(volumes=True)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_check_that_hangs_holds_up_no_other_service(host, client, is_async):
+    waits = {"test": "until [ -e /shared/done ]; do sleep 0.05; done", "interval": "1ms", "timeout": "9m", "retries": 1}
+    services = {
+        "slow": box(healthcheck=waits, volumes=["shared:/shared"]),
+        "quick": server(),
+        "last": box(
+            command="touch /shared/done", volumes=["shared:/shared"],
+            depends_on={"quick": {"condition": "service_healthy"}},
+        ),
+    }  # fmt: skip
+    top, failing = {"volumes": {"shared": {}}}, {"bad": server(command="false"), "slow": services["slow"]}
+    async with hutch.connect_async(home=host.home) as connection:
+
+        async def run(services, **options):
+            if is_async:
+                await (await up(connection, services, top=top, **options)).down()
+            else:
+                up(client, services, top=top, **options).down()
+
+        await run(services)
+        with pytest.raises(BackendUnavailableError, match="bad exited with 1"):
+            await run(failing)
+        with pytest.raises(BackendUnavailableError, match="slow was not ready within 900 ms"):
+            await run({"slow": services["slow"]}, timeout_ms=900)
 
 
 def test_services_start_when_those_they_depend_on_are_ready(client):
@@ -180,6 +232,75 @@ def test_services_are_built_and_replaced_when_their_files_change(ordinary_host):
     inline["build"]["dockerfile_inline"] += "\nRUN echo why; false"
     with pytest.raises(hutch.HutchError, match=r"(?s)The service a: .*3.*why"):
         up(client, {"a": inline}, folder=folder, **options)
+
+
+def test_a_dockerfile_is_built_on_another_services_image(client, tmp_path):
+    def built(text, **keys):
+        return {"dockerfile_inline": text, **keys}
+
+    base = f"FROM {IMAGE}\nCOPY <<E /base\n${{COMPOSE_PROJECT_NAME}}\nE"
+    services = {
+        "app": {
+            "build": built(
+                "ARG BASE=wrong\nFROM $${BASE}\nCOPY --from=extra /tool /tool", args={"BASE": "docker.io/library/base"},
+                additional_contexts=["extra=service:tool"],
+            ),
+            "depends_on": ["base"],
+        },
+        "base": {"image": "base:latest", "scale": 0, "build": built(base)},
+        "tool": {"profiles": ["never"], "build": built("FROM base\nCOPY <<E /tool\ntool\nE")},
+    }  # fmt: skip
+    # A name that was not filled in would be pulled, so the home has a wrong image under each.
+    for name in ("base", "extra", "wrong"):
+        client.images.build(text=f"FROM {IMAGE}", name=name)
+    with up(client, services, folder=tmp_path) as project:
+        assert list(project.services) == ["app"]
+        assert said(project.services["app"], "cat /base /tool") == f"{project.name}\ntool\n"
+    services["base"]["build"] = built("FROM extra", additional_contexts={"extra": "service:tool"})
+    with pytest.raises(InvalidRequestError, match="needs its own image"):
+        up(client, services, folder=tmp_path)
+    for name in ("base", "extra", "wrong"):
+        client.images.delete(name)
+
+
+def test_variables_that_a_shell_would_drop_reach_a_build_and_a_command(client, tmp_path):
+    text = f'FROM {IMAGE}\nENV from.image=1\nRUN --mount=type=cache,target=/c,rw ["cp", "/proc/self/environ", "/built"]'
+    service = {"build": {"dockerfile_inline": text}, "command": "env", "environment": {"discovery.type": "a b"}}
+    with up(client, {"a": service}, folder=tmp_path) as project:
+        assert {"from.image=1", "discovery.type=a b"} <= set("".join(project.follow("a")).splitlines())
+        assert "from.image=1" in said(project.services["a"], "tr '\\0' ' ' < /built")
+
+
+def test_a_build_reaches_no_more_than_its_service_may(client, tmp_path):
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as machine:
+        threading.Thread(target=machine.serve_forever, daemon=True).start()
+        text = f"FROM {IMAGE}\nRUN wget http://host.hutch.internal:{machine.server_port}/ 2>&1 | grep 501"
+        services, allow = {"a": {"build": {"dockerfile_inline": text}}}, [f"localhost:{machine.server_port}"]
+        try:
+            with pytest.raises(hutch.HutchError, match="Line 2"):
+                up(client, services, folder=tmp_path, allow=allow, build_allow=[])
+            up(client, services, folder=tmp_path, allow={"a": allow}).down()
+        finally:
+            machine.shutdown()
+
+
+@pytest.mark.parametrize("swapped", ["second", "second/Dockerfile", "second/sub", "second/sub/file"])
+def test_a_link_that_is_made_during_up_sends_nothing_from_outside(client, tmp_path, swapped):
+    for top in ("own", "private"):
+        (tmp_path / top / "second/sub").mkdir(parents=True)
+        (tmp_path / top / "second/Dockerfile").write_text(f"FROM {IMAGE}\nCOPY sub /sub")
+        (tmp_path / top / "second/sub/file").write_text(swapped)
+    place = tmp_path / "own" / swapped
+
+    def swap(line):
+        if line.startswith("b: FROM" if "sub" in swapped else "a: FROM"):
+            place.rename(tmp_path / "aside")
+            place.symlink_to(tmp_path / "private" / swapped)
+
+    # The host asks for files only after it has told of FROM.
+    services = {"a": {"build": {"dockerfile_inline": f"FROM {IMAGE}"}}, "b": {"build": "second"}}
+    with pytest.raises(InvalidRequestError, match=r"outside the project's folder|has just become a link"):
+        up(client, services, folder=tmp_path / "own", on_progress=swap)
 
 
 def test_a_link_that_a_service_makes_lends_nothing_outside_the_folder(each_host, each_client):

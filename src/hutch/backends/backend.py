@@ -63,10 +63,11 @@ def refuse_mounts(plan: Plan, backend: str) -> None:
             f"{backend} cannot have the plan's `mounts`: only `container` can. Copy the files in with `hutch cp`.",
             badPlan=True,
         )
-    if plan.service and (plan.service.networks or plan.service.tmpfs):
-        raise BackendUnavailableError(
-            f"{backend} cannot have a service's `networks` or `tmpfs`: only `container` can.", badPlan=True
-        )
+    for key in ("networks", "tmpfs", "read_only", "cap_drop") if plan.service else ():
+        if getattr(plan.service, key):
+            raise BackendUnavailableError(
+                f"{backend} cannot have a service's `{key}`: only `container` can.", badPlan=True
+            )
 
 
 class Backend(Protocol):

@@ -63,7 +63,7 @@ def compose() -> None:
 @_which_project
 @click.argument("services", metavar="[SERVICE]...", nargs=-1)
 @click.option("--allow", multiple=True, metavar="HOST", help="Let services and builds reach only these. Default: '*'.")
-@click.option("--offline", is_flag=True, help="Let services reach only each other.")
+@click.option("--offline", is_flag=True, help="Let services reach only each other, and builds only what --allow names.")
 @click.option("--allow-path", multiple=True, metavar="PATH", help="Let the file use this, outside its own folder.")
 @click.option("--allow-volume", multiple=True, metavar="NAME", help="Let the file mount this volume of the home.")
 @click.option("--ignore", multiple=True, metavar="KEY", help="Go on without this key of services, such as `cpus`.")

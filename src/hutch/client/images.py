@@ -14,6 +14,8 @@ from hutch.contract.errors import HostUnavailableError, InvalidRequestError, Not
 from hutch.contract.images import Image, ImageList, ImageReference, ImportImage, PullEvent, PullImage
 from hutch.contract.shape import Empty
 
+_Read = Callable[[Sequence[str]], Iterator[bytes]]
+
 
 class AsyncImages(Face):
     """An `image` is a name or a digest. A fault of this machine's files is an OSError."""
@@ -64,23 +66,27 @@ class AsyncImages(Face):
         places = [None if place is None else os.fspath(place) for place in (path, dockerfile)]
         context = await self._transport.waiting.offload(Context, places[0], text, places[1])
         hidden = {key: value.encode() if isinstance(value, str) else value for key, value in (secrets or {}).items()}
-        asked, image = BuildImage(
+        asked = BuildImage(
             context.text, name, context.files, dict(build_args or {}), target, no_cache,
             ("*",) if allow is None else tuple(allow), hidden, dict(labels or {}), real_users, Limits(memory_mib),
-        ), None  # fmt: skip
+        )  # fmt: skip
+        return await self._build(asked, context.pieces, on_progress)
+
+    async def _build(self, asked: BuildImage, read: _Read, on_progress: Callable[[BuildEvent], object] | None) -> Image:
+        image = None
         events = self._transport.stream(self._operation("images.build"), "", asked, resume=lambda: asked)
         async with contextlib.aclosing(events):
             async for event in events:
                 image = event.image
                 if event.kind == "wanted":
-                    await self._upload(event, context.pieces)
+                    await self._upload(event, read)
                 elif on_progress and event.kind != "waiting":
                     on_progress(event)
         if not isinstance(image, Image):
             raise HostUnavailableError("The build ended early. Try again.")
         return image
 
-    async def _upload(self, wanted: BuildEvent, read: Callable[[Sequence[str]], Iterator[bytes]]) -> None:
+    async def _upload(self, wanted: BuildEvent, read: _Read) -> None:
         async def body() -> AsyncIterator[bytes]:
             pieces = read(wanted.paths)
             while piece := await self._transport.waiting.offload(next, pieces, b""):

@@ -1,7 +1,7 @@
 """What carries the SDK's operations to a host, and the two ways of waiting for one."""
 
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
 from hutch.contract.leases import Lease
@@ -43,6 +43,25 @@ class Waiting:
         threading.Thread(target=drive, args=(work,), name="hutch-client", daemon=True).start()
         return lambda: None
 
+    async def side_by_side(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """The first error is raised at once. The other works are then stopped, as far as that can be done."""
+        if len(works) == 1:
+            return [await works[0]]
+        import concurrent.futures
+
+        async def settle(work: Coroutine[Any, Any, T], outcome: concurrent.futures.Future[T]) -> None:
+            try:
+                outcome.set_result(await work)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        outcomes = [concurrent.futures.Future[T]() for _ in works]
+        for work, outcome in zip(works, outcomes, strict=True):
+            self.in_background(settle(work, outcome))
+        for outcome in concurrent.futures.as_completed(outcomes):
+            outcome.result()
+        return [outcome.result() for outcome in outcomes]
+
 
 class AsyncWaiting(Waiting):
     """The asyncio way. Importing asyncio takes longer than a command, so it is imported on first use."""
@@ -63,6 +82,17 @@ class AsyncWaiting(Waiting):
         import asyncio
 
         return asyncio.create_task(work).cancel
+
+    async def side_by_side(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        import asyncio
+
+        tasks = [asyncio.create_task(work) for work in works]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Transport(Protocol):

@@ -44,6 +44,9 @@ class BuildImage(Input, frozen=True):
     real_users: Annotated[bool, Meta(description="Refuse a step that involves users who would be faked.")] = False
     limits: Annotated[Limits, Meta(description="Of each RUN's Computer.")] = Limits()
     sudo: Annotated[bool, Meta(description="A RUN's user is added if the image lacks it, and has `sudo`.")] = False
+    bases: Annotated[
+        dict[_Text, _Text], Meta(description="The images that some names in the Dockerfile stand for.")
+    ] = {}
 
     def __post_init__(self) -> None:
         check_env(self.build_args)

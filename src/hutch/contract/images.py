@@ -68,6 +68,13 @@ class ImageList(Reply, frozen=True):
     images: list[Image]
 
 
+def short_name(name: str) -> str:
+    """One spelling for `python`, `python:latest` and `docker.io/library/python:latest`."""
+    if name.startswith("docker.io/") and "." not in name.split("/")[1]:
+        name = name.removeprefix("docker.io/").removeprefix("library/")
+    return name.removesuffix(":latest")
+
+
 OPERATIONS = (
     Operation(
         "images.pull", PullImage, PullEvent, "Fetch an image from a registry, and stream the progress.",

@@ -1,6 +1,6 @@
 """What a plan says about a Computer that is a service of a project. `client.compose.up` fills it in."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
@@ -14,6 +14,14 @@ HostName = Annotated[str, Meta(pattern=whole("[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}"
 Ulimit = Literal["core", "memlock", "msgqueue", "nofile", "sigpending", "stack"]
 """They hold for the guest too, so those that could end it are left out."""
 StopSignal = Literal["SIGHUP", "SIGINT", "SIGQUIT", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGTERM", "SIGWINCH", "SIGPWR"]
+LinuxCapability = Literal[
+    "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "SETPCAP", "NET_BIND_SERVICE",
+    "SYS_CHROOT", "SETFCAP",
+]  # fmt: skip
+CAPABILITIES: dict[LinuxCapability, int] = dict(
+    zip(get_args(LinuxCapability), (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 31), strict=True)
+)
+"""Those that the root of an image has, with Linux's numbers."""
 _Amount = Annotated[int, Meta(ge=0, le=2**53)]
 _Bound = Annotated[int, Meta(ge=-1, le=2**53, description="-1 is unlimited.")]
 
@@ -73,6 +81,8 @@ class Service(Input, frozen=True):
     stop_signal: Annotated[StopSignal, Meta(description="What a sleep sends to its `command`.")] = "SIGTERM"
     command: Annotated[CommandText, Meta(description="A record: the client starts it.")] | None = None
     health_check: Annotated[HealthCheck, Meta(description="A record: the client runs it.")] | None = None
+    read_only: Annotated[bool, Meta(description="Only its mounts, /tmp, /run and /dev/shm can be written.")] = False
+    cap_drop: Annotated[tuple[LinuxCapability, ...], Meta(max_length=16, description="No job has these.")] = ()
 
     def __post_init__(self) -> None:
         if len({network.name for network in self.networks}) < len(self.networks):

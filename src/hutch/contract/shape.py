@@ -138,6 +138,12 @@ def checked(value: T) -> T:
     return convert(plain, type(value))
 
 
+def keeping_env(argv: list[str], env: dict[str, str]) -> list[str]:
+    """For a program that `sh` starts, since that drops variables with names such as `discovery.type`."""
+    odd = [f"{name}={value}" for name, value in env.items() if not (name.isascii() and name.isidentifier())]
+    return ["env", "--", *odd, *argv] if odd else argv
+
+
 def check_env(env: dict[str, str]) -> None:
     """Refuse variables that no process could be given. The message never quotes a value: it may be a secret."""
     for name, value in env.items():

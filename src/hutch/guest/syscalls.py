@@ -15,7 +15,7 @@ _NUMBERS = {
     "getgid": (104, 176), "getegid": (108, 177), "getresgid": (120, 150), "getgroups": (115, 158),
     "setuid": (105, 146), "setreuid": (113, 145), "setresuid": (117, 147),
     "setgid": (106, 144), "setregid": (114, 143), "setresgid": (119, 149), "setgroups": (116, 159),
-    "setfsuid": (122, 151), "setfsgid": (123, 152),
+    "setfsuid": (122, 151), "setfsgid": (123, 152), "capget": (125, 90), "capset": (126, 91),
     "getsockopt": (55, 209), "setrlimit": (160, 164), "prlimit64": (302, 261),
     "sysinfo": (99, 179), "sched_getaffinity": (204, 123),
     "seccomp": (317, 277), "pidfd_open": (434, 434), "pidfd_getfd": (438, 438),

@@ -19,6 +19,9 @@ from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import Service
 from hutch.contract.usage import EnforcedLimits
 
+_KEPT_WRITABLE = ("/etc/hosts", "/etc/hostname")
+"""Of a read-only service, since its guest rewrites them."""
+
 
 class ContainerBackend(Backend):
     patience = 30.0
@@ -57,6 +60,8 @@ class ContainerBackend(Backend):
 
             others = [(other, known.get("process") if known else None) for other, known in project]
             await threads.run(networks.join, self._store, self._routing_sockets, service, identity["process"], others)
+        if service and service.read_only:  # Not sooner: the guest has now made the service's user and working folder.
+            await threads.run(stage.of(self._store).seal, identity["process"], _KEPT_WRITABLE)
 
     def meter(self, identity: Identity) -> Reading | None:
         if not (reading := cgroups.meter(identity["cgroup"])):

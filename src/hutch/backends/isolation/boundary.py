@@ -12,6 +12,7 @@ import termios
 
 from hutch import _linux
 from hutch.contract.errors import BackendUnavailableError
+from hutch.contract.services import CAPABILITIES
 
 FLAGS = (
     # Named one by one: `--unshare-all` would go on without a user namespace if it could not have one.
@@ -25,11 +26,7 @@ FLAGS = (
     # There is no `--die-with-parent`: a guest outlives its host.
 )  # fmt: skip
 
-_CAPABILITIES = (
-    "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID",
-    "SYS_CHROOT",
-)  # fmt: skip
-USERS_FLAGS = tuple(word for name in _CAPABILITIES for word in ("--cap-add", f"CAP_{name}"))
+USERS_FLAGS = tuple(word for name in CAPABILITIES for word in ("--cap-add", f"CAP_{name}"))
 """What root needs to run an image that has users. They count only inside the sandbox's own user namespace."""
 
 _DENIED = (

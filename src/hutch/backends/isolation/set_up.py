@@ -42,7 +42,7 @@ _MS_NOSUID, _MS_NODEV = 2, 4
 _unshare, _syscall = _libc.unshare, _libc.syscall
 _NEW_MOUNTS, _NEW_USERS = 0x2_0000, 0x1000_0000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_CLONE, _WHOLE_TREE, _BETWEEN_DESCRIPTORS = 1, 0x9000, 0x44
+_CLONE, _TOP_ONLY, _WHOLE_TREE, _BETWEEN_DESCRIPTORS = 1, 0x1000, 0x9000, 0x44
 _MS_RDONLY, _MS_PRIVATE, _MAP_OWNERS = 1, 0x4_0000, 0x10_0000
 
 
@@ -198,6 +198,27 @@ def add_tmpfs(namespaces: list[int], as_root: bool, target: str, options: str, r
         mount("tmpfs", place, options)
 
 
+def seal(namespaces: list[int], writable: tuple[str, ...]) -> None:
+    with step(JOINING):
+        for namespace in namespaces:
+            _checked(_setns(namespace, 0))
+    with step("make the root read-only"):
+        if os.statvfs("/").f_flag & os.ST_RDONLY:  # An earlier host has done it.
+            return
+        for path in writable:
+            if os.path.isfile(path) and not os.path.islink(path):
+                file = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+                _call(
+                    _MOVE_MOUNT,
+                    _call(_OPEN_TREE, file, b"", _CLONE | _WHOLE_TREE),
+                    b"",
+                    file,
+                    b"",
+                    _BETWEEN_DESCRIPTORS,
+                )
+        _call(_MOUNT_SETATTR, os.open("/", os.O_PATH), b"", _TOP_ONLY, struct.pack("4Q", _MS_RDONLY, 0, 0, 0), 32)
+
+
 def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...], is_file: bool) -> str:
     """Become the root of a sandbox that has been built, and make a mount point there. Returns its real path."""
     with step(JOINING):
@@ -218,6 +239,7 @@ def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...
 
 _WORK: dict[str, Callable[..., socket.socket | None]] = {
     "store": set_up, "source": bind, "options": add_tmpfs, "requests": configure_network, "hostname": open_network,
+    "writable": seal,
 }  # fmt: skip
 """By a key that only its requests have."""
 

@@ -167,6 +167,10 @@ class Stage:
         request["as_root"] = ids.is_root()
         self._do(processes.pid_of(process), set_up.BIND_NAMESPACES, marshal.dumps(request), process)
 
+    def seal(self, process: processes.ProcessName, writable: tuple[str, ...]) -> None:
+        """Make a sandbox's root read-only, but for these files and what is mounted on it."""
+        self._do(processes.pid_of(process), set_up.BIND_NAMESPACES, marshal.dumps({"writable": writable}), process)
+
     def _requests(self) -> socket.socket:
         if not self._running or self._running[0].poll() is not None:
             self._end()

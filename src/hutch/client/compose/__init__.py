@@ -6,9 +6,10 @@ from typing import Unpack
 
 from hutch.client.client import AsyncClient, Opening
 from hutch.client.compose import loading, planning, starting
-from hutch.client.compose.creating import Creation, UpOptions
+from hutch.client.compose.creating import Creation
 from hutch.client.compose.loading import LoadOptions, Source
 from hutch.client.compose.model import Definition
+from hutch.client.compose.options import UpOptions
 from hutch.client.compose.project import AsyncProject, Project
 from hutch.client.face import Blocking, Face, blocking, blocking_as
 from hutch.client.leases import HeldLease
@@ -41,10 +42,11 @@ class AsyncCompose(Face):
         return Opening(self._up(source, name, name is None if temporary is None else temporary, options))
 
     async def _up(self, source: Source, name: str | None, temporary: bool, options: UpOptions) -> AsyncProject:
-        definition = await self._transport.waiting.offload(loading.load, source, options)
-        name = planning.project_name(name or (f"tmp-{os.urandom(8).hex()}" if temporary else definition.name))
+        name = name or (f"tmp-{os.urandom(8).hex()}" if temporary else None)
+        definition = await self._transport.waiting.offload(loading.load, source, options, name)
+        name = planning.project_name(definition.name)
         held = HeldLease(self._transport) if temporary else None
-        project = AsyncProject(self._transport, name, os.fsencode(definition.folder).decode(errors="replace"), held)
+        project = AsyncProject(self._transport, name, os.fsencode(definition.origin).decode(errors="replace"), held)
         async with held.ended_on_failure() if held else contextlib.nullcontext():
             try:
                 await Creation(AsyncClient(self._transport), project, definition, options).run()

@@ -1,25 +1,25 @@
-"""The first half of `up`: getting images, and making a project's volumes and Computers. No service starts here."""
+"""The first half of `up`: making a project's volumes and Computers. No service starts here."""
 
 import contextlib
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
+from hutch.client import unlinked
 from hutch.client.client import AsyncClient
 from hutch.client.compose import planning, values
-from hutch.client.compose.loading import LoadOptions, listed
+from hutch.client.compose.images import Images
+from hutch.client.compose.loading import listed
 from hutch.client.compose.model import Definition, FileMount, ServiceDefinition, VolumeMount
+from hutch.client.compose.options import UpOptions, about, allowed_to
 from hutch.client.compose.project import AsyncProject, service_of
 from hutch.client.computer import AsyncComputer
-from hutch.contract.builds import BuildEvent
 from hutch.contract.computers import ComputerInfo, Network, Plan
 from hutch.contract.errors import (
     BackendUnavailableError,
     ConflictError,
     ForbiddenError,
-    HutchError,
-    InvalidRequestError,
     NotFoundError,
 )
 from hutch.contract.images import Image
@@ -27,34 +27,6 @@ from hutch.contract.mounts import Mount
 from hutch.contract.shape import checked
 
 _SEED = "/.seed"
-
-
-class UpOptions(LoadOptions, total=False):
-    allow: Sequence[str] | Mapping[str, Sequence[str]]
-    """The allow list of each service that has a way out, or one for each by name. By default, every public host."""
-    build_allow: Sequence[str] | None
-    no_cache: bool
-    real_users: bool
-    backends: Sequence[str]
-    labels: Mapping[str, str]
-    wait: bool
-    """Until every health check has passed. It is true by default."""
-    timeout_ms: int | None
-    """For waiting on services. Pulls and builds do not count."""
-    on_progress: Callable[[str], object] | None
-
-
-@contextlib.contextmanager
-def about(service: str) -> Iterator[None]:
-    """Name the service in an error of the block."""
-    try:
-        yield
-    except ValueError as error:
-        raise InvalidRequestError(f"The service {service}: {error}.") from None
-    except HutchError as error:
-        error.message = f"The service {service}: {error.message}"
-        error.args = (error.message,)
-        raise
 
 
 class Creation:
@@ -72,7 +44,7 @@ class Creation:
         project, definition = self._project, self._definition
         for note in definition.notes:
             self._note(note)
-        images = await self._images()
+        images = await Images(self._client, project, definition, self._options, self._note).of_services()
         members = [] if self._is_temporary else (await project._record()).services
         existing = {service_of(member.computer).name: member.computer for member in members}
         plans = self._plans(images, existing)
@@ -101,46 +73,6 @@ class Creation:
         if faked := [name for name, each in project.details.items() if each.user and each.users == "faked"]:
             self._note(f"the user of {', '.join(faked)} is only faked here, and can do all that root can")
 
-    async def _images(self) -> dict[str, Image | None]:
-        """A build never takes the `image` name in the home, where it could stand in for an image that others trust."""
-        found: dict[str, Image | None] = {}
-        by_reference: dict[str | None, Image | None] = {"host": None}
-        for service in sorted(self._definition.services.values(), key=lambda service: not service.build):
-            with about(service.name):
-                if service.build or service.image not in by_reference:
-                    by_reference[service.image] = await (self._build if service.build else self._pull)(service)
-            found[service.name] = by_reference[service.image]
-        return found
-
-    async def _build(self, service: ServiceDefinition) -> Image:
-        def show(event: BuildEvent) -> None:
-            if event.kind == "warning":
-                self._note(f"{service.name}: {event.text}")
-            elif event.kind in ("step", "output"):
-                for line in event.text.splitlines():
-                    self._say(f"{service.name}: {line}")
-
-        build, options = service.build, self._options
-        assert build
-        name = None if self._is_temporary else f"compose/{planning.computer_name(self._project.name, service.name)}"
-        try:
-            return await self._client.images.build(
-                build.context, name=name, dockerfile=build.dockerfile, text=build.text, build_args=build.args,
-                target=build.target, no_cache=build.no_cache or options.get("no_cache", False), secrets=build.secrets,
-                allow=() if build.is_offline else options.get("build_allow"), labels=build.labels,
-                real_users=options.get("real_users", False), on_progress=show,
-            )  # fmt: skip
-        except OSError as error:
-            raise InvalidRequestError(f"{error.filename} cannot be read: {error.strerror}.") from None
-
-    async def _pull(self, service: ServiceDefinition) -> Image:
-        assert service.image
-        if service.pull != "always":
-            with contextlib.suppress(*() if service.pull == "never" else (NotFoundError,)):
-                return await self._client.images.get(service.image)
-        self._say(f"{service.name}: pulling {service.image}")
-        return await self._client.images.pull(service.image)
-
     def _plans(self, images: Mapping[str, Image | None], existing: Mapping[str, ComputerInfo]) -> dict[str, Plan]:
         definition, options, plans = self._definition, self._options, {}
         placed = planning.addresses(definition, [service_of(info) for info in existing.values()])
@@ -148,17 +80,16 @@ class Creation:
         is_fixed = any(network.subnet for network in definition.networks.values())
         if len(placed) == 1 and not is_fixed and (self._is_temporary or backends[:1] != Plan().backends):
             placed = {name: {} for name in placed}  # It will never have a peer, and starts sooner with no network.
-        allow = options.get("allow", ("*",))
         for name, service in definition.services.items():
             if not self._is_temporary and backends[:1] == Plan().backends:
                 service.mounts = planning.with_image_volumes(service, images[name])
             if not values.stop_signal(signal := planning.asked_signal(service, images[name])):
                 self._note(f"{name}: it is stopped with SIGTERM, and not {signal}")
-            own = listed(allow.get(name, ()) if isinstance(allow, Mapping) else allow) if service.has_way_out else ()
+            own = allowed_to(name, options) if service.has_way_out else ()
             with about(name):
                 plan = msgspec.structs.replace(
                     planning.plan_of(self._project.name, definition, service, images[name], placed),
-                    network=Network(tuple(own)), backends=backends, labels=dict(options.get("labels", {})),
+                    network=Network(own), backends=backends, labels=dict(options.get("labels", {})),
                     real_users=options.get("real_users", False),
                 )  # fmt: skip
                 plans[name] = checked(plan)
@@ -181,8 +112,8 @@ class Creation:
     async def _create(self, service: ServiceDefinition, plan: Plan) -> None:
         for mount in service.mounts:
             if isinstance(mount, FileMount) and mount.is_made and not mount.source.exists():
-                with contextlib.suppress(OSError):  # The host will say that it is missing.
-                    mount.source.mkdir(parents=True)
+                with contextlib.suppress(OSError), unlinked.folder(mount.source, make=True):
+                    pass  # If it cannot be made, the host will say that it is missing.
         await self._seed(
             {m.target: volume for m, volume in self._volumes_of(service.name).items() if m.is_seeded}, plan
         )

@@ -1,14 +1,19 @@
 """From the caller's files to a checked `Definition`. It asks no host, and changes nothing."""
 
+import contextlib
+import dataclasses
 import graphlib
 import ipaddress
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from hutch.client.compose import planning
 from hutch.client.compose.merging import Document, Gatherer, files_in
 from hutch.client.compose.model import Definition, Network, ServiceDefinition, VolumeMount
+from hutch.client.compose.reading import Reader
 from hutch.client.compose.services import ServiceReader, Surroundings
 from hutch.client.compose.values import mapping, shaped, switch, text, texts, within
 from hutch.client.compose.variables import Variables
@@ -19,6 +24,7 @@ OneSource = str | os.PathLike[str] | Mapping[str, Any]
 Source = OneSource | Sequence[OneSource]
 _TOP_KEYS = ("version", "name", "services", "networks", "volumes", "configs", "secrets")
 _MOST_FAULTS = 20
+_NAME = "COMPOSE_PROJECT_NAME"
 
 
 class LoadOptions(TypedDict, total=False):
@@ -54,45 +60,50 @@ class _Fence:
         return real
 
 
-def gather(source: Source, options: LoadOptions) -> tuple[Path, Surroundings]:
-    """The project's folder, and its files as one document."""
+def _gather(source: Source, options: LoadOptions, name: str | None) -> tuple[str, Path, Path, Surroundings]:
+    """The project's name, origin and folder, and its files as one document."""
+    given = [source] if isinstance(source, str | os.PathLike | Mapping) else source
+    places = [each if isinstance(each, Mapping) else Path(each).absolute() for each in given]
+    paths = [each for each in places if isinstance(each, Path)]
+    first = (paths[0] if paths[0].is_dir() else paths[0].parent) if paths else os.getcwd()
+    origin = folder = Path(os.path.realpath(options.get("folder") or first))
+    fence = _Fence([folder, *listed(options.get("allow_paths", ()))])
+    gatherer, values = Gatherer(fence.reach), options.get("variables")
+    variables = gatherer.variables_in(folder, Variables(os.environ if values is None else values, set()))
     sources: list[Path | Mapping[str, Any]] = []
-    named: list[Path] = []
-    for each in [source] if isinstance(source, str | os.PathLike | Mapping) else source:
+    for each in places:
         if isinstance(each, Mapping):
             sources.append(each)
-        elif (path := Path(each).absolute()).is_dir():
-            sources += files_in(path)
-        else:
-            sources.append(path)
-            named.append(path)
-    files = [each for each in sources if isinstance(each, Path)]
-    folder = Path(os.path.realpath(options.get("folder") or (files[0].parent if files else os.getcwd())))
-    fence = _Fence([folder, *named, *listed(options.get("allow_paths", ()))])
-    for path in files:  # One that was only found in a folder may be a link to anywhere.
-        if path.is_symlink():
-            fence.reach(path)
-    gatherer, given = Gatherer(fence.reach), options.get("variables")
-    variables = gatherer.variables_in(folder, Variables(os.environ if given is None else given, set()))
+        elif not each.is_dir():
+            sources.append(Path(os.path.realpath(each)))
+        elif len(places) == 1 and (chosen := variables.values.get("COMPOSE_FILE")):
+            files = [each / path for path in chosen.split(variables.values.get("COMPOSE_PATH_SEPARATOR") or ":")]
+            sources += map(fence.reach, files)
+            folder = folder if options.get("folder") else fence.reach(files[0].parent)
+        else:  # A file that was only found in a folder may be a link to anywhere.
+            sources += [fence.reach(path) if path.is_symlink() else path for path in files_in(each.resolve())]
+    if not (name := name or variables.values.get(_NAME)):
+        with within("name"):
+            names = [text(Reader().read(each, variables, only="name").get("name")) for each in sources]
+        name = next(filter(None, reversed(names)), folder.name)
+    # As Docker spells it, so that it can be part of a host's or an image's name.
+    spelled = re.sub("[^a-z0-9_-]", "", name.lower()).lstrip("_-") or planning.project_name(name)
+    variables = Variables({**variables.values, _NAME: spelled}, variables.unset)
     document = gatherer.gather(sources, folder, variables)
-    return folder, Surroundings(document, variables, fence.reach, listed(options.get("ignore", ())))
+    return name, origin, folder, Surroundings(document, variables, fence.reach, listed(options.get("ignore", ())))
 
 
-def name_of(folder: Path, around: Surroundings) -> str:
-    return around.variables.values.get("COMPOSE_PROJECT_NAME") or text(around.document.get("name")) or folder.name
-
-
-def load(source: Source, options: LoadOptions) -> Definition:
+def load(source: Source, options: LoadOptions, name: str | None = None) -> Definition:
     """Raises `invalid_request`, with every key that is at fault."""
     try:
-        folder, around = gather(source, options)
+        name, origin, folder, around = _gather(source, options, name)
         document = around.document
         if unknown := [key for key in document if key not in _TOP_KEYS and not key.startswith("x-")]:
             raise ValueError(f"Hutch reads no top-level key `{unknown[0][:100]}`. Services go under `services`")
         services = _services(around, listed(options.get("profiles", ())), listed(options.get("services", ())))
         networks = {name: _network(around, name) for each in services.values() for name in each.networks}
         external = _external_volumes(around, services, listed(options.get("allow_volumes", ())))
-        name = name_of(folder, around)
+        builders = _builders(around, services)
     except ValueError as error:
         raise InvalidRequestError(f"{error}.") from None
     if faults := list(dict.fromkeys(around.faults)):
@@ -104,7 +115,10 @@ def load(source: Source, options: LoadOptions) -> Definition:
     unset = [f"the variable {name} is not set, so it is empty" for name in sorted(around.variables.unset)]
     extensions = {key: value for key, value in document.items() if key.startswith("x-")}
     left_out = document["services"].keys() - services.keys()
-    return Definition(name, folder, services, networks, external, extensions, [*unset, *around.notes], left_out)
+    notes = [*unset, *around.notes]
+    return Definition(
+        name, origin, folder, services, networks, external, extensions, notes, left_out, builders, around.reach
+    )
 
 
 def _services(around: Surroundings, profiles: list[str], chosen: list[str]) -> dict[str, ServiceDefinition]:
@@ -131,13 +145,28 @@ def _services(around: Surroundings, profiles: list[str], chosen: list[str]) -> d
         raise ValueError("The compose file has no service to start")
     for service in services.values():
         for name in [name for name in service.depends_on if name not in services]:
-            if service.depends_on.pop(name).is_required:
+            if service.depends_on.pop(name).is_required and name not in wanted:  # Or else it is scaled to nothing.
                 around.faults.append(f"services.{service.name}.depends_on: {name} is no service, or is not started")
     try:
         graphlib.TopologicalSorter({name: service.depends_on for name, service in services.items()}).prepare()
     except graphlib.CycleError as error:
         raise ValueError(f"Services depend on each other in a circle: {', '.join(error.args[1])}") from None
     return services
+
+
+def _builders(around: Surroundings, services: dict[str, ServiceDefinition]) -> dict[str, ServiceDefinition]:
+    """What is wrong with a service that is left out is no fault."""
+    aside, found = dataclasses.replace(around, notes=[], faults=[]), {}
+    for name, given in around.document["services"].items():
+        keys = {key: value for key, value in mapping(given).items() if key in ("image", "build")}
+        with contextlib.suppress(ValueError):
+            if (service := services.get(name) or ServiceReader(name, aside).read(keys)) and service.build:
+                found[name] = service
+    for name in found.keys() & services.keys():
+        for base in build.bases.values() if (build := found[name].build) else ():
+            if base.startswith("service:") and base.removeprefix("service:") not in found:
+                around.faults.append(f"services.{name}.build: {base} has no `build` that Hutch can run")
+    return found
 
 
 def _network(around: Surroundings, name: str) -> Network:

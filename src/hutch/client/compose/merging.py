@@ -19,6 +19,7 @@ Document = dict[str, Any]
 _REPLACED = ("command", "entrypoint", "test")
 _NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _SECTIONS = ("services", "networks", "volumes", "configs", "secrets")
+_ASSIGNED_IN_BUILD = ("args", "labels", "additional_contexts")
 _MAX_CHAIN = 16
 
 
@@ -100,7 +101,7 @@ class _LongForms:
         build: Document = {"context": value} if isinstance(value, str) else mapping(value)
         if isinstance(context := build.get("context"), str) and not re.match(r"\w+://|git@", context):
             build["context"] = self.path(context)
-        build |= {key: _assignments(build[key]) for key in ("args", "labels") if isinstance(build.get(key), list)}
+        build |= {key: _assignments(build[key]) for key in _ASSIGNED_IN_BUILD if isinstance(build.get(key), list)}
         return {**build, "folder": str(self._folder)} if value is not None else {}
 
     def _volumes(self, value: object) -> Document:

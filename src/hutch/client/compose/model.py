@@ -1,11 +1,12 @@
 """A compose file once it has been read and checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from hutch.contract.computers import Limits
-from hutch.contract.services import ExtraHost, ServicePort, ServiceTmpfs, Ulimit
+from hutch.contract.services import ExtraHost, LinuxCapability, ServicePort, ServiceTmpfs, Ulimit
 
 Condition = Literal["service_started", "service_healthy", "service_completed_successfully"]
 
@@ -18,9 +19,18 @@ class Build(NamedTuple):
     args: dict[str, str]
     target: str | None
     no_cache: bool
-    secrets: dict[str, str | bytes]
+    secrets: dict[str, bytes]
     labels: dict[str, str]
     is_offline: bool
+    bases: dict[str, str]
+    """What names in its Dockerfile stand for: an image, or `service:NAME`."""
+    tags: list[str]
+
+
+class InlineConfig(NamedTuple):
+    content: bytes
+    mode: int | None
+    owner: str | None
 
 
 class FileMount(NamedTuple):
@@ -77,8 +87,10 @@ class ServiceDefinition:
     ports: list[ServicePort] = field(default_factory=list)
     mounts: list[FileMount | VolumeMount] = field(default_factory=list)
     tmpfs: list[ServiceTmpfs] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
-    """The text of its inline `configs`, by path."""
+    files: dict[str, InlineConfig] = field(default_factory=dict)
+    """By path."""
+    is_read_only: bool = False
+    dropped_capabilities: list[LinuxCapability] = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
     ulimits: dict[Ulimit, tuple[int, int]] = field(default_factory=dict)
     depends_on: dict[str, Dependency] = field(default_factory=dict)
@@ -97,7 +109,9 @@ class ServiceDefinition:
 @dataclass
 class Definition:
     name: str
-    """The file's `name`, or else its folder's."""
+    """The caller's, or the file's `name`, or else its folder's."""
+    origin: Path
+    """The same as `folder`, unless its COMPOSE_FILE leads to another."""
     folder: Path
     services: dict[str, ServiceDefinition]
     networks: dict[str, Network]
@@ -107,3 +121,7 @@ class Definition:
     notes: list[str]
     left_out: set[str]
     """The file's other services, which were not asked for."""
+    builders: dict[str, ServiceDefinition]
+    """Those that have a `build`, even if they are left out: another may need their image."""
+    reach: Callable[[str], Path]
+    """Gives the real path of a file that the project may read, and raises ValueError for any other."""

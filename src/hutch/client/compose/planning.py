@@ -14,6 +14,7 @@ from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Image
 from hutch.contract.mounts import Mount
 from hutch.contract.services import ExtraHost, HealthCheck, Service, ServiceNetwork
+from hutch.contract.shape import keeping_env
 
 _SUBNETS = ipaddress.IPv4Network("172.28.0.0/14")
 _ROOT = ("", "root", "0", "0:0", "root:root")
@@ -78,6 +79,10 @@ def addresses(definition: Definition, existing: Sequence[Service]) -> dict[str, 
     return found
 
 
+def _exec(words: list[str], service: ServiceDefinition, image: Image | None) -> str:
+    return f"exec {shlex.join(keeping_env(words, (image.env if image else {}) | service.environment))}"
+
+
 def _command(service: ServiceDefinition, image: Image | None) -> str | None:
     """As in Docker, an `entrypoint` drops the image's command too."""
     own_command = (
@@ -86,7 +91,7 @@ def _command(service: ServiceDefinition, image: Image | None) -> str | None:
     entrypoint = (image.entrypoint if image else []) if service.entrypoint is None else service.entrypoint
     if not (words := [*(entrypoint if any(entrypoint) else ()), *own_command]):
         return None
-    run = f"exec {shlex.join(words)}"
+    run = _exec(words, service, image)
     if service.restart == "always":  # A process is started again only after a failure.
         return f"({run}) && exit 255"
     if service.most_restarts:
@@ -101,7 +106,7 @@ def _health_check(service: ServiceDefinition, image: Image | None) -> HealthChec
     if kind == "NONE" or not words:
         return None
     timing = {key: amount for key in _HEALTH_TIMING if (amount := getattr(own, key, None))} | service.health_timing
-    return HealthCheck(f"exec {shlex.join(words)}" if kind == "CMD" else words[0], **timing)
+    return HealthCheck(_exec(words, service, image) if kind == "CMD" else words[0], **timing)
 
 
 def asked_signal(service: ServiceDefinition, image: Image | None) -> str:
@@ -150,6 +155,7 @@ def plan_of(
             project, service.name, hostname, service.working_dir or (image and (image.working_dir or "/")) or None,
             tuple(networks), (*service.extra_hosts, *linked), tuple(service.ports), tuple(service.tmpfs),
             service.ulimits, service.stop_grace_seconds, values.stop_signal(asked_signal(service, image)) or "SIGTERM",
-            _command(service, image), _health_check(service, image),
+            _command(service, image), _health_check(service, image), service.is_read_only,
+            tuple(service.dropped_capabilities),
         ),
     )  # fmt: skip

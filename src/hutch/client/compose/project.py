@@ -59,8 +59,10 @@ async def main_process(computer: AsyncComputer) -> Process | None:
     return found[-1] if found else None
 
 
-async def run_check(computer: AsyncComputer, check: HealthCheck) -> CommandResult:
-    return await computer.exec(check.command, timeout_ms=min(check.timeout_ms, ORDINARY_BUDGET_MS))
+async def run_check(computer: AsyncComputer, check: HealthCheck, most_ms: float = ORDINARY_BUDGET_MS) -> CommandResult:
+    return await computer.exec(
+        check.command, timeout_ms=max(int(min(check.timeout_ms, most_ms, ORDINARY_BUDGET_MS)), 1)
+    )
 
 
 class AsyncProject(Face):
@@ -109,7 +111,7 @@ class AsyncProject(Face):
 
     async def ps(self) -> list[ServiceState]:
         """Each service as it is now. It runs the health checks of those that run, and wakes none."""
-        return [await self._state(member) for member in await self._members()]
+        return await self._transport.waiting.side_by_side([self._state(member) for member in await self._members()])
 
     async def _state(self, member: ProjectMember) -> ServiceState:
         info, service = member.computer, service_of(member.computer)

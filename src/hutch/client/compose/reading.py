@@ -54,11 +54,15 @@ class Reader:
                 f"with its aliases and includes, it has over {MAX_VALUES} values or {_MAX_TEXT} characters"
             )
 
-    def read(self, source: Path | Mapping[str, Any], variables: Variables) -> dict[str, Any]:
+    def read(self, source: Path | Mapping[str, Any], variables: Variables, only: str | None = None) -> dict[str, Any]:
+        """With `only`, the other top-level keys are passed over."""
         label = str(source) if isinstance(source, Path) else "The compose dict"
         text = read_text(source) if isinstance(source, Path) else None
         try:
             top = source if text is None else self._parse(text)
+            if only:
+                pairs = self._pairs(top, 0) if isinstance(top, yaml.MappingNode) else top
+                top = {only: pairs.get(only)} if isinstance(pairs, Mapping) else None
             found = self._plain(top, variables, ())
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

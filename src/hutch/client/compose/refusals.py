@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from hutch.client.compose.values import integer, mapping, switch, text, texts
+from hutch.client.compose.values import capabilities, integer, mapping, switch, text, texts
+from hutch.contract.services import CAPABILITIES
 
 HARMLESS = frozenset(
     "annotations attach blkio_config cpu_shares develop expose init label_file labels logging mem_reservation "  # noqa: SIM905
@@ -12,16 +13,8 @@ HARMLESS = frozenset(
 )
 """They describe, tune or schedule. Every service has an init."""
 
-_HELD = frozenset(
-    "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT".split()  # noqa: SIM905
-)
-"""The capabilities that the root of an image has."""
 _OPEN_ALREADY = {"net.ipv4.ip_unprivileged_port_start", "net.ipv4.ping_group_range"}
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-
-
-def _capabilities(value: object) -> set[str]:
-    return {name.upper().removeprefix("CAP_") for name in texts(value)}
 
 
 def is_foreign(platform: object) -> bool:
@@ -42,13 +35,11 @@ _NO_CGROUP = "Hutch sets only `cpus`, `mem_limit` and `pids_limit`"
 _REFUSED: dict[str, tuple[Callable[[Any], object], str]] = {
     "privileged": (switch, "a Computer has no privilege on the machine"),
     "use_api_socket": (switch, "there is no Docker to talk to"),
-    "cap_add": (lambda value: _capabilities(value) - _HELD, "a Computer gets no further capability"),
-    "cap_drop": (lambda value: _capabilities(value) & {*_HELD, "ALL"}, "a Computer's root keeps its capabilities"),
+    "cap_add": (lambda value: capabilities(value) - CAPABILITIES.keys(), "a Computer gets no further capability"),
     "security_opt": (
         lambda value: [option for option in texts(value) if not option.startswith(("no-new-privileges", "label"))],
         "a Computer's confinement is fixed",
     ),
-    "read_only": (switch, "a Computer's root can always be written"),
     "sysctls": (lambda value: mapping(value).keys() - _OPEN_ALREADY, "a Computer's kernel settings are fixed"),
     "group_add": (bool, "a user has the groups that the image's /etc/group gives it"),
     "runtime": (_is_not("runc", "crun"), "a service is a Computer, under no other runtime"),

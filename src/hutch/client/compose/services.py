@@ -18,19 +18,20 @@ from hutch.client.compose.model import (
     Condition,
     Dependency,
     FileMount,
+    InlineConfig,
     Membership,
     ServiceDefinition,
     VolumeMount,
 )
 from hutch.client.compose.values import integer, mapping, shaped, switch, text, texts, within
-from hutch.client.compose.variables import Variables, read_text
+from hutch.client.compose.variables import Variables, read_bytes
 from hutch.contract.mounts import SHARED_MEMORY
-from hutch.contract.services import HOST_GATEWAY, ExtraHost, HostName, ServicePort, ServiceTmpfs, Ulimit
+from hutch.contract.services import CAPABILITIES, HOST_GATEWAY, ExtraHost, HostName, ServicePort, ServiceTmpfs, Ulimit
 from hutch.contract.shape import User
 
 _MAX_PORTS = 256
 _HEALTH_DURATIONS = ("interval", "timeout", "start_period", "start_interval")
-_HARMLESS_IN_BUILD = {"cache_from", "cache_to", "tags", "pull", "shm_size", "ulimits", "provenance", "sbom"}
+_HARMLESS_IN_BUILD = {"cache_from", "cache_to", "shm_size", "ulimits", "provenance", "sbom"}
 
 
 @dataclass
@@ -135,7 +136,7 @@ class ServiceReader:
         if not (context := text(take("context", folder))).startswith("/"):
             raise ValueError("its context must be a folder, and not a URL")
         inline, named = text(take("dockerfile_inline", None)), text(take("dockerfile", None))
-        secrets: dict[str, str | bytes] = {}
+        secrets: dict[str, bytes] = {}
         for entry in values.entries(take("secrets", None)):
             grant = {"source": entry} if isinstance(entry, str) else entry
             secrets[text(grant.get("target") or grant.get("source"))] = self._content("secrets", grant.get("source"))
@@ -143,11 +144,18 @@ class ServiceReader:
         for ignored in [f"{context}/.dockerignore", *([f"{dockerfile}.dockerignore"] if dockerfile else [])]:
             if os.path.islink(ignored):
                 reach(ignored)
+        if (network := text(take("network", None))) not in ("", "none", "default"):
+            self._note(f"its build reaches the hosts that are allowed, and not the network {network}")
+        bases: dict[str, str] = shaped(take("additional_contexts", None) or {}, dict[str, str])
+        if not all(base.startswith(("service:", "docker-image://")) for base in bases.values()):
+            raise ValueError("each of its `additional_contexts` must be a `service:` or a `docker-image://`")
+        if switch(take("pull", None)):
+            self._note("a base that the home has is not pulled again. For that, use `hutch image pull`")
         self._service.build = Build(
             reach(context), dockerfile, inline or None,
             self._set_values(take("args", None)), text(take("target", None)) or None,
             switch(take("no_cache", None)), secrets, self._set_values(take("labels", None)),
-            take("network", None) == "none",
+            network == "none", bases, texts(take("tags", None)),
         )  # fmt: skip
         if all(map(refusals.is_foreign, texts(take("platforms", None)) or [""])):
             raise ValueError("none of its `platforms` is this machine's")
@@ -237,7 +245,10 @@ class ServiceReader:
 
     def _read_network_mode(self, value: object) -> None:
         if text(value) not in ("", "none", "bridge", "default"):
-            raise ValueError("a Computer shares its network stack with no other, nor with the machine")
+            raise ValueError(
+                "a Computer shares its network stack with no other, nor with the machine. Without this key, services "
+                "reach each other by name, and not as localhost"
+            )
         if value and self._keys.get("networks"):
             raise ValueError("it cannot be given with `networks`")
         self._service.has_way_out |= value in ("bridge", "default")
@@ -296,8 +307,7 @@ class ServiceReader:
                     VolumeMount(target, source or None, read_only, not switch(options.get("nocopy")))
                 )
             elif kind == "tmpfs":
-                mode = text(options.get("mode")) or "01777"
-                self._add_tmpfs(target, options.get("size"), int(mode, 8 if mode[0] == "0" else 10))
+                self._add_tmpfs(target, options.get("size"), values.mode(options.get("mode") or "01777"))
             else:
                 raise ValueError(f"{target} must be a folder, a file, a whole volume or a tmpfs")
 
@@ -316,15 +326,15 @@ class ServiceReader:
         if values.size(value):
             self._add_tmpfs(SHARED_MEMORY, value)
 
-    def _content(self, section: str, name: object) -> str:
+    def _content(self, section: str, name: object) -> bytes:
         declared = self._around.declared(section, name)
         if declared.get("file"):
-            return read_text(self._around.reach(declared["file"]))
+            return read_bytes(self._around.reach(declared["file"]))
         if (variable := text(declared.get("environment"))) and variable not in self._around.variables.values:
             raise ValueError(f"{name} is taken from the variable {variable}, which is not set")
         if not (variable or "content" in declared):
             raise ValueError(f"{name} has no `file`, `content` or `environment`")
-        return self._around.variables.values[variable] if variable else text(declared["content"])
+        return os.fsencode(self._around.variables.values[variable] if variable else text(declared["content"]))
 
     def _grant(self, section: str, folder: str, given: dict[str, Document]) -> None:
         for place, grant in given.items():
@@ -332,7 +342,13 @@ class ServiceReader:
             if declared.get("file"):
                 self._service.mounts.append(FileMount(target, self._around.reach(declared["file"]), True, False))
             elif section == "configs":
-                self._service.files[target] = self._content(section, grant.get("source"))
+                if switch(self._keys.get("read_only")):
+                    raise ValueError(f"with `read_only`, {grant.get('source')} must come from a `file`")
+                uid, gid = integer(grant.get("uid")), integer(grant.get("gid"))
+                self._service.files[target] = InlineConfig(
+                    self._content(section, grant.get("source")),
+                    values.mode(grant["mode"]) if grant.get("mode") else None, f"{uid}:{gid}" if uid or gid else None,
+                )  # fmt: skip
             else:
                 raise ValueError(f"{grant.get('source')} must come from a `file`, since no secret is stored")
 
@@ -341,6 +357,15 @@ class ServiceReader:
 
     def _read_secrets(self, given: dict[str, Document]) -> None:
         self._grant("secrets", "/run/secrets", given)
+
+    def _read_read_only(self, value: object) -> None:
+        self._service.is_read_only = switch(value)
+
+    def _read_cap_drop(self, value: object) -> None:
+        dropped, added = values.capabilities(value), values.capabilities(self._keys.get("cap_add"))
+        self._service.dropped_capabilities = [
+            name for name in CAPABILITIES if dropped & {name, "ALL"} and name not in added
+        ]
 
     # Its limits. As under Docker, 0 and nothing mean that none is given.
 

@@ -4,19 +4,22 @@ Health checks keep Docker's schedule, since files are written for it. An earlier
 database runs only while it sets itself up.
 """
 
+import math
 import posixpath
 import shlex
+import threading
 import time
 from collections.abc import Callable
 
-from hutch.client.compose.creating import UpOptions, about
 from hutch.client.compose.model import Condition, Definition, ServiceDefinition
+from hutch.client.compose.options import UpOptions, about
 from hutch.client.compose.project import SCOPE, AsyncProject, main_process, run_check
 from hutch.contract.errors import BackendUnavailableError, ComputerPortConflictError, InvalidRequestError
 from hutch.contract.processes import Process, Restart
 
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.05, 0.5
-"""Between looks at services. It is a twentieth of the time since the last of them started."""
+"""Between looks at a service. It is a twentieth of the time since that started."""
+_DEPENDENCY_PAUSE_SECONDS = 0.01
 _LOG_BYTES = 2000
 
 
@@ -41,16 +44,17 @@ class _Run:
         if not (self.plan.command and process is None):
             await computer.wake()  # That starts a command again which a sleep had ended.
             process = await main_process(computer)
-        for path, content in definition.files.items():
-            folder, file = shlex.quote(posixpath.dirname(path)), shlex.quote(path)
-            written = await computer.exec(f"mkdir -p {folder} && cat > {file}", stdin=content, user="root")
-            if written.status != "succeeded":
+        for path, config in definition.files.items():
+            file = shlex.quote(path)
+            script = f"mkdir -p {shlex.quote(posixpath.dirname(path))} && cat > {file}"
+            script += f" && chmod {config.mode:o} {file}" if config.mode is not None else ""
+            script += f" && chown {config.owner} {file}" if config.owner else ""
+            if (await computer.exec(script, stdin=config.content, user="root")).status != "succeeded":
                 raise BackendUnavailableError(f"Its config {path} could not be written.")
         if self.plan.command and not (process and process.state != "exited"):
             process = await self._start_command(self.plan.command, process)
         self._process, self._started_at = process, time.monotonic()
         self._check_at = self._started_at + (0 if was_running else self._pause())
-        self.reached.add("service_started")
         self._say("running" if was_running else "started")
 
     async def _start_command(self, command: str, earlier: Process | None) -> Process:
@@ -75,25 +79,28 @@ class _Run:
             min(check.start_interval_ms, check.interval_ms) if self._is_in_start_period() else check.interval_ms
         ) / 1000
 
-    async def look(self) -> None:
+    def until_next_look(self) -> float:
+        return min(max((time.monotonic() - self._started_at) / 20, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
+
+    async def look(self, deadline: float) -> None:
         if self._process and (process := await self._computer.processes.get(self._process.id)).state == "exited":
-            self.failure = "was lost" if process.exit_code is None else f"exited with {process.exit_code}"
-            self._say(self.failure)
+            self._say(ending := "was lost" if process.exit_code is None else f"exited with {process.exit_code}")
             if process.exit_code == 0:
                 await self._project.stop(self.definition.name)  # So that no wake does its work again.
                 self.reached.add("service_completed_successfully")
+            self.failure = ending
         elif (
             (check := self.plan.health_check)
             and "service_healthy" not in self.reached
             and time.monotonic() >= self._check_at
         ):
             counts = not self._is_in_start_period()
-            result = await run_check(self._computer, check)
+            result = await run_check(self._computer, check, (deadline - time.monotonic()) * 1000 + 1)
             self._check_at, self._failed_checks = time.monotonic() + self._pause(), self._failed_checks + counts
             if result.status == "succeeded":
-                self.reached.add("service_healthy")
                 self._say("healthy")
-            elif self._failed_checks >= check.retries:
+                self.reached.add("service_healthy")
+            elif self._failed_checks >= check.retries and time.monotonic() < deadline:
                 printed = (result.output.stdout + result.output.stderr).strip()[-500:] if result.output else ""
                 self.failure = f"is unhealthy: its check {result.status.replace('_', ' ')}{printed and f' ({printed})'}"
 
@@ -120,39 +127,44 @@ def _goals(runs: dict[str, _Run], waits: bool) -> dict[tuple[str, Condition], bo
 
 
 async def start(project: AsyncProject, definition: Definition, options: UpOptions) -> None:
-    say, timeout_ms = options.get("on_progress") or (lambda _: None), options.get("timeout_ms")
-    deadline = None if timeout_ms is None else time.monotonic() + timeout_ms / 1000
+    timeout_ms, waiting = options.get("timeout_ms"), project._transport.waiting
+    deadline = math.inf if timeout_ms is None else time.monotonic() + timeout_ms / 1000
+    saying, is_over = threading.Lock(), False
+
+    def say(line: str) -> None:
+        with saying:
+            if not is_over and (on_progress := options.get("on_progress")):
+                on_progress(line)
+
     runs = {name: _Run(project, service, say) for name, service in definition.services.items()}
-    goals, unstarted = _goals(runs, options.get("wait", True)), dict(runs)
+    goals = _goals(runs, options.get("wait", True))
 
     def is_settled(name: str, condition: Condition) -> bool:
-        return condition in runs[name].reached or runs[name].failure is not None
+        return condition in runs[name].reached or (runs[name].failure is not None and not goals[name, condition])
 
-    last_start = time.monotonic()
-    while True:
-        while ready := [
-            name for name, run in unstarted.items()
-            if all(is_settled(other, needed.condition) for other, needed in run.definition.depends_on.items())
-        ]:  # fmt: skip
-            for name in ready:
-                with about(name):
-                    await unstarted.pop(name).start()
-            if any(runs[name].plan.ports for name in ready):
-                await _check_ports(project)
-            last_start = time.monotonic()
-        if not (
-            awaited := [name for name, condition in goals if name not in unstarted and not is_settled(name, condition)]
-        ):
+    async def bring_up(name: str, run: _Run) -> None:
+        needed = [(other, dependency.condition) for other, dependency in run.definition.depends_on.items()]
+        while not (is_over or all(is_settled(*goal) for goal in needed)):
+            await waiting.sleep(_DEPENDENCY_PAUSE_SECONDS)
+        if is_over:
             return
-        if deadline is not None and time.monotonic() > deadline:
-            raise await runs[awaited[0]].error(f"was not ready within {timeout_ms} ms")
-        pause = min(max((time.monotonic() - last_start) / 20, _LEAST_PAUSE_SECONDS), _MOST_PAUSE_SECONDS)
-        await project._transport.waiting.sleep(pause)
-        for name in dict.fromkeys(awaited):
-            await runs[name].look()
-        for (name, condition), is_required in goals.items():
-            if is_required and (failure := runs[name].failure) and condition not in runs[name].reached:
-                raise await runs[name].error(failure)
+        with about(name):
+            await run.start()
+        if run.plan.ports:
+            await _check_ports(project)
+        run.reached.add("service_started")
+        while not (is_over or all(is_settled(*goal) for goal in goals if goal[0] == name)):
+            if run.failure:
+                raise await run.error(run.failure)
+            if time.monotonic() >= deadline:
+                raise await run.error(f"was not ready within {timeout_ms} ms")
+            await waiting.sleep(run.until_next_look())
+            await run.look(deadline)
+
+    try:
+        await waiting.side_by_side([bring_up(name, run) for name, run in runs.items()])
+    finally:
+        is_over = True  # A thread cannot be cancelled.
 
 
 async def _check_ports(project: AsyncProject) -> None:

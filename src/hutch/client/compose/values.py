@@ -67,6 +67,18 @@ def integer(value: object) -> int:
     return shaped(value or 0, int)
 
 
+def mode(value: object) -> int:
+    """As YAML has it: octal after a zero, and otherwise decimal."""
+    word = text(value)
+    if not 0 <= (found := int(word, 8 if word.startswith("0") else 10)) <= 0o7777:
+        raise ValueError(f"{word[:40]!r} is not a mode such as 0644")
+    return found
+
+
+def capabilities(value: object) -> set[str]:
+    return {name.upper().removeprefix("CAP_") for name in texts(value)}
+
+
 def size(value: object) -> int:
     """In bytes. Empty is 0."""
     if not (found := re.fullmatch(f"{_NUMBER} ?([kmgtp]?)i?b?", (text(value) or "0").lower())):

@@ -7,21 +7,29 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from hutch.client import unlinked
+
 MAX_FILE_BYTES = 1 << 20
 _MAX_NESTING = 32
 _TOKEN = re.compile(r"\$\$|\$(?P<bare>[A-Za-z_]\w*)|\$\{(?:(?P<name>[A-Za-z_]\w*)(?P<sign>\}|:?[-+?]))?|[{}]", re.ASCII)
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """`path` is a real one."""
     try:
         if path.exists() and not path.is_file():
             raise ValueError(f"{path} is not a regular file")
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=unlinked.opener) as file:
             if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
                 raise ValueError(f"{path} is larger than {MAX_FILE_BYTES} bytes")
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return data
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8") from None
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hutch.guest.state import Guest
     from hutch.guest.users.accounts import Account
 
+_CAPABILITIES_VERSION = 0x2008_0522
 _by_thread: dict[int, tuple[Guest, Account]] = {}
 
 
@@ -48,6 +49,18 @@ def become(account: Account) -> None:
         raise Refused("invalid_request", message) from None
     finally:
         syscalls.stay_undumpable()
+
+
+def drop_capabilities(mask: int) -> None:
+    """For good, in this thread alone. No program gets them back, since a sandbox grants no new privileges."""
+    import struct
+
+    from hutch.guest import syscalls
+
+    header, held = struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24)
+    syscalls.call("capget", header, held)
+    sets = [bits & ~mask for bits in struct.unpack_from("3I", held)]
+    syscalls.call("capset", header, struct.pack("3I", *sets) + held[12:])
 
 
 def give(guest: Guest, place: str | int, account: Account) -> None:

@@ -83,10 +83,12 @@ class Launch:
 
     def run(self, create: Callable[[], int]) -> int:
         """`create` starts the process, and gives its pid. For a holder of the lock of `Children`."""
-        if not (account := self.account):
+        account, dropped = self.account, self._guest.settings.get("droppedCapabilities", 0)
+        real_user = None if acting.are_faked(self._guest) else account
+        if real_user or dropped:
+            create = _in_own_thread(create, real_user, dropped)
+        if real_user or not account:
             return self._filtered(create)
-        if not acting.are_faked(self._guest):
-            return self._filtered(lambda: _as_real_user(account, create))
         from hutch.guest.users import faked_ids
 
         faked_ids.assign(0, ((account.uid,) * 3, (account.gid,) * 3, account.groups))  # For the child to inherit.
@@ -99,12 +101,19 @@ class Launch:
         return self._interceptor.run(create) if self._interceptor else create()
 
 
-def _as_real_user(account: Account, create: Callable[[], int]) -> int:
+def _in_own_thread(create: Callable[[], int], account: Account | None, dropped: int) -> Callable[[], int]:
+    """One that has become a real user, or has dropped capabilities."""
     from hutch.guest.intercept import Task, start_thread
 
     def work() -> int:
-        acting.become(account)
+        if account:
+            acting.become(account)
+        if dropped:
+            acting.drop_capabilities(dropped)
         return create()
 
-    start_thread((task := Task(work)).run)
-    return task.result()
+    def run() -> int:
+        start_thread((task := Task(work)).run)
+        return task.result()
+
+    return run

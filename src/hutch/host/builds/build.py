@@ -13,7 +13,7 @@ from hutch.backends.isolation import tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.builds import BuildEvent, BuildImage
 from hutch.contract.errors import BackendUnavailableError, BuildFailedError, HutchError, NotFoundError
-from hutch.contract.images import PullImage
+from hutch.contract.images import PullImage, short_name
 from hutch.host.builds import context, dockerfile, running
 from hutch.host.builds.cache import StepCache
 from hutch.host.builds.dockerfile import Stage
@@ -24,7 +24,7 @@ from hutch.host.builds.running import StepRunner
 from hutch.host.builds.steps import Copy, Run, fingerprint, is_root
 from hutch.host.core.request import OWNER, Request
 from hutch.host.storage.images import Images
-from hutch.host.storage.sources import Sources, short_name
+from hutch.host.storage.sources import Sources
 
 _TAIL_CHARACTERS = 8000
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
@@ -127,7 +127,7 @@ class Build:
         return _Built(digest, oci.settings_of(self._parts.store.image_folder(digest)), {})
 
     async def _image(self, reference: str) -> str:
-        sources = self._parts.sources
+        sources, reference = self._parts.sources, self._asked.bases.get(reference, reference)
         async with self._parts.cache.keys[short_name(reference)]:  # So that it is pulled once.
             try:
                 digest = sources.find_image(reference)

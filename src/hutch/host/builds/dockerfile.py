@@ -18,7 +18,7 @@ _FLAGS = {
     "HEALTHCHECK": {"interval", "timeout", "start-period", "start-interval", "retries"},
 }
 _MOUNT_KEYS = {
-    "cache": {"type", "id", "target", "dst", "destination", "mode", "uid", "gid", "sharing", "ro", "readonly"},
+    "cache": {"type", "id", "target", "dst", "destination", "mode", "uid", "gid", "sharing", "ro", "readonly", "rw"},
     "secret": {"type", "id", "target", "dst", "destination", "mode", "uid", "gid", "required", "env"},
 }
 _SYNTAX = re.compile(r"\A(?:#.*\n)*?#\s*syntax\s*=\s*(\S+)", re.IGNORECASE)

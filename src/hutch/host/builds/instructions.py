@@ -136,7 +136,8 @@ class Interpreter:
                 raise ValueError("a cache mount needs a `target`")
             return Mount(
                 "cache", options.get("id") or target, target, _mode(options.get("mode", "755")), uid, gid,
-                read_only=is_set("ro", "readonly"), exclusive=options.get("sharing", "shared") != "shared",
+                read_only=is_set("ro", "readonly") or ("rw" in options and not is_set("rw")),
+                exclusive=options.get("sharing", "shared") != "shared",
             )  # fmt: skip
         if not (name := options.get("id") or posixpath.basename(target or "")):
             raise ValueError("a secret mount needs an `id`")

@@ -23,7 +23,7 @@ from hutch.contract.computers import Limits, Network, Plan
 from hutch.contract.errors import ConflictError, NotFoundError
 from hutch.contract.leases import Lease
 from hutch.contract.seam import Carriage
-from hutch.contract.shape import Empty
+from hutch.contract.shape import Empty, keeping_env
 from hutch.host.builds.layers import Held, Layers
 from hutch.host.builds.steps import Mount, Run, fingerprint, is_root
 from hutch.host.computers.computer import Computer
@@ -105,8 +105,8 @@ class StepRunner:
         if given.sudo and not is_root(step.user):
             plan = msgspec.structs.replace(plan, user=step.user, sudo=True)
         # As in Docker, a working folder that an earlier step removed is made again.
-        cwd = shlex.quote(step.cwd)
-        command = f"cd {cwd} 2>&- || {{ mkdir -p {cwd} && cd {cwd}; }} && unset OLDPWD && exec {shlex.join(step.argv)}"
+        cwd, argv = shlex.quote(step.cwd), keeping_env(step.argv, step.env)
+        command = f"cd {cwd} 2>&- || {{ mkdir -p {cwd} && cd {cwd}; }} && unset OLDPWD && exec {shlex.join(argv)}"
         if len(command.encode()) > _MOST_COMMAND_BYTES:
             raise ValueError(f"the command is longer than {_MOST_COMMAND_BYTES} bytes. COPY it in as a script")
         carriage = Carriage(given.proxies | step.env | secret_env)

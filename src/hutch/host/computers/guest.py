@@ -21,6 +21,7 @@ import msgspec
 from hutch.backends.backend import Backend, GuestGone, Identity, Spec, Started
 from hutch.channel import actions, headers
 from hutch.contract.errors import BackendUnavailableError, HutchError
+from hutch.contract.services import CAPABILITIES
 from hutch.contract.shape import Reply
 from hutch.host.computers import users
 from hutch.host.computers.link import PATIENCE, Done, H, Link
@@ -107,6 +108,7 @@ class Guest:
                 settings = started.settings | users.guest_settings(self.spec.plan, self.backend)
                 if (service := self.spec.plan.service) and not self.attached:
                     settings["service"] = {"workingDir": service.working_dir, "ulimits": service.ulimits}
+                    settings["droppedCapabilities"] = sum({1 << CAPABILITIES[name] for name in service.cap_drop})
                     settings["stopSignals"] = {service.command: service.stop_signal} if service.command else {}
                 greeting = {"bind": settings | {"extendEnv": self.spec.plan.extend_env}}
                 await self._take(await self._greet(started.stream, greeting))

@@ -10,7 +10,7 @@ from hutch.backends.images import image_folder, oci, registry
 from hutch.backends.images.image_folder import Description
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import InvalidRequestError
-from hutch.contract.images import Image, ImageList, ImageReference, ImportImage, PullEvent, PullImage
+from hutch.contract.images import Image, ImageList, ImageReference, ImportImage, PullEvent, PullImage, short_name
 from hutch.contract.shape import Empty
 from hutch.host.core.clock import Clock
 from hutch.host.core.handlers import handles
@@ -20,7 +20,7 @@ from hutch.host.core.tasks import Tasks
 from hutch.host.ledger import Ledger
 from hutch.host.storage import writing
 from hutch.host.storage.free_space import FreeSpace
-from hutch.host.storage.sources import Sources, short_name
+from hutch.host.storage.sources import Sources
 
 _NAME = re.compile(r"(?!host$|sha256:)[A-Za-z0-9\[][\w.:/@\[\]-]*", re.ASCII)
 

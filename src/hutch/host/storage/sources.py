@@ -11,6 +11,7 @@ import msgspec
 from hutch.backends.store import Store
 from hutch.contract.computers import Plan
 from hutch.contract.errors import HutchError, InvalidRequestError, NotFoundError
+from hutch.contract.images import short_name
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Computer
 from hutch.host.core.request import Request
@@ -25,13 +26,6 @@ UNUSED_IMAGES = (
     ") SELECT digest FROM images EXCEPT SELECT digest FROM used"
 )
 """It takes a JSON list of the digests that are in use besides."""
-
-
-def short_name(name: str) -> str:
-    """One spelling for `python`, `python:latest` and `docker.io/library/python:latest`."""
-    if name.startswith("docker.io/") and "." not in name.split("/")[1]:
-        name = name.removeprefix("docker.io/").removeprefix("library/")
-    return name.removesuffix(":latest")
 
 
 def _may_use(request: Request, snapshot: sqlite3.Row) -> bool:
