@@ -10,6 +10,7 @@ from docker_tasks import EVALS, import_image, run_apart, write
 from needs import needs_root
 
 from hutch.backends import ids
+from hutch.integrations._projects import ProjectOptions
 
 
 def task(name, solution, test, config="", **environment):
@@ -139,3 +140,14 @@ def test_a_task_with_other_users_is_refused_where_they_are_faked(ordinary_host, 
     assert reward(results["wrong"]) == 0
     for name, user in (("users", "ada"), ("added", "bob")):
         assert re.search(f"user {user}.*subordinate ids.*VM.*HUTCH_EVAL_FAKE_USERS", refusal(results[name]))
+
+
+def test_a_tasks_allow_list_gets_nothing_that_the_callers_lacks():
+    public, narrow = ProjectOptions(allow="*"), ProjectOptions(allow="*.example.com, 10.1.0.0/16")
+    assert public.narrowed_to(["example.com", "localhost", "127.0.0.1", "::1"]) == ["example.com"]
+    assert narrow.narrowed_to(["a.example.com", "10.1.2.0/24"]) == ["a.example.com", "10.1.2.0/24"]
+    assert narrow.narrowed_to(["0.0.0.0/0"]) == narrow.allow
+    beyond = {"10.0.0.0/8": public, "fe80::1": public, "host.hutch.internal": public, "example.org": narrow}
+    for host, options in (beyond | {"10.2.0.1": narrow}).items():
+        with pytest.raises(ValueError, match="HUTCH_EVAL_ALLOW"):
+            options.narrowed_to([host])

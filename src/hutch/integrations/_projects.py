@@ -1,6 +1,7 @@
 """A task's Docker environment, be it an image, a Dockerfile or a compose file, as a compose project."""
 
 import contextlib
+import ipaddress
 import os
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -28,6 +29,22 @@ def _from_variable(name: str, default: str, description: str) -> Any:
 _List = Annotated[list[str], BeforeValidator(_split)]
 
 
+def _network(entry: str) -> Any:
+    try:
+        return ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        return None
+
+
+def _covers(entry: str, host: str) -> bool:
+    asked, given = _network(host), _network(entry)
+    if entry == "*":
+        return bool(asked.is_global) if asked else not host.endswith("hutch.internal")
+    if asked and given:
+        return bool(asked.version == given.version and asked.subnet_of(given))
+    return host == entry or (not asked and entry.startswith("*.") and host.endswith(entry[1:]))
+
+
 class ProjectOptions(BaseModel):
     """What the person who runs a task decides. Each default comes from a variable, since Inspect takes no options."""
 
@@ -45,6 +62,21 @@ class ProjectOptions(BaseModel):
         """The same for `compose.up`."""
         starting = {"allow": self.allow, "build_allow": self.allow, "backends": [self.backend]}
         return self.for_loading(paths, ignore) | starting
+
+    def narrowed_to(self, hosts: Iterable[str]) -> list[str]:
+        """A task's own allow list. It may be a stranger's, so it gets nothing that `allow` does not give."""
+        kept = []
+        for host in hosts:
+            network = _network(host)
+            if network and not network.prefixlen:
+                kept += self.allow
+            elif host == "localhost" or (network and network.is_loopback):
+                continue  # The task means its own. On an allow list, it would be the host's machine.
+            elif any(_covers(entry, host) for entry in self.allow):
+                kept.append(host)
+            else:
+                raise ValueError(f"The task asks to reach {host}. To let it, add that to HUTCH_EVAL_ALLOW.")
+        return kept
 
     def refuses_users(self, project: Any, service: str) -> bool:
         return not self.fake_users and project.details[service].users == "faked"

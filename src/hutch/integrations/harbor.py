@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import contextlib
-import ipaddress
 import os
 import posixpath
 from pathlib import Path
@@ -95,14 +94,13 @@ class HutchEnvironment(BaseEnvironment):
     def _allow_list(self, policy: NetworkPolicy) -> list[str]:
         if policy.network_mode == NetworkMode.PUBLIC:
             return self.options.allow
-        return [host for host in policy.allowed_hosts if not _is_loopback(host)]
+        return self.options.narrowed_to(policy.allowed_hosts)
 
     async def start(self, force_build: bool) -> None:
         prebuilt = definition.should_use_prebuilt_docker_image(
             self.environment_dir, docker_image=self.task_env_config.docker_image, force_build=force_build
         )
-        paths = [COMPOSE_BUILD_PATH.parent, *[file.parent for file in self.extra_docker_compose_paths]]
-        paths += [mount["source"] for mount in self._host_mounts if mount["type"] == "bind"]
+        paths = [mount["source"] for mount in self._host_mounts if mount["type"] == "bind"]
         # Trials that run at once would fight over a published port, and Harbor uses none.
         keys = self.options.for_starting(paths, ignore=["ports"])
         keys["allow"] = self._allow_list(self.network_policy)
@@ -225,14 +223,6 @@ class HutchEnvironment(BaseEnvironment):
     ) -> None:
         Path(target_dir).parent.mkdir(parents=True, exist_ok=True)
         await self._files(service).download(_from_root(source_dir), target_dir)
-
-
-def _is_loopback(host: str) -> bool:
-    """To a task that is its own, which it always reaches. On an allow list, it would be the host's machine."""
-    try:
-        return ipaddress.ip_network(host, strict=False).is_loopback
-    except ValueError:
-        return host in ("localhost", "host.hutch.internal")
 
 
 def _from_root(path: str) -> str:

@@ -54,10 +54,11 @@ class HutchEnvironment(DockerEnvironment):
         config = self.config
         service = {"image": config.image, "working_dir": config.cwd, "command": ["sleep", config.container_timeout]}
         source = {"services": {"main": literal(service | _compose_keys(config.run_args))}}
+        mounted = [volume.partition(":")[0] for volume in source["services"]["main"].get("volumes", ())]
         with contextlib.ExitStack() as undo, advising_variables():
             client = undo.enter_context(hutch.connect())
             project = undo.enter_context(
-                client.compose.up(source, on_progress=self.logger.debug, **config.for_starting())
+                client.compose.up(source, on_progress=self.logger.debug, **config.for_starting(mounted))
             )
             if config.refuses_users(project, "main"):
                 _users.refuse(project.details["main"].user)
