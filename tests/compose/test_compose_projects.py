@@ -433,5 +433,8 @@ def test_the_command_line(host, client):
     table = " ".join(compose("ps").split())
     assert "running healthy 127.0.0.1:" in table and "exited (0)" in table
     assert compose("-f", "compose.yaml", "logs") == "web | open\njob | done\n"
-    assert compose("down") == ""
+    assert (compose("logs", "--tail", "1", "web"), compose("logs", "--tail", "0")) == ("web | open\n", "")
+    assert compose("stop", "web") == ""
+    assert "running" not in compose("ps")
+    assert compose("down", "--remove-orphans") == ""
     assert "My Shop" not in compose("ls")

@@ -1,5 +1,6 @@
 """`hutch compose`."""
 
+import collections
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -96,7 +97,7 @@ def up(
 def ps(as_json: bool) -> None:
     """List the services, with their Computers, health and published ports."""
     with hutch.connect() as client:
-        states = client.compose.get(_name(client)).ps()
+        states = sorted(client.compose.get(_name(client)).ps(), key=lambda each: each.name)
     if as_json:
         print_json(states)
         return
@@ -109,6 +110,12 @@ def ps(as_json: bool) -> None:
         for each in states
     ]  # fmt: skip
     print_table(("SERVICE", "COMPUTER", "STATE", "HEALTH", "PORTS"), rows)
+
+
+def _last(text: str, count: int | None) -> str:
+    if count is None or not text:
+        return text
+    return "".join(f"{line}\n" for line in collections.deque(text.removesuffix("\n").split("\n"), count))
 
 
 def _print_lines(prefix: str, pieces: Iterable[str]) -> None:
@@ -124,8 +131,11 @@ def _print_lines(prefix: str, pieces: Iterable[str]) -> None:
 @_which_project
 @click.argument("services", metavar="[SERVICE]...", nargs=-1)
 @click.option("-f", "--follow", is_flag=True, help="Go on until they have all ended.")
-def logs(services: tuple[str, ...], follow: bool) -> None:
+@click.option("-n", "--tail", type=click.IntRange(0), metavar="LINES", help="Only the last lines of each, without -f.")
+def logs(services: tuple[str, ...], follow: bool, tail: int | None) -> None:
     """Print what the services have printed."""
+    if follow and tail is not None:
+        raise click.UsageError("Give --follow or --tail, and not both.")
     with hutch.connect() as client:
         project = client.compose.get(_name(client))
         names = services or tuple(project.services)
@@ -134,7 +144,7 @@ def logs(services: tuple[str, ...], follow: bool) -> None:
 
         def show(name: str) -> None:
             try:
-                _print_lines(name.ljust(width), project.follow(name) if follow else [project.logs(name)])
+                _print_lines(name.ljust(width), project.follow(name) if follow else [_last(project.logs(name), tail)])
             except (hutch.HutchError, OSError) as error:
                 failures.append(error)
 
@@ -151,7 +161,19 @@ def logs(services: tuple[str, ...], follow: bool) -> None:
 
 @compose.command()
 @_which_project
+@click.argument("services", metavar="[SERVICE]...", nargs=-1)
+def stop(services: tuple[str, ...]) -> None:
+    """End the services until the next `up`, and keep their files."""
+    with hutch.connect() as client:
+        project = client.compose.get(_name(client))
+        for name in services or project.services:
+            project.stop(name)
+
+
+@compose.command()
+@_which_project
 @click.option("-v", "--volumes", is_flag=True, help="Delete its volumes too.")
+@click.option("--remove-orphans", is_flag=True, hidden=True, expose_value=False)  # It always does.
 def down(volumes: bool) -> None:
     """Stop the services, and delete their Computers."""
     with hutch.connect() as client:

@@ -69,7 +69,7 @@ class Images:
                 self._note(f"{service.name}: {event.text}")
             elif event.kind in ("step", "output"):
                 for line in event.text.splitlines():
-                    self._say(f"{service.name}: {line}")
+                    self._say(f"{service.name}: {line}{' (cached)' * event.cached}")
 
         build, options, project, bases = service.build, self._options, self._project, {}
         assert build
