@@ -142,7 +142,9 @@ def packed(name):
     return data.getvalue()
 
 
-@pytest.mark.parametrize(("archive", "words"), [(b"no tar", "no sound tar"), (packed("../out"), "not a new name")])
+@pytest.mark.parametrize(
+    ("archive", "words"), [(b"no tar", "no sound tar"), (packed("../out"), "not a new name")], ids=["no tar", "escape"]
+)
 def test_an_upload_needs_its_signature_and_a_bad_archive_fails_its_build(archive, words):
     path = f"/templates/raw/builds/{ask('POST', '/v3/templates', key(), json={'name': 'raw'}).json()['buildID']}"
     signed = "/templates" + ask("GET", "/templates/raw/files/abc", key()).json()["url"].partition("/templates")[2]
