@@ -202,3 +202,31 @@ def test_an_ordinary_users_round_trip(ordinary_host):
     command = [*ordinary_host.prefix, "sh", "-c", script, "sh", *ordinary_host.command()[len(ordinary_host.prefix) :]]
     done = subprocess.run(command, env=ordinary_host.env, cwd=ordinary_host.folder, capture_output=True, input=b"")
     assert done.stdout == b"two\nsub\n", done.stderr
+
+
+def test_undoing_an_upload_does_not_undo_the_users_edits(host, client, checkout):
+    def send():
+        computer.files.upload(checkout, "shop/", exclude=".git", keep_base=True)
+
+    def is_refused(source):
+        with pytest.raises(contract.ConflictError, match="taken back an upload"):
+            source.files.apply(checkout)
+
+    with client.computer(steps=True) as computer:
+        send()
+        run(computer, "touch shop/made")
+        computer.steps.rewind(2)
+        assert said(computer.files.apply(checkout, dry_run=True)) == {"made": "added"}
+        fill(checkout, {"app.py": "uncommitted", "mine": "untracked"})
+        before = tree(checkout)
+        send()
+        with computer.steps.fork(2) as fork:
+            is_refused(fork)
+        computer.steps.revert(4)
+        is_refused(computer)
+        send()
+        assert said(computer.files.apply(checkout, dry_run=True)) == {"made": "added"}
+        computer.steps.rewind(2)
+        is_refused(computer)
+        assert host.cli("apply", f"{computer.name}:shop", checkout, "--since-step", "1").returncode == 0
+        assert tree(checkout) == before | {"made": b""}

@@ -230,6 +230,7 @@ class AsyncFiles(Face):
         """Merge what has changed in a folder that was uploaded with `keep_base`, or `since` a snapshot, into yours.
 
         Your edits and your `.git` stay. A conflict changes nothing and raises ComputerFileConflict, unless `keep_mine`.
+        A number for `since` is a step.
         """
         from hutch.client.checkouts.applying import apply
 

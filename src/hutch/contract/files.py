@@ -1,5 +1,6 @@
 """Files inside a Computer."""
 
+import os
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -28,6 +29,16 @@ MAX_LINE_LENGTH = 2_000
 """In characters. `files.readLines` cuts a longer line."""
 BASES_FOLDER = "/var/lib/hutch/bases"
 """Where a client notes what the folders that it sent held, for `hutch apply`."""
+BASE_UNDONE = "undone"
+"""The host puts this name into a base whose upload a rewind, a revert or a fork has taken back."""
+
+
+def base_folder(path: str) -> str:
+    """That of the base of what was sent to `path`."""
+    import hashlib
+
+    return f"{BASES_FOLDER}/{hashlib.sha256(os.fsencode(os.path.normpath(path))).hexdigest()[:32]}"
+
 
 _Pattern = Annotated[str, Meta(pattern=whole(r"[^\x00]*"), min_length=1, max_length=MAX_PATTERN_LENGTH)]
 _Limit = Annotated[int, Meta(ge=1, le=MAX_ENTRIES)]

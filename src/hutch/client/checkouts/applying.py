@@ -77,7 +77,9 @@ def _remove(scratch: str) -> None:
 
 async def _base_since(files: AsyncFiles, since: str | int, path: str, into: str, exclude: list[str]) -> Base:
     computer = AsyncComputer(files._transport, files._name)
-    async with await computer.snapshots.fork(snapshot=str(since)) as then:
+    is_step = isinstance(since, int)
+    fork = computer.steps.fork(int(since), steps=False) if is_step else computer.snapshots.fork(snapshot=str(since))
+    async with await fork as then:
         await _fetch(then.files.as_user(files._user), path, into, exclude)
     return await files._transport.waiting.offload(merging.survey, into)
 

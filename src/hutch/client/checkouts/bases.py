@@ -8,6 +8,7 @@ folder that was sent has a folder under `BASES_FOLDER`, named by a hash of its p
 | `origin`                            | an `Origin`                                          |
 | `sent`                              | a `Base`                                             |
 | the `key` of a folder applied to    | a `Base` of what has changed, and been applied there |
+| `BASE_UNDONE`                       | nothing. The files are from before the upload        |
 
 The Computer can write to these, so nothing in them is trusted to be true or to be a safe path.
 """
@@ -23,7 +24,7 @@ import msgspec
 
 from hutch.client.files_selection import LeavesOut, ignoring
 from hutch.contract.errors import ComputerFileNotFoundError, ConflictError, HutchError, NotFoundError
-from hutch.contract.files import BASES_FOLDER
+from hutch.contract.files import BASE_UNDONE, BASES_FOLDER, base_folder
 from hutch.contract.limits import MAX_EDIT_FILE_BYTES, MAX_ENTRIES
 
 if TYPE_CHECKING:
@@ -57,11 +58,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 def key(folder: str) -> str:
     """Stands for a folder of this machine, whose path the Computer need not learn."""
-    return _hash(os.path.realpath(folder))
-
-
-def _hash(path: str) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    return hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:32]
 
 
 def same(one: Entry | None, other: Entry | None) -> bool:
@@ -131,6 +128,13 @@ class Bases:
         await self._write_base(origin, key(folder), await self._read_base(origin, key(folder)) | applied)
 
     async def load(self, origin: Origin, folder: str) -> Base:
+        with contextlib.suppress(ComputerFileNotFoundError):
+            await self._files.stat(f"{_place(origin)}/{BASE_UNDONE}")
+            raise ConflictError(
+                f"A rewind, a revert or a fork has taken back an upload to {origin.path!r}, so applying could take "
+                "your own edits out of your files. Name that folder, as in NAME:PATH, and give `since` a step or a "
+                "snapshot from before the work that you want."
+            )
         return await self._read_base(origin, "sent") | await self._read_base(origin, key(folder))
 
     async def find(self, path: str | None, folder: str) -> Origin:
@@ -180,4 +184,4 @@ class Bases:
 
 
 def _place(origin: Origin) -> str:
-    return f"{BASES_FOLDER}/{_hash(origin.path)}"
+    return base_folder(origin.path)

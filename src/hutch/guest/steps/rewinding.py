@@ -160,6 +160,11 @@ def _remove_folder(folders: Folders, path: bytes) -> None:
 
 def _carry_out(order: list[bytes], token: bytes, folders: Folders, flush: bool) -> None:
     kind, path = order[:2]
+    if kind == steps.MARK:
+        if os.path.isdir(steps.parent(path)):
+            os.makedirs(path, exist_ok=True)
+            _flush(steps.parent(path))
+        return
     if kind in (steps.UNLINK, steps.RMDIR):
         try:
             folder, name = folders.holding(path)

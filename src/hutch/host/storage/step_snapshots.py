@@ -60,7 +60,7 @@ class StepSnapshots:
                 try:
                     snapshot, log = await self._take_present(computer, asked.name, kept)
                     work = await in_thread(lambda: orders.rewinding(log, resolve(log, number)))
-                    if work.differences:
+                    if work.differences or work.marks:
                         snapshot = await self._rewound(computer, snapshot, log, work, kept)
                 except GuestLost:
                     raise BackendUnavailableError("The guest was lost, so no snapshot was taken. Try again.") from None
