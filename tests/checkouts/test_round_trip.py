@@ -166,13 +166,14 @@ def test_nothing_is_written_through_a_link_outside_the_folder_or_in_git(sent, ch
     assert tree(folder / "outside") == {"gone.py": b"gone"} and tree(checkout / ".git") == repository
 
 
-def test_an_edit_that_is_saved_during_an_apply_is_kept(sent, checkout, monkeypatch):
-    run(sent, "echo agent > app.py; touch new")
+@pytest.mark.parametrize("name", ["app.py", "fresh/file"])
+def test_an_edit_that_is_saved_during_an_apply_is_kept(sent, checkout, monkeypatch, name):
+    run(sent, f"mkdir fresh; echo agent > {name}; touch new")
     carry_out = merging.Merge.carry_out
-    monkeypatch.setattr(merging.Merge, "carry_out", lambda it: (fill(checkout, {"app.py": "saved"}), carry_out(it)))
+    monkeypatch.setattr(merging.Merge, "carry_out", lambda it: (fill(checkout, {name: "saved"}), carry_out(it)))
     with pytest.raises(contract.ComputerFileConflict, match="just now"):
         sent.files.apply(checkout)
-    assert (checkout / "app.py").read_text() == "saved" and not (checkout / "new").exists()
+    assert (checkout / name).read_text() == "saved" and not (checkout / "new").exists()
 
 
 def test_a_base_too_large_to_keep_is_found_in_git(computer, checkout, monkeypatch):
@@ -230,3 +231,19 @@ def test_undoing_an_upload_does_not_undo_the_users_edits(host, client, checkout)
         is_refused(computer)
         assert host.cli("apply", f"{computer.name}:shop", checkout, "--since-step", "1").returncode == 0
         assert tree(checkout) == before | {"made": b""}
+
+
+def test_rules_that_the_computer_never_saw_keep_files_out(computer, checkout, folder):
+    fill(folder, {"rules": ".idea\n"})
+    git(checkout, "config", "core.excludesFile", folder / "rules")
+    fill(checkout, {"old/.gitignore": "wanted\n!kept.pyc\n", "old/build/out": "mine"})
+    computer.files.upload(checkout / "old", ".", gitignore=True, keep_base=True)
+    run(computer, "mkdir build; echo agent | tee build/out a.pyc kept.pyc .idea wanted ':(odd'; sed -i 1d .gitignore")
+    assert list(said(computer.files.apply(checkout / "old"))) == [".gitignore", ":(odd", "kept.pyc", "wanted"]
+
+
+def test_a_file_whose_name_changes_only_in_case_is_not_lost(sent, checkout):
+    """The hard link stands in for a file system on which both names lead to one file."""
+    os.link(checkout / "app.py", checkout / "App.py")
+    run(sent, "mv app.py App.py")
+    assert said(sent.files.apply(checkout)) == {"App.py": "added", "app.py": "deleted"}

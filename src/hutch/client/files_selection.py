@@ -1,10 +1,11 @@
 """Which of this machine's files are left out: those that match `exclude`, and those that git ignores."""
 
 import errno
+import functools
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from hutch.channel import globs
 from hutch.contract.errors import InvalidRequestError
@@ -16,11 +17,11 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMM
 """A git hook has these set for its own repository."""
 
 
-def git(folder: str, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
+def git(folder: str, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
     """Ask git something. It writes nothing to the repository, and starts none of its programs."""
     environment = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", folder, *arguments]
-    return subprocess.run(command, env=environment | {"LC_ALL": "C"}, stdin=subprocess.DEVNULL, capture_output=True)
+    return subprocess.run(command, env=environment | {"LC_ALL": "C"}, input=given, capture_output=True)
 
 
 def excluding(patterns: Sequence[str]) -> LeavesOut:
@@ -62,6 +63,28 @@ def ignoring(folder: str) -> LeavesOut:
         return (f"{above}/.git"[1:] if in_git else path) not in kept
 
     return leaves_out
+
+
+def ignored_from_outside(folder: str, paths: Iterable[str]) -> set[str]:
+    """Those that git ignores by a rule in no `.gitignore` of the folder, which a copy of it therefore lacks."""
+    if not (_is_repository(folder) or _is_in_repository(folder)):
+        return set()
+
+    @functools.cache
+    def is_plain(inner: str) -> bool:
+        """git refuses a path through a link, and a nested repository has its own rules."""
+        place = os.path.join(folder, inner)
+        return not inner or (is_plain(os.path.dirname(inner)) and not (os.path.islink(place) or _is_repository(place)))
+
+    asked = b"".join(os.fsencode(f"./{path}\0") for path in paths if is_plain(os.path.dirname(path)))
+    prefix = os.fsdecode(git(folder, "rev-parse", "--show-prefix").stdout).removesuffix("\n")
+    said = os.fsdecode(git(folder, "check-ignore", "--no-index", "-vz", "--stdin", given=asked).stdout).split("\0")
+    return {
+        path.removeprefix("./")
+        for source, rule, path in zip(said[::4], said[2::4], said[3::4], strict=False)
+        if not rule.startswith("!")
+        and (os.path.isabs(source) or not (source.startswith(prefix) and source.endswith(".gitignore")))
+    }
 
 
 def _is_repository(path: str) -> bool:

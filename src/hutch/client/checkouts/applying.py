@@ -1,5 +1,6 @@
 """`files.apply`: fetch a Computer's folder and its base, and merge."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -10,7 +11,7 @@ from hutch.client.checkouts.bases import Base, Bases, is_of_git
 from hutch.client.checkouts.merging import AppliedChange
 from hutch.client.computer import AsyncComputer
 from hutch.client.files import AsyncFiles
-from hutch.client.files_selection import excluding
+from hutch.client.files_selection import excluding, ignored_from_outside
 from hutch.contract.errors import ComputerFileConflict, ComputerFileNotFoundError, InvalidRequestError
 
 _NAMED_CONFLICTS = 20
@@ -37,6 +38,8 @@ async def apply(
         known = {name for name, entry in base.items() if entry and _is_plain(name) and not excluded(name, False)}
         fetched = await offload(lambda: set(merging.paths_in(theirs)))
         await _fetch_ignored(files, path, theirs, known - fetched)
+        with contextlib.suppress(FileNotFoundError):  # There is no git.
+            fetched -= await offload(ignored_from_outside, folder, fetched - known)
         merge = merging.Merge(folder, theirs, base, base_folder)
         await offload(merge.plan, known | fetched)
         if dry_run:

@@ -103,6 +103,8 @@ class Merge:
         """What the Computer has, wherever that differs from the base."""
         self._stamps: dict[str, tuple[int, int, int] | None] = {}
         self._deleted: set[str] = set()
+        self._vacated: set[tuple[str, tuple[int, int, int] | None]] = set()
+        """Those in lower case, with their stamps. Where case does not count, a new name may lead to the old file."""
 
     def plan(self, paths: set[str]) -> None:
         present = paths.intersection(paths_in(self._theirs))
@@ -132,20 +134,23 @@ class Merge:
         if theirs and blocker and blocker not in self._deleted and _status(f"{self._ours}/{blocker}"):
             raise MergeConflict(f"inside {blocker}, which is no folder here")
         stamp = None if blocker else _stamp(place)
-        ours = None if blocker else _describe(place)
+        is_renamed = theirs and not base and (path.casefold(), stamp) in self._vacated
+        ours = None if blocker or is_renamed else _describe(place)
         if ours is _OTHER:
             if not theirs:
                 return
             if not is_folder(place) or not all(f"{path}/{inside}" in self._deleted for inside in paths_in(place)):
                 raise MergeConflict("not a file here")
             ours = None
-        elif not blocker:
+        elif not (blocker and _status(f"{self._ours}/{blocker}")):
             self._stamps[path] = stamp
         if same(ours, theirs):
             return
         if same(ours, base):
             self.changes.append(AppliedChange(path, "deleted" if not theirs else "modified" if ours else "added"))
-            self._deleted.update(() if theirs else (path,))
+            if not theirs:
+                self._deleted.add(path)
+                self._vacated.add((path.casefold(), stamp))
         elif self._merge_into_theirs(path, base, ours, theirs):
             self.changes.append(AppliedChange(path, "merged"))
 
