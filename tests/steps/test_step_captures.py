@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,9 @@ from hutch.channel.steps import DATA, FOUND, GONE, KNOWN, SEEN, TREE, Reader, pa
 from hutch.guest.steps.looking import Watcher
 from hutch.host.core.errors import GuestLost
 from hutch.host.steps.capture import Capture
-from hutch.host.steps.log import Log
+from hutch.host.steps.entries import Entry
+from hutch.host.steps.ignoring import Ignoring, tracked_paths
+from hutch.host.steps.log import Log, Present
 
 _PATH = b"/workspace/a"
 
@@ -80,3 +83,29 @@ def test_a_folder_for_which_no_watch_is_left_is_listed_at_each_look(tmp_path):
         assert look() == {b"unwatched", b"new"}
     finally:
         os.close(watcher._fd)
+
+
+def _log_of(folder, files):
+    """Each path has a size, and one chunk."""
+    log, digests = Log(folder, writing=True), {path: b"%32d" % number for number, path in enumerate(files)}
+    with log.transaction():
+        log.store({digests[path]: chunk for path, (_, chunk) in files.items()})
+        entries = {path: Entry(0o100644, 0, 0, size, digests[path], b"", 0) for path, (size, _) in files.items()}
+        log.update(0, {path: Present(entry, b"", 1) for path, entry in entries.items()})
+    return contextlib.closing(log)
+
+
+def test_a_file_has_the_size_that_was_recorded_whatever_its_chunks(tmp_path):
+    """git-fast-import is told the size, and would take any more for commands."""
+    with _log_of(tmp_path, {b"/long": (1, b"x\nreset refs/heads/other\n"), b"/short": (3, b"x")}) as log:
+        assert [b"".join(log.content(log.entry(path, 0))) for path in (b"/long", b"/short")] == [b"x", b"x\0\0"]
+
+
+def test_ignore_files_and_indexes_take_bounded_memory(tmp_path):
+    entries = [(bytes(62) + b"%03d" % number + b"/a" * 1000).ljust(2072, b"\0") for number in range(100)]
+    names = tracked_paths(struct.pack(">4sII", b"DIRC", 2, len(entries)) + b"".join(entries), room=3 * 10**6)
+    assert b"001" in names and sum(map(len, names)) < 3 * 10**6
+    rules = {b"/few/.gitignore": b"a\n", b"/many/.gitignore": b"a\n" * 100_000}
+    with _log_of(tmp_path, {path: (len(text), text) for path, text in rules.items()}) as log:
+        ignoring = Ignoring(log, 0)
+        assert [ignoring.has(path, False) for path in (b"/many/a", b"/few/a")] == [False, True]

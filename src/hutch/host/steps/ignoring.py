@@ -9,10 +9,15 @@ from hutch.host.steps.entries import Difference
 from hutch.host.steps.log import Log
 
 MAX_INDEX_BYTES = 256 * 1024 * 1024
+"""Of an index, and of the memory that the names in all of a step's take. Their folders can make that much more."""
+_NAME_BYTES = 80
+_MAX_RULES = 50_000
+_MAX_RULES_BYTES = 4 * 1024 * 1024
+"""In all of a step's ignore files. One that does not fit counts as empty."""
 
 
-def tracked_paths(index: bytes) -> set[bytes]:
-    """Those in a git index, with their folders. The format is in gitformat-index(5)."""
+def tracked_paths(index: bytes, room: int = MAX_INDEX_BYTES) -> set[bytes]:
+    """Those in a git index, with their folders, as far as there is room. The format is in gitformat-index(5)."""
     paths: set[bytes] = set()
     try:
         _, version, count = struct.unpack_from(">4sII", index)
@@ -30,6 +35,8 @@ def tracked_paths(index: bytes) -> set[bytes]:
             at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
             name = path
             while name and name not in paths:
+                if (room := room - len(name) - _NAME_BYTES) < 0:
+                    return paths
                 paths.add(name)
                 name = name.rpartition(b"/")[0]
     except (struct.error, IndexError, ValueError):
@@ -45,13 +52,19 @@ class Ignoring:
         self._folders: dict[bytes, tuple[gitignore.Ignored | None, bytes]] = {}
         """The rules inside each, or None if it is ignored whole; and the repository that it is in."""
         self._tracked: dict[bytes, set[bytes]] = {}
+        self._rules_left, self._rules_bytes_left, self._index_bytes_left = _MAX_RULES, _MAX_RULES_BYTES, MAX_INDEX_BYTES
 
     def _read(self, path: bytes, most_bytes: int) -> bytes:
         entry = self._log.entry(path, self._number)
         return b"".join(self._log.content(entry)) if entry and entry.is_file and entry.size <= most_bytes else b""
 
     def _rules(self, path: bytes) -> list[gitignore.Rule]:
-        return gitignore.rules_in(os.fsdecode(self._read(path, gitignore.MAX_FILE_BYTES)))
+        text = self._read(path, min(gitignore.MAX_FILE_BYTES, self._rules_bytes_left))
+        self._rules_bytes_left -= len(text)
+        if text.count(b"\n") > self._rules_left:
+            return []
+        self._rules_left -= len(rules := gitignore.rules_in(os.fsdecode(text)))
+        return rules
 
     def _inside(self, folder: bytes) -> tuple[gitignore.Ignored | None, bytes]:
         for path in [] if folder in self._folders else [*reversed(ancestors(folder)), folder]:
@@ -77,7 +90,9 @@ class Ignoring:
         if ignored is not None and not ignored.has(os.fsdecode(path.rpartition(b"/")[2]), is_folder):
             return False
         if repository and repository not in self._tracked:
-            self._tracked[repository] = tracked_paths(self._read(repository + b".git/index", MAX_INDEX_BYTES))
+            index = self._read(repository + b".git/index", self._index_bytes_left)
+            self._tracked[repository] = names = tracked_paths(index, self._index_bytes_left)
+            self._index_bytes_left -= max(len(index), sum(map(len, names)) + len(names) * _NAME_BYTES)
         return not (repository and path[len(repository) :] in self._tracked[repository])
 
 

@@ -156,7 +156,12 @@ class Log:
         return zlib.decompressobj().decompress((row.fetchone() or [b"missing"])[0], CHUNK_BYTES)
 
     def content(self, entry: Entry) -> Iterator[bytes]:
-        return map(self.chunk, entry.digests) if entry.is_file else iter([entry.content])
+        """Just `entry.size` bytes, whatever chunks a guest gave with that size."""
+        if not entry.is_file:
+            yield entry.content
+        for number, digest in enumerate(entry.digests):
+            size = min(CHUNK_BYTES, entry.size - number * CHUNK_BYTES)
+            yield self.chunk(digest)[:size].ljust(size, b"\0")
 
     def present(self, path: bytes) -> Present | None:
         sql = f"SELECT {_ENTRY}, stamp, inode, died FROM versions WHERE path = ? ORDER BY born DESC LIMIT 1"
