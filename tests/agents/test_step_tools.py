@@ -70,3 +70,10 @@ async def test_another_conversations_undoing_is_told_too(host, recorded):
         await other.call("rewind_to_step", {"step": 0})
         missing = await one.call("read", {"path": "a"})
         assert missing.is_error and "someone else rewound" in missing.text
+
+
+def test_a_reloader_sees_a_models_rewind(recorded):
+    recorded.bash("echo one > a; touch -d @5 a")
+    recorded.bash("echo two > a")
+    Tools(recorded, toolset="coding").call("rewind_to_step", {"step": 1})
+    assert recorded.bash("cat $(find a -newermt @6)").output.stdout == "one\n"

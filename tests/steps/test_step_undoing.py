@@ -73,6 +73,17 @@ def test_a_revert_takes_back_one_step_and_a_conflict_changes_nothing(client):
         assert state(computer) == before
 
 
+def test_a_revert_takes_back_attributes_and_keeps_a_later_edit(client):
+    with client.computer(steps=True) as computer:
+        run(computer, "echo 1 > a")
+        computer.call("files.setAttributes", {"path": "/workspace/a", "mode": 0o600, "attributes": {"user.n": "1"}})
+        run(computer, "echo 2 >> a")
+        computer.steps.revert(2)
+        assert story(computer, after=1)[0] == ("edit", "~a")
+        listed = "python3 -SEc 'import os; print(*os.listxattr(\"a\"))'"
+        assert run(computer, f"echo $(cat a; stat -c %a a; {listed})") == "1 2 644\n"
+
+
 def test_a_revert_leaves_a_repository_that_has_moved_on(client):
     commit = "git add .; git -c user.name=a -c user.email=a@example.com commit -qm more"
     with client.computer(steps=True) as computer:

@@ -90,8 +90,8 @@ class Undoing(Arguments):
     step: Annotated[int, about("Its number, from show_steps.")]
 
 
-async def _undo(call: Call, kind: str, number: int) -> ToolResult:
-    step: Step = await call.once(f"steps.{kind}", {"step": number, "by": call.conversation.name})
+async def _undo(call: Call, kind: str, number: int, **more: bool) -> ToolResult:
+    step: Step = await call.once(f"steps.{kind}", {"step": number, "by": call.conversation.name, **more})
     options = (await call.computer.info()).plan.steps
     covered = ", ".join(["/workspace", *(() if isinstance(options, bool) else options.paths)])
     if step.skipped:
@@ -110,4 +110,4 @@ async def revert(call: Call, it: Undoing) -> ToolResult:
 @tool("rewind_to_step", Undoing, "changes")
 async def rewind(call: Call, it: Undoing) -> ToolResult:
     """Make the files exactly as they were after a step. This is a step too, so it can be undone."""
-    return await _undo(call, "rewind", it.step)
+    return await _undo(call, "rewind", it.step, touch=True)

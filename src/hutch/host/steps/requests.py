@@ -22,6 +22,7 @@ _KINDS: dict[str, tuple[StepKind, str]] = {
     "files.writeBytes": ("write", "path"),
     "files.replace": ("edit", "path"),
     "files.edit": ("edit", "path"),
+    "files.setAttributes": ("edit", "path"),
     "files.patch": ("patch", "patch"),
     "files.upload": ("upload", "path"),
     "mkdir": ("mkdir", "path"),

@@ -13,6 +13,8 @@ from hutch.host.steps.log import Log
 from hutch.host.steps.orders import Work, marks_for
 
 _NAMED = 20
+_WHOLE_FIELDS = ("user", "group", "attributes")
+"""Each goes back unless a later step has changed it."""
 
 
 def _repository(path: bytes) -> bytes | None:
@@ -69,7 +71,11 @@ class _Revert:
             digests = [hashlib.sha256(chunk).digest() for chunk in chunks]
             self.chunks.update(zip(digests, chunks, strict=True))
             content = b"".join(digests)
-        return sides[0]._replace(mode=merged.mode, size=len(merged.content), content=content)
+        entry = sides[0]._replace(mode=merged.mode, size=len(merged.content), content=content)
+        if not (base and before):
+            return entry
+        unchanged_since = [name for name in _WHOLE_FIELDS if getattr(entry, name) == getattr(base, name)]
+        return entry._replace(**{name: getattr(before, name) for name in unchanged_since})
 
     def _place(self, path: bytes, now: Entry | None, wanted: Entry | None) -> None:
         folder_goes = now and now.is_folder and not (wanted and wanted.is_folder)

@@ -41,7 +41,7 @@ export async function askToRewind(computer, { number }, done, signal) {
     if (sentAs !== id) shown = await look(); // A try whose answer was lost may be what has changed them.
     const message = "More has changed since you were asked. Look, and confirm again.";
     if (shown !== before) throw new ApiError({ code: "conflict", message });
-    await computer.act("steps.rewind", { step: number, by: BY }, (sentAs = id));
+    await computer.act("steps.rewind", { step: number, by: BY, touch: true }, (sentAs = id));
     toast(`Rewound to step ${number}.`);
     done();
   });
