@@ -76,7 +76,7 @@ def test_a_revert_takes_back_one_step_and_a_conflict_changes_nothing(client):
 def test_a_revert_takes_back_attributes_and_keeps_a_later_edit(client):
     with client.computer(steps=True) as computer:
         run(computer, "echo 1 > a")
-        computer.call("files.setAttributes", {"path": "/workspace/a", "mode": 0o600, "attributes": {"user.n": "1"}})
+        computer.call("files.setAttributes", {"path": "/workspace/a", "mode": 0o600, "attributes": {"n": "1"}})
         run(computer, "echo 2 >> a")
         computer.steps.revert(2)
         assert story(computer, after=1)[0] == ("edit", "~a")
@@ -158,6 +158,20 @@ def test_a_kill_at_any_stage_leaves_no_half_of_a_rewind(own_host):
             assert run(computer, listing) == states[target]
     assert [kind for kind, *files in story(computer, after=2) if files] == ["rewind"] * 4
     assert run(computer, "test -e /.hutch-rewind; echo $?") == "1\n"
+
+
+def test_the_newest_step_stays_the_same_one_when_a_revert_is_tried_again(own_host):
+    computer = own_host.client.computer("dev", steps=True)
+    run(computer, "seq 400 | split -l 1")
+    run(computer, "rm x*")
+    computer.processes.wait(computer.processes.start("touch unsaved").id)
+    with ThreadPoolExecutor(1) as pool:
+        reverting = pool.submit(computer.steps.revert, -1)
+        while not (reverting.done() or own_host.query("SELECT 1 FROM rewinds")):
+            time.sleep(0.001)
+        own_host.kill_guest("dev")
+        assert reverting.result().asked == "2"
+    assert run(computer, "ls | wc -l") == "401\n"
 
 
 def test_steps_outlast_a_killed_host_a_killed_guest_and_a_backup(own_host, folder):

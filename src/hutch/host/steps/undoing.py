@@ -105,6 +105,7 @@ class Undoing:
             async with self._commits.settled(computer):
                 if guest := computer.guests.get(computer.plan.backends[0]):
                     begun = await self._attempt(computer, guest, step, number, plan)
+                    number = step.input.get("step", number)  # The attempt may have made another step the newest.
         raise GuestLost("it ended again and again")
 
     async def _attempt(
