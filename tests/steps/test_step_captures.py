@@ -109,3 +109,13 @@ def test_ignore_files_and_indexes_take_bounded_memory(tmp_path):
     with _log_of(tmp_path, {path: (len(text), text) for path, text in rules.items()}) as log:
         ignoring = Ignoring(log, 0)
         assert [ignoring.has(path, False) for path in (b"/many/a", b"/few/a")] == [False, True]
+
+
+def test_an_index_that_has_not_changed_is_not_read_again(tmp_path):
+    index = struct.pack(">4sII", b"DIRC", 2, 1) + (bytes(62) + b"kept.o").ljust(72, b"\0")
+    files = {b"/r/.git": b"", b"/r/.git/index": index, b"/r/.gitignore": b"*.o"}
+    with _log_of(tmp_path, {path: (len(data), data) for path, data in files.items()}) as log:
+        read, content = [], log.content
+        log.content = lambda entry: read.append(entry.size) or content(entry)
+        assert [Ignoring(log, 0).has(path, False) for path in (b"/r/kept.o", b"/r/other.o")] == [False, True]
+        assert read.count(len(index)) == 1

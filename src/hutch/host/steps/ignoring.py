@@ -2,6 +2,8 @@
 
 import os
 import struct
+import weakref
+from typing import NamedTuple
 
 from hutch.channel import gitignore
 from hutch.channel.steps import ancestors, parent
@@ -14,6 +16,16 @@ _NAME_BYTES = 80
 _MAX_RULES = 50_000
 _MAX_RULES_BYTES = 4 * 1024 * 1024
 """In all of a step's ignore files. One that does not fit counts as empty."""
+
+
+class _Index(NamedTuple):
+    digests: bytes
+    names: set[bytes]
+    size: int
+
+
+_last_index = weakref.WeakKeyDictionary[Log, _Index]()
+"""So that a step that writes one ignored file does not cost what the repository holds."""
 
 
 def tracked_paths(index: bytes, room: int = MAX_INDEX_BYTES) -> set[bytes]:
@@ -66,6 +78,17 @@ class Ignoring:
         self._rules_left -= len(rules := gitignore.rules_in(os.fsdecode(text)))
         return rules
 
+    def _in_index(self, path: bytes) -> set[bytes]:
+        entry = self._log.entry(path, self._number)
+        if not (entry and entry.is_file and entry.size <= self._index_bytes_left):
+            return set()
+        if not (index := _last_index.get(self._log)) or index.digests != entry.content:
+            names = tracked_paths(b"".join(self._log.content(entry)), self._index_bytes_left)
+            size = max(entry.size, sum(map(len, names)) + len(names) * _NAME_BYTES)
+            index = _last_index[self._log] = _Index(entry.content, names, size)
+        self._index_bytes_left -= index.size
+        return index.names
+
     def _inside(self, folder: bytes) -> tuple[gitignore.Ignored | None, bytes]:
         for path in [] if folder in self._folders else [*reversed(ancestors(folder)), folder]:
             if path not in self._folders:
@@ -90,9 +113,7 @@ class Ignoring:
         if ignored is not None and not ignored.has(os.fsdecode(path.rpartition(b"/")[2]), is_folder):
             return False
         if repository and repository not in self._tracked:
-            index = self._read(repository + b".git/index", self._index_bytes_left)
-            self._tracked[repository] = names = tracked_paths(index, self._index_bytes_left)
-            self._index_bytes_left -= max(len(index), sum(map(len, names)) + len(names) * _NAME_BYTES)
+            self._tracked[repository] = self._in_index(repository + b".git/index")
         return not (repository and path[len(repository) :] in self._tracked[repository])
 
 
