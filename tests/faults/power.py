@@ -57,9 +57,10 @@ class Disk:
 
 def _descendants(pid):
     children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            children += map(int, listing.read_text().split())
+    with contextlib.suppress(OSError):  # It may end at any moment, and so may a thread.
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
     return [name for child in children for name in (processes.name_of(child), *_descendants(child)) if name]
 
 

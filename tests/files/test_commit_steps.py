@@ -118,3 +118,17 @@ def test_a_file_that_changed_after_it_was_seen_stops_the_commit(tmp_path, again)
     assert ask(commit.apply, steps=steps, again=again) == {"changed": str(root / "last")}
     ask(commit.discard, steps=steps)
     assert contents(root) == BEFORE | {"last": b"own"}
+
+
+@pytest.mark.parametrize("ending", [commit.apply, commit.discard])
+def test_a_power_cut_after_the_answer_brings_back_no_staged_file(tmp_path, monkeypatch, ending):
+    steps, on_disk = staged(root := tmp_path / "root"), set()
+
+    def flush(folder):
+        on_disk.difference_update([path for path in on_disk if str(path.parent) == folder])
+        on_disk.update(path for path in root.rglob(".token*") if str(path.parent) == folder)
+
+    flush(str(root))
+    monkeypatch.setattr(commit, "sync_folder", flush)
+    ask(ending, steps=steps, again=False)
+    assert not on_disk

@@ -228,9 +228,12 @@ def _steps(call: Call[headers.Commit]) -> list[Step]:
 
 
 def _discard(steps: list[Step]) -> None:
-    for step in steps:
-        erase(step.token)
-        erase(step.aside)
+    """For good: once the host has forgotten the steps, nobody would remove what a power cut brought back."""
+    left = [path for step in steps for path in (step.token, step.aside) if os.path.lexists(path)]
+    for path in left:
+        erase(path)
+    for folder in {os.path.dirname(path) for path in left}:
+        sync_folder(folder)
 
 
 @acting.threaded_as_user
