@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from hutch.contract.errors import NotFoundError
 from hutch.server.e2b import wire
-from hutch.server.e2b.api import ENVD_VERSION
 from hutch.server.e2b.builds import Build, Builds
 from hutch.server.e2b.templates import DEFAULT_TAG, Templates, checked_name, split
+from hutch.server.e2b.views import ENVD_VERSION
 from hutch.server.e2b.wire import Message, reply, time_text
 
 

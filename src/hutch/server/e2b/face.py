@@ -38,11 +38,14 @@ from hutch.server.e2b.builds import Builds
 from hutch.server.e2b.catalog import Catalog
 from hutch.server.e2b.files import Files
 from hutch.server.e2b.interpreter import Interpreter
+from hutch.server.e2b.metrics import Metrics
 from hutch.server.e2b.operations import Operations, same
 from hutch.server.e2b.processes import Processes
 from hutch.server.e2b.sandboxes import Sandbox, Sandboxes
 from hutch.server.e2b.secrets import Secrets
+from hutch.server.e2b.snapshots import Snapshots
 from hutch.server.e2b.templates import Templates
+from hutch.server.e2b.views import Views
 from hutch.server.e2b.volumes import Volumes
 from hutch.server.e2b.watches import Watches
 from hutch.server.e2b.wire import Failure, NotRunning
@@ -115,9 +118,13 @@ class Face:
         self._sandboxes, templates = Sandboxes(operations, ceiling), Templates(operations)
         self._volumes, watches = Volumes(operations), Watches(host.tasks)
         secrets, builds = Secrets(operations), Builds(operations, self._sandboxes, templates)
-        api = SandboxApi(operations, self._sandboxes, templates, secrets, self._domain_for)
-        catalog = Catalog(templates, builds)
-        self._api = _Router(api.routes, self._volumes.routes, secrets.routes, builds.routes, catalog.routes)
+        views = Views(host, self._domain_for)
+        self._api = _Router(
+            SandboxApi(self._sandboxes, templates, secrets, views, host.clock).routes,
+            Metrics(host, self._sandboxes, views).routes,
+            Snapshots(operations, self._sandboxes, templates, views).routes,
+            Catalog(templates, builds).routes, self._volumes.routes, secrets.routes, builds.routes,
+        )  # fmt: skip
         self._signed = _Router(builds.signed_routes)
         self._volume_content = _Router(self._volumes.content_routes)
         self._daemon = _Router(Processes(host.tasks).routes, Files(watches).routes, watches.routes)

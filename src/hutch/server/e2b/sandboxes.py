@@ -7,19 +7,19 @@ import asyncio
 import base64
 import logging
 import os
-import posixpath
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
+from msgspec import Meta
 
 from hutch.contract.computers import Limits, Network, Plan
 from hutch.contract.deadlines import Deadline, DeadlineAction, SetDeadline
 from hutch.contract.errors import BackendUnavailableError, HutchError, InvalidRequestError, NotFoundError
 from hutch.contract.files import ReadFile
-from hutch.contract.mounts import Mount
+from hutch.contract.mounts import Mount, plain_path
 from hutch.contract.network import SetHeaderRules, UpdateNetwork
 from hutch.contract.seam import Carriage
 from hutch.contract.shape import Empty, Path, User, convert
@@ -28,7 +28,7 @@ from hutch.server.e2b import starting
 from hutch.server.e2b.network import NetworkRules, allow_list
 from hutch.server.e2b.operations import Operations, made
 from hutch.server.e2b.templates import Template
-from hutch.server.e2b.wire import NotRunning
+from hutch.server.e2b.wire import Message, NotRunning
 
 log = logging.getLogger("hutch")
 
@@ -36,6 +36,15 @@ DEFAULT_TIMEOUT_SECONDS = 300
 USER = "user"
 _HOMES = {USER: "/home/user", "root": "/root"}
 _NEVER_IDLE = 2**31
+Seconds = Annotated[int, Meta(ge=0, le=2**31)]
+
+
+class Timeout(Message):
+    timeout: Seconds | None = None
+
+    @property
+    def seconds(self) -> int:
+        return DEFAULT_TIMEOUT_SECONDS if self.timeout is None else self.timeout
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -147,7 +156,7 @@ class Sandbox:
         """A relative path, and `~`, start at the user's home."""
         if not path.startswith("/"):
             path = f"{await self._home(user)}/{path[2:] if path[:2] in ('~', '~/') else path}"
-        whole: str = convert(posixpath.normpath("/" + path.lstrip("/")), Path)
+        whole: str = convert(plain_path(path), Path)
         return whole
 
     async def cwd(self, asked: str | None, user: str) -> str:

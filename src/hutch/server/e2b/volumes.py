@@ -26,7 +26,7 @@ from hutch.contract.files import (
     SetAttributes,
     Upload,
 )
-from hutch.contract.mounts import Mount, VolumeName
+from hutch.contract.mounts import Mount, VolumeName, plain_path
 from hutch.contract.shape import checked
 from hutch.host.core.locks import Locks
 from hutch.server.e2b import wire
@@ -53,7 +53,7 @@ class _Asked(Message):
 
     @property
     def place(self) -> str:
-        return posixpath.normpath(_TOP + posixpath.normpath("/" + self.path.lstrip("/")))
+        return plain_path(_TOP + plain_path(self.path))
 
 
 def _entry(details: FileDetails) -> dict[str, Any]:
