@@ -42,6 +42,12 @@ def test_no_rule_opens_a_private_address(private):
             assert not reaches({"allow_out": allowed}, ["*"], host, private), (allowed, host)
 
 
+def test_nor_does_a_range_that_nat64_would_translate():
+    rules = {"deny_out": [ALL], "allow_out": ["64:ff9b::8.0.0.0/102", "64:ff9b::93.184.0.0/112"]}
+    for address, reached in ("64:ff9b::a01:203", False), (f"64:ff9b::{PUBLIC}", True):
+        assert reaches(rules, ["*"], address, address) == reached
+
+
 @pytest.mark.parametrize(
     ("rules", "ceiling", "named", "other"),
     [
@@ -56,6 +62,10 @@ def test_no_rule_opens_a_private_address(private):
         ({"deny_out": [ALL], "allow_out": [OTHER, "example.com"]}, ["example.com"], True, False),
         ({"allow_out": [OTHER]}, ["*", f"!{OTHER}"], True, False),
         ({}, [], False, False),
+        ({"allow_out": ["example.com"]}, ["*", f"!{PUBLIC}"], False, True),
+        ({"deny_out": [PUBLIC]}, ["example.com"], False, False),
+        ({"deny_out": [ALL], "allow_out": ["::/0"]}, ["*"], False, False),
+        ({"deny_out": [ALL], "allow_out": [ALL, "::/0"]}, ["*"], True, True),
     ],
 )
 def test_public_hosts_are_open_within_the_rules_and_the_owners_list(rules, ceiling, named, other):
@@ -76,6 +86,17 @@ def test_rules_and_the_owners_list_hold_at_once(e2b_host, sandbox):
         assert fetched() == "" and sandbox.get_info().network["deny_out"] == [ALL]
         sandbox.update_network({})
         assert fetched() == "hello"
+
+
+def test_a_sandbox_whose_rules_do_not_fit_the_owners_new_list_reaches_nothing(e2b_host):
+    """No command runs here."""
+    names = [f"{number}.example.com" for number in range(200)]
+    e2b_host.client.serve_e2b(allow=["*.example.com"])
+    with Sandbox.create(network={"deny_out": [ALL], "allow_out": names}) as long, Sandbox.create() as later:
+        narrower = ["*.example.com:80", "*.example.com:443"]
+        e2b_host.client.serve_e2b(allow=narrower)
+        lists = [e2b_host.client.computer(each.sandbox_id).network.get().allow for each in (long, later)]
+        assert lists == [[], narrower]
 
 
 def test_a_rule_sends_a_secret_that_the_sandbox_never_sees(e2b_host):

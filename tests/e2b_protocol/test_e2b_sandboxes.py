@@ -171,6 +171,8 @@ def test_unknown_keys_are_ignored_and_a_create_that_is_sent_again_makes_one_sand
     ("path", "body", "words"),
     [
         ("/sandboxes/ID/snapshots", {"memory": True}, "no memory"),
+        ("/sandboxes/ID/fork", {"memory": True}, "no memory"),
+        ("/sandboxes", {"templateID": "base", "network": {"exposeLocalhostPorts": False}}, "exposeLocalhostPorts"),
         ("/sandboxes/ID/connect", {"memoryMB": 129}, "keeps its size"),
         ("/sandboxes/ID/timeout", {"timeout": "soon"}, "timeout"),
         ("/sandboxes", {"templateID": "base", "iam": {"tokens": {"a": {}}}}, "iam"),

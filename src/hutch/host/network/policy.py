@@ -135,6 +135,8 @@ def _rule(entry: str) -> _Rule:
 
 
 def _is_public_range(addresses: IPv4Network | IPv6Network) -> bool:
+    if addresses.network_address in _NAT64 and isinstance(addresses, IPv6Network) and addresses.prefixlen >= 96:
+        return _is_public_range(IPv4Network((addresses.network_address.packed[-4:], addresses.prefixlen - 96)))
     ends_are = is_public(addresses.network_address) and is_public(addresses.broadcast_address)
     return ends_are and not any(block.network_address in addresses for block in (*_NOT_PUBLIC, *_INNER, *_RESERVED))
 
@@ -221,7 +223,7 @@ class Policy:
 
     def refuses_address(self, to: Destination, address: Address) -> str | None:
         """The second gate: why not, or None. The name `localhost` on the list stands for its own addresses."""
-        if self._excepts(str(address), to.port) and not self.lists(*to):
+        if self._excepts(str(address), to.port):
             return f"{to.host} resolves to {address}, which is an exception on this Computer's network allow list"
         if is_public(address) or self.lists(str(address), to.port):
             return None

@@ -264,4 +264,8 @@ class Sandboxes:
 
     async def hold_to_ceiling(self, sandbox: Sandbox) -> None:
         async with sandbox.steering:
-            await self.apply_network(sandbox, sandbox.record.network)
+            try:
+                await self.apply_network(sandbox, sandbox.record.network)
+            except InvalidRequestError as error:  # Together they make too long a list. Its old one must not stay.
+                log.warning("%s reaches nothing until it has new network rules: %s", sandbox.id, error.message)
+                await sandbox.call("network.update", UpdateNetwork(()))

@@ -22,6 +22,7 @@ from hutch.server.e2b.wire import Failure, Message, reply
 
 class _Fork(Timeout):
     count: Annotated[int, Meta(ge=1, le=100)] = 1
+    memory: bool | None = None
 
 
 class _Save(Message):
@@ -48,6 +49,8 @@ class Snapshots:
 
     async def _fork(self, http: web.BaseRequest, sandbox_id: str) -> web.Response:
         asked, source = await wire.read(http, _Fork), self._sandboxes.get(sandbox_id)
+        if asked.memory:
+            raise InvalidRequestError("A fork on Hutch has its source's files, and no memory.")
         forks = await asyncio.shield(self._host.tasks.spawn(self._make_forks(source, asked)))
         return reply(
             [
