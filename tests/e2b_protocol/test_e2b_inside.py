@@ -91,6 +91,8 @@ def test_files(sandbox):
 
 def test_a_signed_url_does_one_thing_to_one_file_until_it_expires(sandbox):
     assert httpx.post(sandbox.upload_url("sent"), files={"file": b"by form"}).status_code == 200
+    assert httpx.post(sandbox.upload_url("own"), files={"file": b""}, auth=("root", "")).status_code == 200
+    assert sandbox.files.get_info("/home/user/own").owner == "user"
     url = sandbox.download_url("sent", use_signature_expiration=600)
     assert httpx.get(url).text == "by form"
     assert httpx.post(url, files={"file": b"other"}).status_code == 401

@@ -140,3 +140,7 @@ def test_a_volume_is_shared_by_sandboxes_and_its_own_routes(e2b_host):
     assert ask("GET", "/volumecontent/shared/dir", {"Authorization": f"Bearer {other.token}"}).status_code == 401
     assert "shared" in e2b_host.cli("volume", "ls").stdout
     assert Volume.destroy("shared") and Volume.destroy("other") and not Volume.list()
+    e2b_host.client.volumes.create("other")
+    for name in ("other", "shared", "a%00%2Fb"):
+        assert ask("GET", f"/volumecontent/{name}/dir", {"Authorization": f"Bearer {other.token}"}).status_code == 401
+    assert Volume.connect("other").list("/") == [] and Volume.destroy("other")

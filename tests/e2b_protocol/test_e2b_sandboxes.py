@@ -16,6 +16,7 @@ from e2b import (
     SandboxQuery,
     SandboxState,
     TimeoutException,
+    Volume,
 )
 from e2b_protocol.pointing import ask, key, point_at, visit
 from hosts import eventually
@@ -151,6 +152,9 @@ def test_every_route_checks_its_credential(e2b_host, sandbox):
         for route in ("POST /v2/sandboxes", f"DELETE /sandboxes/{other.sandbox_id}", "GET /secrets", "GET /volumes"):
             for headers in ({}, others, {"X-API-KEY": other._envd_access_token}):
                 assert ask(*route.split(), headers).status_code == 401, route
+    visitor = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
+    for route in (route for route in INSIDE if "/contexts" not in route and "/health" not in route):
+        assert ask(*route.split(), visitor, json={"code": "1"}).status_code == 401, route
     with pytest.raises(AuthenticationException):
         Sandbox.create(api_key="e2b_" + "0" * 40)
     with e2b_host.client.computer() as computer:
@@ -197,6 +201,7 @@ def test_all_goes_on_after_the_host_is_killed(own_host, monkeypatch):
     pid = sandbox.commands.run("read line; echo got $line", background=True, stdin=True, timeout=0).pid
     sandbox.run_code("kept = 42")
     name, end = sandbox.get_host(serve(sandbox)), sandbox.get_info().end_at
+    volume = Volume.create("kept")
     paused.pause()
     doomed.set_timeout(2)
     own_host.kill()
@@ -208,6 +213,7 @@ def test_all_goes_on_after_the_host_is_killed(own_host, monkeypatch):
     ledger.close()
     own_host.start()
 
+    assert not own_host.client.volumes.list()[0].computers
     assert sandbox.get_info().end_at == end
     assert sandbox.run_code("kept").text == "42"
     assert visit(before, name, "/home").text == "home"
@@ -220,3 +226,4 @@ def test_all_goes_on_after_the_host_is_killed(own_host, monkeypatch):
         sandbox.sandbox_id, paused.sandbox_id,
     })  # fmt: skip
     assert own_host.client.serve_e2b() == before
+    assert volume.list("/") == []

@@ -143,16 +143,20 @@ def packed(name):
 
 
 @pytest.mark.parametrize(
-    ("archive", "words"), [(b"no tar", "no sound tar"), (packed("../out"), "not a new name")], ids=["no tar", "escape"]
+    ("name", "archive", "words"),
+    [("raw", b"no tar", "no sound tar"), ("out", packed("../out"), "not a new name")],
+    ids=["no tar", "escape"],
 )
-def test_an_upload_needs_its_signature_and_a_bad_archive_fails_its_build(archive, words):
-    path = f"/templates/raw/builds/{ask('POST', '/v3/templates', key(), json={'name': 'raw'}).json()['buildID']}"
-    signed = "/templates" + ask("GET", "/templates/raw/files/abc", key()).json()["url"].partition("/templates")[2]
+def test_an_upload_needs_its_builds_signature_and_a_bad_archive_fails_its_build(name, archive, words):
+    path = f"/templates/{name}/builds/{ask('POST', '/v3/templates', key(), json={'name': name}).json()['buildID']}"
+    signed = "/templates" + ask("GET", f"/templates/{name}/files/abc", key()).json()["url"].partition("/templates")[2]
     assert ask("PUT", signed.replace("abc?", "abd?"), content=archive).status_code == 401
     assert ask("PUT", signed, content=archive).status_code == 200
     steps = [{"type": "COPY", "args": [".", "/in"], "filesHash": "abc"}]
     assert ask("POST", f"/v2{path}", key(), json={"fromImage": "pocket", "steps": steps}).status_code == 202
     assert words in eventually(lambda: ask("GET", f"{path}/status", key()).json().get("reason"))["message"]
+    ask("POST", "/v3/templates", key(), json={"name": name})
+    assert ask("PUT", signed, content=archive).status_code == 401
 
 
 def test_a_build_that_its_host_dies_under_has_failed_and_a_ready_one_lasts(own_host, monkeypatch):

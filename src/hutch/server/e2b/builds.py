@@ -91,7 +91,11 @@ class _Uploads(contextlib.ExitStack):
 
     def __init__(self, operations: Operations) -> None:
         super().__init__()
-        self._folder = self.enter_context(operations.host.home.store.scratch_folder())
+        self._operations, self._folder = operations, self.enter_context(operations.host.home.store.scratch_folder())
+
+    def signature(self, files_hash: str) -> str:
+        """The folder's name is random, so it does not hold for the template's later builds."""
+        return self._operations.token("upload", f"{self._folder.name}/{files_hash}")
 
     def path(self, files_hash: str) -> Path:
         return self._folder / hashlib.sha256(files_hash.encode(errors="replace")).hexdigest()
@@ -151,18 +155,24 @@ class Builds:
         return self._uploads[name].path(files_hash)
 
     async def _offer_upload(self, http: web.BaseRequest, name: str, files_hash: str) -> web.Response:
-        url = http.url.with_query(signature=self._operations.token("upload", f"{name}/{files_hash}"))
-        return reply({"present": self._archive(name, files_hash).exists(), "url": str(url)}, 201)
+        present = self._archive(name, files_hash).exists()
+        url = http.url.with_query(signature=self._uploads[name].signature(files_hash))
+        return reply({"present": present, "url": str(url)}, 201)
+
+    def _check_signature(self, http: web.BaseRequest, name: str, files_hash: str) -> None:
+        if name not in self._uploads or not same(
+            http.query.get("signature"), self._uploads[name].signature(files_hash)
+        ):
+            raise UnauthorizedError("Send the archive to the URL that was given for it, before its build has ended.")
 
     async def _upload(self, http: web.BaseRequest, name: str, files_hash: str) -> web.Response:
-        if not same(http.query.get("signature"), self._operations.token("upload", f"{name}/{files_hash}")):
-            raise UnauthorizedError("Send the archive to the URL that was given for it.")
-        self._archive(name, files_hash)
+        self._check_signature(http, name, files_hash)
         with self._host.home.store.scratch_folder() as folder, open(folder / "archive", "wb") as file:
             async for piece in wire.content(http):
                 self._host.free_space.require()
                 await asyncio.to_thread(file.write, piece)
             file.flush()
+            self._check_signature(http, name, files_hash)  # Its build may have ended meanwhile.
             (folder / "archive").rename(self._archive(name, files_hash))
         return reply({})
 

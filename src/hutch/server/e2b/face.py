@@ -4,7 +4,7 @@
 |----------------------------------|----------------------------------------------------------------------------|
 | the REST API                     | the home's key                                                             |
 | commands, files and watches      | the sandbox's access token, or for /files a signature made with it         |
-| the code interpreter             | that token, or its traffic token                                           |
+| the code interpreter             | that token. For /contexts, where the SDKs send none, its traffic token too |
 | any other port of a sandbox      | its id, and its traffic token too if it allows no public traffic           |
 | a volume's content               | the volume's token                                                         |
 | a build's upload                 | the signature in the URL that the API gave for it                          |
@@ -133,6 +133,7 @@ class Face:
 
     async def recover(self) -> None:
         await self._sandboxes.discard_unfinished()
+        await self._volumes.discard_computers()
 
     def variables(self) -> dict[str, str]:
         url = f"http://127.0.0.1:{self._port}"
@@ -185,7 +186,7 @@ class Face:
         if found := self._signed.find(http):
             return await found[0](http, *found[1])
         if found := self._volume_content.find(http):
-            if not same(http.headers.get("Authorization"), f"Bearer {self._volumes.token(found[1][0])}"):
+            if not self._volumes.admits(found[1][0], http.headers.get("Authorization")):
                 raise UnauthorizedError("Send the volume's token, as `Authorization: Bearer TOKEN`.")
         elif not same(http.headers.get("X-API-KEY"), self._key):
             raise UnauthorizedError("Send this home's key as `X-API-KEY`. `hutch e2b env` prints it.")
@@ -199,7 +200,7 @@ class Face:
         if http.path == "/files":
             return same(http.query.get("signature", "").replace(" ", "+"), _signature(http, sandbox.access_token))
         is_traffic = same(http.headers.get("E2B-Traffic-Access-Token"), sandbox.traffic_token)
-        return is_traffic and self._daemon.find(http) is None
+        return is_traffic and http.path.startswith(("/contexts", "/health"))
 
     async def _inside(self, http: web.BaseRequest, sandbox_id: str | None) -> web.StreamResponse:
         """A signed URL names no sandbox, nor do some requests of older SDKs. Then the credential finds it."""

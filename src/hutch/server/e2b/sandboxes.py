@@ -134,8 +134,8 @@ class Sandbox:
                 raise NotRunning(self.id)
 
     def user_of(self, http: web.BaseRequest) -> str:
-        """An RPC names its user as HTTP's basic one, and /files in its query."""
-        scheme, _, text = http.headers.get("Authorization", "").partition(" ")
+        """An RPC names its user as HTTP's basic one, and /files in its query, which is all that a signature covers."""
+        scheme, _, text = ("" if http.path == "/files" else http.headers.get("Authorization", "")).partition(" ")
         try:
             basic = base64.b64decode(text).decode().partition(":")[0] if scheme == "Basic" else ""
         except ValueError:

@@ -27,11 +27,11 @@ from hutch.contract.files import (
     Upload,
 )
 from hutch.contract.mounts import Mount, VolumeName, plain_path
-from hutch.contract.shape import checked
+from hutch.contract.shape import Name, checked, convert
 from hutch.host.core.locks import Locks
 from hutch.server.e2b import wire
 from hutch.server.e2b.entries import MAX_LISTED
-from hutch.server.e2b.operations import LONGEST_MS, Operations
+from hutch.server.e2b.operations import LONGEST_MS, Operations, same
 from hutch.server.e2b.sandboxes import USER
 from hutch.server.e2b.wire import Message, reply, time_text
 
@@ -88,7 +88,24 @@ class Volumes:
         }
 
     def token(self, volume: str) -> str:
-        return self._operations.token("volume", volume)
+        """It holds the time at which the volume was made, so it does not reach a later one of the same name."""
+        made_at = self._operations.host.home.store.volume_files(volume).parent.stat().st_mtime_ns
+        return self._operations.token("volume", f"{volume}:{made_at}")
+
+    def admits(self, volume: str, authorization: str | None) -> bool:
+        try:
+            return same(authorization, f"Bearer {self.token(convert(volume, Name))}")
+        except (InvalidRequestError, FileNotFoundError):
+            return False
+
+    async def discard_computers(self) -> None:
+        """Those that a killed host was using have no near deadline, and would keep their volumes from deletion."""
+        for volume in await self._names():
+            await self._delete_computer(volume)
+
+    async def _delete_computer(self, volume: str) -> None:
+        if computer := self._operations.host.computers.by_name.get(self._computer(volume)):
+            await self._operations.host.computers.delete(computer)
 
     def _computer(self, volume: str) -> str:
         return f"e2b-volume-{self._operations.token('computer', volume)[:12]}"
@@ -100,12 +117,12 @@ class Volumes:
     async def _mounted(self, volume: str) -> AsyncIterator[str]:
         """The name of a Computer that has it. Its plan has a sandbox's user, so that it sees the same owners."""
         name, plan = self._computer(volume), checked(Plan(mounts=(Mount(_TOP, volume=volume),), user=USER))
-        async with self._opening[volume]:
-            with contextlib.suppress(ComputerNotFoundError):  # First, so that it is not deleted just now.
-                await self._call("deadline.set", name, SetDeadline(LONGEST_MS))
-            await self._call("computers.create", name, plan)
-            self._users[volume] += 1
+        self._users[volume] += 1
         try:
+            async with self._opening[volume]:
+                with contextlib.suppress(ComputerNotFoundError):  # First, so that it is not deleted just now.
+                    await self._call("deadline.set", name, SetDeadline(LONGEST_MS))
+                await self._call("computers.create", name, plan)
             yield name
         finally:
             async with self._opening[volume]:
@@ -134,8 +151,7 @@ class Volumes:
     async def _delete(self, http: web.BaseRequest, volume: str) -> web.Response:
         await self._get(http, volume)
         async with self._opening[volume]:
-            with contextlib.suppress(ComputerNotFoundError):
-                await self._call("computers.delete", self._computer(volume))
+            await self._delete_computer(volume)
             await self._call("volumes.delete", "", VolumeName(volume))
         return reply()
 
