@@ -94,6 +94,11 @@ def test_the_start_command_runs_at_each_start_and_templates_build_on_each_other(
     assert not [name for name in image_names(e2b_host) if name.startswith("e2b-build")]
 
 
+def test_a_log_of_long_lines_is_cut():
+    log = build(Template().from_image("pocket").run_cmd("for n in $(seq 600); do printf '%3999s\\n' $n; done"), "loud")
+    assert log.count("the rest of the log is left out") == 1 and len(log) < 2_100_000
+
+
 def test_tags(e2b_host):
     first, second = (
         Template.build(Template().from_image("pocket").run_cmd(f"echo {n} > n"), name, tags=tags)

@@ -41,7 +41,8 @@ log = logging.getLogger("hutch")
 
 _E2BS_BASE = "e2bdev/base"
 _KEPT_BUILDS = 100
-_KEPT_LINES = 20_000
+_LOG_CHARACTERS = 2_000_000
+"""For each build. A line counts as at least 100."""
 _LINE_CHARACTERS = 4000
 _PAGE = 100
 _WAIT_SECONDS = 3600
@@ -77,6 +78,7 @@ class Build:
     tags: list[str]
     status: str = "waiting"
     lines: list[dict[str, str]] = field(default_factory=list)
+    room: int = _LOG_CHARACTERS
     step: str = "base"
     failure: str | None = None
 
@@ -202,8 +204,9 @@ class Builds:
 
     def _tell(self, build: Build, text: str, level: str = "info") -> None:
         for line in filter(None, text.splitlines()):
-            if len(build.lines) <= _KEPT_LINES:
-                shown = line if len(build.lines) < _KEPT_LINES else "[hutch: the rest of the log is left out]"
+            if build.room >= 0:
+                build.room -= min(max(len(line), 100), _LINE_CHARACTERS)
+                shown = line if build.room >= 0 else "[hutch: the rest of the log is left out]"
                 timestamp = time_text(self._host.clock.now_ms())
                 build.lines.append({"timestamp": timestamp, "level": level, "message": shown[:_LINE_CHARACTERS]})
 

@@ -20,7 +20,7 @@ from hutch.contract.files import (
 )
 from hutch.contract.shape import checked
 from hutch.server.e2b import wire
-from hutch.server.e2b.entries import FOLDER, METADATA_ATTRIBUTE, describe
+from hutch.server.e2b.entries import FOLDER, METADATA_ATTRIBUTE, describe, describe_all
 from hutch.server.e2b.sandboxes import Sandbox
 from hutch.server.e2b.watches import Watches
 from hutch.server.e2b.wire import Failure, Message, reply
@@ -116,25 +116,25 @@ class Files:
 
     async def _stat(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
         path, user, _ = await self._asked(http, sandbox)
-        return reply({"entry": (await describe(sandbox, path, user))[0]})
+        return reply({"entry": await describe(sandbox, path, user)})
 
     async def _list(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
-        return reply({"entries": await describe(sandbox, *await self._asked(http, sandbox))})
+        return reply({"entries": await describe_all(sandbox, *await self._asked(http, sandbox))})
 
     async def _make_folder(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
         path, user, _ = await self._asked(http, sandbox)
         with contextlib.suppress(ComputerFileNotFoundError):
-            if (await describe(sandbox, path, user))[0]["type"] == FOLDER:
+            if (await describe(sandbox, path, user))["type"] == FOLDER:
                 raise Failure(409, f"The folder {path} exists already.", "already_exists")
             raise InvalidRequestError(f"{path} exists, and is not a folder.")
         await sandbox.call("mkdir", MakeFolder(path, user=user))
-        return reply({"entry": (await describe(sandbox, path, user))[0]})
+        return reply({"entry": await describe(sandbox, path, user)})
 
     async def _move(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
         asked, user = await wire.read(http, _Move), sandbox.user_of(http)
         source, to = await sandbox.resolve(asked.source, user), await sandbox.resolve(asked.destination, user)
         await sandbox.call("files.move", MoveFile(source, to, overwrite=True, user=user))
-        return reply({"entry": (await describe(sandbox, to, user))[0]})
+        return reply({"entry": await describe(sandbox, to, user)})
 
     async def _remove(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
         asked, user = await wire.read(http, _Path), sandbox.user_of(http)

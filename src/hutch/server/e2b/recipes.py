@@ -132,7 +132,10 @@ class Recipe:
         return '"' + re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", f"${{{_NEWLINE}}}") + '"'
 
     def _copy(self, archive: tarfile.TarFile, title: str, source: str, target: str, owner: str, mode: str) -> None:
-        members = {posixpath.normpath(member.name): member for member in archive}
+        listed = list(itertools.islice(archive, MAX_CONTEXT_FILES + 1))
+        if len(listed) > MAX_CONTEXT_FILES:
+            raise InvalidRequestError(f"A build copies {MAX_CONTEXT_FILES} files at most.")
+        members = {posixpath.normpath(member.name): member for member in listed}
         top = posixpath.normpath(source if posixpath.normpath(source) in members else _fixed_part(source))
         folder, target = self._step, self._absolute(target)
         self.files[folder] = ContextFile(folder, 0o755)

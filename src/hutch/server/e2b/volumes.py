@@ -30,7 +30,7 @@ from hutch.contract.mounts import Mount, VolumeName, plain_path
 from hutch.contract.shape import Name, checked, convert
 from hutch.host.core.locks import Locks
 from hutch.server.e2b import wire
-from hutch.server.e2b.entries import MAX_LISTED
+from hutch.server.e2b.entries import listing, only
 from hutch.server.e2b.operations import LONGEST_MS, Operations, same
 from hutch.server.e2b.sandboxes import USER
 from hutch.server.e2b.wire import Message, reply, time_text
@@ -155,20 +155,13 @@ class Volumes:
             await self._call("volumes.delete", "", VolumeName(volume))
         return reply()
 
-    async def _describe(self, name: str, place: str, depth: int = 0) -> list[dict[str, Any]]:
-        found = []
-        async with self._operations.stream(
-            "files.describe", name, checked(DescribeFiles(place, depth, user="root"))
-        ) as all_:
-            async for details in all_:
-                found.append(_entry(details))
-                if len(found) > MAX_LISTED:
-                    raise InvalidRequestError(f"That folder holds more than {MAX_LISTED} entries. Ask for less depth.")
-        return found
+    async def _describe(self, name: str, place: str) -> dict[str, Any]:
+        async with self._operations.stream("files.describe", name, checked(DescribeFiles(place, user="root"))) as found:
+            return _entry(await only(found))
 
     async def _set(self, name: str, place: str, uid: int | None, gid: int | None, mode: int | None) -> dict[str, Any]:
         await self._call("files.setAttributes", name, checked(SetAttributes(place, mode, uid, gid, user="root")))
-        return (await self._describe(name, place))[0]
+        return await self._describe(name, place)
 
     async def _make_room(self, name: str, asked: _Asked) -> None:
         """With `force`, the folders above are made, and what is there may be replaced."""
@@ -184,7 +177,7 @@ class Volumes:
 
     async def _give(self, name: str, asked: _Asked) -> web.Response:
         """What is new belongs to a sandbox's user, unless another is asked for."""
-        own = (await self._describe(name, f"/home/{USER}"))[0]
+        own = await self._describe(name, f"/home/{USER}")
         uid, gid = own["uid"] if asked.uid is None else asked.uid, own["gid"] if asked.gid is None else asked.gid
         return reply(await self._set(name, asked.place, uid, gid, asked.mode), 201)
 
@@ -209,12 +202,13 @@ class Volumes:
 
     async def _list_folder(self, http: web.BaseRequest, volume: str) -> web.Response:
         asked = wire.query(http, _Asked)
-        async with self._mounted(volume) as name:
-            return reply(await self._describe(name, asked.place, max(asked.depth, 1)))
+        below = checked(DescribeFiles(asked.place, max(asked.depth, 1), user="root"))
+        async with self._mounted(volume) as name, self._operations.stream("files.describe", name, below) as found:
+            return reply(await listing(found, _entry))
 
     async def _stat(self, http: web.BaseRequest, volume: str) -> web.Response:
         async with self._mounted(volume) as name:
-            return reply((await self._describe(name, wire.query(http, _Asked).place))[0])
+            return reply(await self._describe(name, wire.query(http, _Asked).place))
 
     async def _change(self, http: web.BaseRequest, volume: str) -> web.Response:
         place, asked = wire.query(http, _Asked).place, await wire.read(http, _Asked)

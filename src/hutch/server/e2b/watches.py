@@ -6,10 +6,11 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from hutch.contract.errors import ComputerFileNotFoundError, HutchError, InvalidRequestError, NotFoundError
-from hutch.contract.files import FileEvent, WatchFiles
+from hutch.contract.files import MAX_WATCHES, FileEvent, WatchFiles
 from hutch.host.computers.computer import PerComputer
 from hutch.host.core.tasks import Tasks
 from hutch.server.e2b import wire
@@ -18,7 +19,7 @@ from hutch.server.e2b.sandboxes import Sandbox
 from hutch.server.e2b.wire import Failure, Message, reply
 
 _KINDS = {"created": ["CREATE"], "modified": ["WRITE"], "removed": ["REMOVE"]}
-_MOST_UNFETCHED = 100_000
+_UNFETCHED_BYTES = 8 * 1024 * 1024
 _SEEN_SECONDS = 1
 
 
@@ -35,16 +36,27 @@ class _Watch:
         self._prefix = path.rstrip("/") + "/"
         self.writes: dict[str, tuple[list[str], asyncio.Event]] = {}
         """By path: what an upload that is under way is to be reported as, and an event for when it has been."""
-        self.unfetched: list[dict[str, Any]] = []
+        self._unfetched: list[msgspec.Raw] = []
+        self._unfetched_bytes = 0
         self.task: asyncio.Task[None] | None = None
         self.ended_by = Failure(404, "The watch has ended: its folder was removed, or the sandbox was started afresh.")
+
+    def keep(self, event: dict[str, Any]) -> None:
+        self._unfetched.append(encoded := msgspec.Raw(msgspec.json.encode(event)))
+        self._unfetched_bytes += len(encoded)
+        if self._unfetched_bytes > _UNFETCHED_BYTES:
+            raise Failure(429, f"The watch has ended, with {_UNFETCHED_BYTES} bytes of events unfetched.")
+
+    def take(self) -> list[msgspec.Raw]:
+        events, self._unfetched, self._unfetched_bytes = self._unfetched, [], 0
+        return events
 
     def covers(self, path: str) -> bool:
         return path.startswith(self._prefix) and (self._asked.recursive or "/" not in path.removeprefix(self._prefix))
 
     async def events(self) -> AsyncGenerator[dict[str, Any], None]:
         """The first says that it has begun."""
-        if (await describe(self._sandbox, self._path, self._user))[0]["type"] != FOLDER:
+        if (await describe(self._sandbox, self._path, self._user))["type"] != FOLDER:
             raise InvalidRequestError(f"{self._path} is not a folder. Watch the folder that holds it.")
         asked = WatchFiles(self._path, self._asked.recursive, user=self._user)
         async with self._sandbox.stream("files.watch", asked) as changes:
@@ -66,7 +78,7 @@ class _Watch:
         about: dict[str, Any] = {"name": change.path.removeprefix(self._prefix)}
         if self._asked.include_entry and change.kind != "removed" and self._sandbox.running:
             with contextlib.suppress(ComputerFileNotFoundError, InvalidRequestError):
-                about["entry"] = (await describe(self._sandbox, change.path, self._user))[0]
+                about["entry"] = await describe(self._sandbox, change.path, self._user)
         return [about | {"type": f"EVENT_TYPE_{kind}"} for kind in kinds]
 
 
@@ -125,13 +137,14 @@ class Watches:
             try:
                 async with contextlib.aclosing(events):
                     async for event in events:
-                        watch.unfetched.append(event["filesystem"])
-                        if len(watch.unfetched) > _MOST_UNFETCHED:
-                            raise Failure(429, f"The watch has ended, with {_MOST_UNFETCHED} events unfetched.")
+                        watch.keep(event["filesystem"])
             except (Failure, HutchError) as error:
                 watch.ended_by = Failure.of(error)
 
-        watch.task, self._open[sandbox.computer][key] = self._tasks.spawn(gather()), watch
+        watches = self._open[sandbox.computer]
+        for ended in [old for old, it in watches.items() if it.task and it.task.done()][:-MAX_WATCHES]:
+            del watches[ended]
+        watch.task, watches[key] = self._tasks.spawn(gather()), watch
         return reply({"watcherId": key})
 
     async def _find(self, http: web.BaseRequest, sandbox: Sandbox) -> tuple[str, _Watch, asyncio.Task[None]]:
@@ -142,7 +155,7 @@ class Watches:
 
     async def _fetch(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
         _, watch, task = await self._find(http, sandbox)
-        events, watch.unfetched = watch.unfetched, []
+        events = watch.take()
         if task.done() and not events:
             raise watch.ended_by
         return reply({"events": events})
