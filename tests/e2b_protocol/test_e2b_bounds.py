@@ -7,7 +7,9 @@ import tarfile
 import pytest
 
 from hutch.contract import InvalidRequestError
+from hutch.contract.commands import CommandEvent, OutputChunk
 from hutch.server.e2b import entries
+from hutch.server.e2b.processes import Processes
 from hutch.server.e2b.recipes import Recipe, Step
 from hutch.server.e2b.watches import _Watch
 from hutch.server.e2b.wire import Failure
@@ -41,3 +43,12 @@ def test_an_archive_is_not_read_past_the_most_files():
     endless = itertools.repeat(tarfile.TarInfo("same"))
     with pytest.raises(InvalidRequestError, match="files at most"):
         Recipe("pocket", "user", None, "").apply(1, Step(type="COPY", args=[".", "/in"]), endless)
+
+
+def test_a_reader_that_falls_behind_is_told():
+    async def read():
+        events = each(CommandEvent(OutputChunk("stdout", offset, b"abc")) for offset in (5, 8, 20))
+        return [event["event"]["data"] async for event in Processes(None)._output(None, events, (5, 0))]
+
+    told = {"stderr": b"[hutch: 9 bytes of stdout were missed]\n"}
+    assert asyncio.run(read()) == [{"stdout": b"abc"}, {"stdout": b"abc"}, told, {"stdout": b"abc"}]

@@ -1,6 +1,7 @@
 """Commands, terminals, files, watches and cells, through the newest Python SDK."""
 
 import base64
+import gzip
 import io
 import os
 import tarfile
@@ -98,6 +99,13 @@ def test_a_signed_url_does_one_thing_to_one_file_until_it_expires(sandbox):
     assert httpx.post(url, files={"file": b"other"}).status_code == 401
     assert httpx.get(url.replace("path=sent", "path=.profile")).status_code == 401
     assert httpx.get(sandbox.download_url("sent", use_signature_expiration=-10)).status_code == 401
+
+
+def test_all_members_of_a_gzip_body_are_written(sandbox):
+    body, zipped = gzip.compress(b"a" * 3_000_000) + gzip.compress(b"b"), {"Content-Encoding": "gzip"}
+    assert httpx.post(sandbox.upload_url("joined"), content=body, headers=zipped).status_code == 200
+    assert httpx.post(sandbox.upload_url("joined"), content=body + b"more", headers=zipped).status_code == 400
+    assert out(sandbox, "wc -c < joined; tail -c 2 joined") == "3000001\nab"
 
 
 def test_a_watch(sandbox):

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import time
 
 import pytest
 from builds.contexts import write
@@ -92,6 +93,16 @@ def test_the_start_command_runs_at_each_start_and_templates_build_on_each_other(
     assert out("from-a-snapshot", "cat later") == "saved"
     assert "Trying" not in build(Template().from_dockerfile('FROM pocket\nCMD ["sleep", "infinity"]'), "idle")
     assert not [name for name in image_names(e2b_host) if name.startswith("e2b-build")]
+
+
+def test_a_timeout_counts_from_when_the_sandbox_is_ready():
+    build(Template().from_image("pocket").set_ready_cmd("date +%s > /home/user/ready; sleep 1"), "slow")
+    with Sandbox.create("slow", timeout=900) as sandbox:
+        for _ in ("created", "resumed"):
+            began = int(sandbox.files.read("ready"))
+            assert began + 901 <= sandbox.get_info().end_at.timestamp() <= time.time() + 900
+            sandbox.pause(keep_memory=False)
+            sandbox.connect(timeout=900)
 
 
 def test_a_log_of_long_lines_is_cut():

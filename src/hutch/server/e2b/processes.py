@@ -8,7 +8,7 @@ import collections
 import contextlib
 import shlex
 import signal
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -182,7 +182,7 @@ class Processes:
             for running in await self._running(sandbox, request_id):
                 self._started[sandbox.computer].note(running, asked)
                 yield _event("start", pid=running.pid)
-                async with contextlib.aclosing(self._output(sandbox, events)) as output:
+                async with contextlib.aclosing(self._output(sandbox, events, (0, 0))) as output:
                     async for event in output:
                         yield event
                 return
@@ -191,10 +191,16 @@ class Processes:
             said = last.output.stderr.strip().removeprefix("[hutch: ").removesuffix("]") if last.output else ""
             raise InvalidRequestError(said or "The command did not start.")
 
-    async def _output(self, sandbox: Sandbox, events: AsyncGenerator[Any, None]) -> _Events:
+    async def _output(self, sandbox: Sandbox, events: AsyncGenerator[Any, None], offsets: Sequence[int]) -> _Events:
+        """A command waits for the reader that started it. A later one can fall behind what the guest keeps."""
+        seen = {"stdout": offsets[0], "stderr": offsets[1]}
         async for event in events:
-            if event.chunk and (data := event.chunk.data.removesuffix(_CANCELLED)):
-                yield _event("data", **{event.chunk.stream: data})
+            if chunk := event.chunk:
+                if (missed := chunk.offset - seen[chunk.stream]) > 0:
+                    yield _event("data", stderr=f"[hutch: {missed} bytes of {chunk.stream} were missed]\n".encode())
+                seen[chunk.stream] = chunk.offset + len(chunk.data)
+                if data := chunk.data.removesuffix(_CANCELLED):
+                    yield _event("data", **{chunk.stream: data})
             elif event.result:
                 yield await self._command_end(sandbox, event.result)
 
@@ -263,9 +269,8 @@ class Processes:
                 events = self._view(sandbox, running.id, found[0].output_bytes[0])
             else:
                 follow = FollowCommand(running.id, *running.output_bytes[:2])
-                events = self._output(
-                    sandbox, await stack.enter_async_context(sandbox.stream("commands.follow", follow))
-                )
+                followed = await stack.enter_async_context(sandbox.stream("commands.follow", follow))
+                events = self._output(sandbox, followed, running.output_bytes)
             async for event in await stack.enter_async_context(contextlib.aclosing(events)):
                 yield event
 

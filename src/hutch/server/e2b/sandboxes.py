@@ -110,10 +110,16 @@ class Sandbox:
     async def resume(self, seconds: int) -> None:
         """For a holder of `changing`."""
         boots = not self.computer.guests
-        await self.end_in(seconds)
+        await self.end_in(seconds + boots * starting.allowance(self.record.template))
         await self.call("resume")
         if boots:
+            await self.end_once_ready(seconds)
+
+    async def end_once_ready(self, seconds: int) -> None:
+        """For a holder of `changing`, after a start. On E2B a sandbox is ready at once, and has all of its timeout."""
+        if self.record.template.ready_command:
             await self.until_ready()
+            await self.end_in(seconds)
 
     async def until_ready(self) -> None:
         await starting.until_ready(self, self.record.template)
@@ -222,7 +228,7 @@ class Sandboxes:
             self._known[computer][:] = [sandbox]
 
             async def keep() -> None:  # In this order, so that whatever has a record has a deadline.
-                await sandbox.end_in(record.timeout_seconds)
+                await sandbox.end_in(record.timeout_seconds + starting.allowance(template))
                 await sandbox.save()
 
             try:
@@ -233,7 +239,7 @@ class Sandboxes:
                 await asyncio.gather(keep(), sandbox.call("wake"))
                 if not template.snapshot:  # A snapshot brings the process with it.
                     await starting.start(sandbox, template)
-                await sandbox.until_ready()
+                await sandbox.end_once_ready(record.timeout_seconds)
             except HutchError:
                 await self._host.computers.delete(computer)
                 raise

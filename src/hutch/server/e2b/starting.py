@@ -23,6 +23,11 @@ class _Sandbox(Protocol):
     async def cwd(self, asked: str | None, user: str) -> str: ...
 
 
+def allowance(template: Template) -> int:
+    """The seconds that a start may take, which do not count against a sandbox's timeout."""
+    return _READY_SECONDS if template.ready_command else 0
+
+
 async def start(sandbox: _Sandbox, template: Template) -> None:
     if command := template.start_command:
         cwd = await sandbox.cwd(None, template.user)

@@ -100,12 +100,14 @@ async def content(http: web.BaseRequest) -> AsyncIterator[bytes]:
             yield piece
             continue
         rest = piece
-        while rest and not unzip.eof:
+        while rest:
+            if unzip.eof:  # gzip may have several members, end to end.
+                unzip = zlib.decompressobj(wbits=31)
             try:
                 yield unzip.decompress(rest, _PIECE_BYTES)
             except zlib.error:
                 raise InvalidRequestError("The body is not gzip, though its `Content-Encoding` says so.") from None
-            rest = unzip.unconsumed_tail
+            rest = unzip.unused_data if unzip.eof else unzip.unconsumed_tail
     if encoding == "gzip" and not unzip.eof:
         raise InvalidRequestError("The body's gzip ends early. Send it again.")
 
