@@ -1,11 +1,12 @@
 """The host's pages: images and builds, all snapshots, volumes, secrets and projects."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from builds.contexts import add_base, inside
 from compose.projects import box, import_image, server, up
-from console.pages import button, confirm, entry, link, lose_the_reply, submit, visit
+from console.pages import button, confirm, entry, link, lose_the_reply, submit, until_exists, visit
 from hosts import Host, eventually, run
 from images import samples
 from playwright.sync_api import expect
@@ -37,6 +38,9 @@ def test_a_build_is_shown_mended_and_outlasts_a_change_of_page(page, host, clien
     visit(page, host, "-/images")
     button(page, "Build").click()
     page.get_by_role("dialog").get_by_label("Name").first.fill("tool:1")
+    page.get_by_label("Dockerfile").fill("FROM base\nMAKE it")
+    button(page.get_by_role("dialog"), "Build").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Line 2")
     build(page, text := "FROM base\nRUN echo $((6 * 7)) | tee /made\nRUN exit 3")
     expect(entry(page, "failed").get_by_label("Progress")).to_contain_text(re.compile(r"\b42\b.*exit 3", re.S))
     button(page, "Edit and try again").click()
@@ -59,6 +63,21 @@ def test_a_build_is_shown_mended_and_outlasts_a_change_of_page(page, host, clien
     expect(page.locator("#toasts")).to_contain_text(re.compile(r"Removed 0 images and [1-9]"))
 
 
+def test_another_client_s_build_is_shown_as_it_runs(page, host, client):
+    visit(page, host, "-/images")
+    text = f"FROM base\nRUN echo '<b>'$((6 * 7)); cd /tmp; {until_exists('go')}"
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(client.images.build, text=text, name="theirs", allow=[])
+        try:
+            expect(entry(page, "Build theirs").get_by_label("Progress")).to_contain_text("<b>42")
+            expect(entry(page, "Build theirs").get_by_role("button")).to_have_count(0)
+        finally:
+            (step,) = eventually(lambda: list(client.computers(label="hutch.build")))
+            client.get(step.name).exec("touch /tmp/go")
+    expect(entry(page, "Build theirs")).to_contain_text(f"Stored as {building.result().digest}")
+    expect(row(page, "theirs")).to_be_visible()
+
+
 def test_an_image_is_pulled_and_only_the_one_that_was_shown_is_deleted(page, host, client, folder):
     digest = samples.layout(folder / "small", samples.tar(samples.entry("file")))
     with samples.registry(folder) as registry:
@@ -68,6 +87,7 @@ def test_an_image_is_pulled_and_only_the_one_that_was_shown_is_deleted(page, hos
         button(page, "Pull").click()
         submit(page, "Image", name)
         expect(row(page, name)).to_contain_text(digest[7:19])
+    expect(entry(page, f"Pull {name}")).to_contain_text(f"Stored as {digest}")
     expect(row(page, "base")).to_have_count(0)
     with page.expect_download() as saved:
         button(page, f"Export {name}").click()

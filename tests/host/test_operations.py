@@ -95,6 +95,8 @@ images.delete        once unlimited
 images.export        reads unlimited
 images.build         repeatable unlimited adds
 images.build.upload  repeatable unlimited adds
+images.builds        reads unlimited
+images.build.log     reads unlimited
 images.commit        once unlimited adds
 images.prune         once unlimited
 volumes.create       repeatable unlimited adds

@@ -71,6 +71,35 @@ class UploadContext(Input, frozen=True):
     upload: Annotated[_Text, Meta(description="From the event whose `paths` are in the body, end to end.")]
 
 
+class BuildInfo(Reply, frozen=True):
+    """One request for a build or a pull."""
+
+    id: Annotated[str, Meta(description="The request's Idempotency-Key, if it had one.")]
+    kind: Literal["build", "pull"]
+    name: str | None
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    started_at: int
+    ended_at: int | None = None
+    digest: str | None = None
+    downloaded_bytes: Annotated[int, Meta(description="Of a pull.")] = 0
+
+
+class BuildList(Reply, frozen=True):
+    builds: list[BuildInfo]
+
+
+class ReadBuildLog(Input, frozen=True):
+    id: _Text
+    offset: Annotated[Offset, Meta(description="How many events to pass over.")] = 0
+
+
+class BuildLog(Reply, frozen=True):
+    build: BuildInfo
+    offset: Annotated[int, Meta(description="Of the first event. More than was asked for if some are no longer kept.")]
+    events: list[BuildEvent]
+    error: str | None
+
+
 class CommitImage(Input, frozen=True):
     computer: Name | None = None
     snapshot: _Text | None = None
@@ -128,6 +157,14 @@ OPERATIONS = (
     Operation(
         "images.build.upload", UploadContext, Empty, "Send the files that a build has asked for.",
         effect="repeatable", mode="upload", subject="host", access="unlimited", adds_to_disk=True,
+    ),
+    Operation(
+        "images.builds", Empty, BuildList, "List the builds and pulls that run or have lately ended, oldest first.",
+        subject="host", access="unlimited",
+    ),
+    Operation(
+        "images.build.log", ReadBuildLog, BuildLog, "Read the steps and the output of a listed build or pull.",
+        subject="host", access="unlimited",
     ),
     Operation(
         "images.commit", CommitImage, Image, "Make an image of a Computer's files, or of a snapshot's.",

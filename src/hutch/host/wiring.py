@@ -10,6 +10,7 @@ from hutch.host.builds.build import Parts
 from hutch.host.builds.cache import StepCache
 from hutch.host.builds.layers import Layers
 from hutch.host.builds.operations import Builds
+from hutch.host.builds.recent import RecentBuilds
 from hutch.host.builds.running import StepRunner
 from hutch.host.checks import Checks
 from hutch.host.computers.backends import Backends
@@ -180,6 +181,7 @@ class Host:
             attachments,
             images,
             Builds(ledger, tasks, computers, Parts(store, sources, images, step_cache, layers, step_runner)),
+            recent_builds := RecentBuilds(clock),
             volumes,
             projects,
             snapshots,
@@ -203,6 +205,7 @@ class Host:
         leases.guard_creations(handlers)
         RequestSteps(recorder).wrap(handlers)
         timeline.note_requests(handlers)
+        recent_builds.note_requests(handlers)
         self.dispatcher = Dispatcher(handlers, home, status, tasks, receipts, computers.by_name.get, free_space.require)
 
         self._on_start: _Steps = (

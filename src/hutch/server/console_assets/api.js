@@ -57,8 +57,8 @@ export async function saveAs(name, path, input) {
   el("a", { href: (await response.json().catch(unreachable)).path, download: name }).click();
 }
 
-export async function* events(path, input, signal) {
-  const response = await send("POST", path, JSON.stringify(input), signal);
+export async function* events(path, input, signal, id = mintRequestId()) {
+  const response = await send("POST", path, JSON.stringify(input), signal, { "Idempotency-Key": id });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   try {
     for (let held = ""; ;) {

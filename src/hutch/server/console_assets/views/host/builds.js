@@ -1,10 +1,10 @@
-// The builds and pulls that this tab has begun. The host ends one whose caller has left, so they outlive the view.
+// The host's builds and pulls, whoever began them, and the dialogs that begin one.
 
-import { ApiError, UNREACHABLE, events } from "../../api.js";
+import { ApiError, UNREACHABLE, events, request } from "../../api.js";
 import { button, input, textarea, toast } from "../../controls.js";
 import { ask, field } from "../../dialogs.js";
-import { el } from "../../dom.js";
-import { size, visible } from "../../format.js";
+import { el, write } from "../../dom.js";
+import { count, size, visible } from "../../format.js";
 import { poll } from "../../lifetime.js";
 import { Output } from "../../output.js";
 import { rows } from "../../rows.js";
@@ -14,68 +14,51 @@ import { pairs, words } from "../plan-form.js";
 
 /** Each holds one of a browser's six connections. */
 const MOST_RUNNING = 2;
+/** How many of those that have ended are shown unasked. */
+const FEW = 3;
 const DRAFT = "hutch.draft build";
-const changes = new EventTarget();
-let jobs = [];
+const OUTCOMES = {
+  running: ["spinner", "busy", "running"],
+  succeeded: ["check", "good", "done"],
+  failed: ["cross", "bad", "failed"],
+  cancelled: ["stop", "plain", "cancelled"],
+};
 
-const running = () => jobs.filter((job) => job.endedAt === null);
+/** This tab's own, by id. The host ends one whose caller has left, so their requests outlive the view. */
+const own = new Map();
+const changes = new EventTarget();
+
+const running = () => [...own.values()].filter(({ life }) => !life.signal.aborted);
 
 addEventListener("beforeunload", (event) => running().length && event.preventDefault());
-session.addEventListener("change", () => jobs.splice(0).forEach((job) => job.life.abort()));
+session.addEventListener("change", () => {
+  for (const { life } of running()) life.abort();
+  own.clear();
+});
 
-/** `show(event, job)` tells of each event. `again` opens the dialog that led here. */
-function begin(command, operation, asked, show, again) {
+/** Settles once the host has begun it, so that a refusal shows in the dialog. `again` opens that dialog anew. */
+async function begin(operation, asked, id, again) {
   if (running().length >= MOST_RUNNING) {
     throw new ApiError({ code: "busy", message: "Two are under way in this tab. Wait for one, or cancel it." });
   }
   const life = new AbortController();
-  const output = new Output("Progress", life.signal);
-  const job = {
-    command,
-    again,
-    life,
-    output,
-    startedAt: Date.now(),
-    endedAt: null,
-    outcome: ["spinner", "busy", "running"],
-  };
+  const stream = events(operation, asked, life.signal, id);
+  const first = await stream.next();
 
-  async function follow() {
-    for await (const event of events(operation, asked, life.signal)) {
-      if (event.image) return event.image;
-      await show(event, job);
-    }
+  async function hold() {
+    for await (const { image } of stream) if (image) return;
     throw new ApiError({ code: UNREACHABLE, message: "The host stopped answering before the end." });
   }
 
-  async function run() {
-    try {
-      await output.remark(`Stored as ${(await follow()).digest}`);
-      job.outcome = ["check", "good", "done"];
-    } catch (error) {
-      const isCancelled = life.signal.aborted;
-      await output.write(`\n${error.message}\n`, "stderr");
-      job.outcome = isCancelled ? ["stop", "plain", "cancelled"] : ["cross", "bad", "failed"];
-      if (!isCancelled && !output.node.isConnected) toast(`${visible(command)} failed. See Images.`, "alert");
-    }
-    job.endedAt = Date.now();
-    output.close();
-    changes.dispatchEvent(new Event("change"));
-  }
-
-  jobs.unshift(job);
-  changes.dispatchEvent(new Event("change"));
-  run();
+  const tell = () => changes.dispatchEvent(new Event("change"));
+  const onError = ({ message }) => life.signal.aborted || toast(visible(message.split("\n")[0]), "alert");
+  if (first.done) return hold();
+  own.set(id, { life, again });
+  tell();
+  hold()
+    .catch(onError)
+    .finally(() => (life.abort(), tell()));
 }
-
-async function showBuilding({ kind, text = "", cached }, { output }) {
-  if (kind === "step") await output.write(`\x1b[1m${text}\x1b[22m${cached ? " (cached)" : ""}\n`);
-  if (kind === "output") await output.write(text);
-  if (kind === "warning") await output.write(`${text}\n`, "stderr");
-}
-
-const showPulling = ({ stage, downloadedBytes }, { output }) =>
-  output.write(`\r\x1b[2K${stage}: ${size(downloadedBytes)}`);
 
 /** What is typed is kept, also once it is built: the Dockerfile is nowhere else. */
 export function askToBuild(values = JSON.parse(sessionStorage.getItem(DRAFT)) ?? { allow: "*" }) {
@@ -93,48 +76,82 @@ export function askToBuild(values = JSON.parse(sessionStorage.getItem(DRAFT)) ??
     field("Hosts that RUN may reach", line("allow"), "* is every public host. None means no network."),
   ];
   const text = "There is no folder to COPY from. To build one, run hutch image build.";
-  ask({ title: "Build an image", text, fields, verb: "Build" }, (typed) => {
+  ask({ title: "Build an image", text, fields, verb: "Build" }, (typed, id) => {
     const [name, buildArgs] = [typed.name.trim() || null, pairs(typed, "buildArgs")];
     const asked = { name, dockerfile: typed.dockerfile, buildArgs, allow: words(typed.allow) };
-    begin(`Build ${name ?? "an unnamed image"}`, "images.build", asked, showBuilding, () => askToBuild(typed));
+    return begin("images.build", asked, id, () => askToBuild(typed));
   });
 }
 
-function askToPullAgain(value) {
+export function askToPull(value = "") {
   const fields = [field("Image", input("reference", null, { required: true, placeholder: "python:3.12", value }))];
-  ask({ title: "Pull an image", text: "The host fetches it from its registry.", fields, verb: "Pull" }, (typed) => {
+  ask({ title: "Pull an image", text: "The host fetches it from its registry.", fields, verb: "Pull" }, (typed, id) => {
     const reference = typed.reference.trim();
-    begin(`Pull ${reference}`, "images.pull", { reference }, showPulling, () => askToPullAgain(reference));
+    return begin("images.pull", { reference }, id, () => askToPull(reference));
   });
 }
 
-export const askToPull = () => askToPullAgain("");
+function progress(id, signal) {
+  const shown = new Output("Progress", signal);
+  let offset = 0;
 
-export function buildList(onChange, signal) {
-  const list = el("ol.entries.card", { "data-list": true, "aria-label": "Builds and pulls", hidden: true });
-
-  function row(job) {
-    const cancel = button("Cancel", "stop", () => job.life.abort(), ".small");
-    const again = button("Edit and try again", "pencil", job.again, ".small");
-    const dismiss = button("Dismiss", null, () => ((jobs = jobs.filter((it) => it !== job)), draw()), ".small");
-    const describe = () => {
-      cancel.hidden = job.endedAt !== null;
-      again.hidden = dismiss.hidden = !cancel.hidden;
-      return job.outcome;
-    };
-    const output = () => {
-      requestAnimationFrame(() => job.output.node.scrollTo(0, job.output.node.scrollHeight));
-      return el("div.steady", {}, job.output.node);
-    };
-    const actions = el("div.actions", {}, again, dismiss, cancel);
-    return entry(job, { unfolded: job === jobs[0], facts: [], actions, output, describe, signal });
+  async function step() {
+    const { build, error, ...log } = await request("POST", "images.build.log", { id, offset }, signal);
+    if (log.offset > offset) await shown.remark("[earlier output is not shown]");
+    offset = log.offset + log.events.length;
+    for (const { kind, text = "", cached } of log.events) {
+      if (kind === "step") await shown.write(`\x1b[1m${visible(text)}\x1b[22m${cached ? " (cached)" : ""}\n`);
+      if (kind === "output") await shown.write(text);
+      if (kind === "warning") await shown.write(`${text}\n`, "stderr");
+    }
+    if (build.status === "running") return true;
+    if (build.digest) await shown.remark(`Stored as ${build.digest}`);
+    if (error) await shown.write(`\n${error}\n`, "stderr");
+    shown.close();
+    return false;
   }
 
-  const show = rows(list, (job) => job, row);
-  const draw = poll(signal, 1000, () => {
-    list.hidden = !jobs.length;
-    show([...jobs]);
-  });
-  changes.addEventListener("change", () => (draw(), onChange()), { signal });
-  return list;
+  poll(signal, 700, step);
+  return el("div.steady", {}, shown.node);
+}
+
+function row(build, unfolded, signal) {
+  const { id, kind, name } = build;
+  const cancel = button("Cancel", "stop", () => own.get(id).life.abort(), ".small");
+  const again = button("Edit and try again", "pencil", () => own.get(id).again(), ".small");
+  const tag = el("small.dim");
+  const describe = ({ status, downloadedBytes }) => {
+    cancel.hidden = !own.has(id) || status !== "running";
+    again.hidden = !own.has(id) || status === "running";
+    write(tag, downloadedBytes ? size(downloadedBytes) : "");
+    return OUTCOMES[status];
+  };
+  const command = `${kind === "pull" ? "Pull" : "Build"} ${name ?? "an unnamed image"}`;
+  const [actions, output] = [el("div.actions", {}, again, cancel), (life) => progress(id, life)];
+  return entry({ ...build, command }, { unfolded, tag, facts: [], actions, output, describe, signal });
+}
+
+/** `onEnd` is called when one has ended, and so may have changed the images. */
+export function buildList(onEnd, signal) {
+  const list = el("ol.entries.card", { "data-list": true, "aria-label": "Builds and pulls" });
+  const older = button("", null, () => ((most = Infinity), reload()), ".small");
+  const node = el("div", { hidden: true }, list, el("div.pager", {}, older));
+  let [most, newest, lastEnd] = [FEW, null, null];
+  const isUnfolded = (build) => build === newest && (build.status === "running" || own.has(build.id));
+  const make = (build) => row(build, isUnfolded(build), signal);
+  const show = rows(list, ({ id, startedAt }) => `${id} ${startedAt}`, make);
+
+  async function step() {
+    const builds = (await request("POST", "images.builds", {}, signal)).builds.reverse();
+    const ended = builds.filter(({ endedAt }) => endedAt !== null).sort((one, other) => other.endedAt - one.endedAt);
+    const hidden = ended.slice(most);
+    [newest, node.hidden, older.parentNode.hidden] = [builds[0], !builds.length, !hidden.length];
+    write(older, `Show ${count(hidden.length, "older one")}`);
+    show(builds.filter((build) => !hidden.includes(build)));
+    if (lastEnd !== (lastEnd = ended[0]?.endedAt ?? null)) onEnd();
+  }
+
+  const reload = poll(signal, 1000, step);
+  changes.addEventListener("change", reload, { signal });
+  return node;
 }

@@ -68,10 +68,10 @@ export function imagesPage(context) {
     row,
     actions: mayChange && [
       button("Prune", null, askToPrune, ".quiet"),
-      button("Pull", "download", askToPull),
+      button("Pull", "download", () => askToPull()),
       button("Build", "plus", () => askToBuild(), ".primary"),
     ],
-    above: buildList(() => page.reload(), context.signal),
+    above: mayChange && buildList(() => page.reload(), context.signal),
     empty: notice("layers", "No images", advice, mayChange && snippet("hutch image pull python:3.12")),
   });
   return page;
