@@ -112,6 +112,17 @@ def test_guest_text_is_shown_as_text(page, host):
         shows(screen)
 
 
+def test_no_escape_sequence_freezes_the_page_and_a_reset_hides_nothing(page, host, computer):
+    computer.files.write("counts", "".join(f"x\x1b[2147483647{final}" for final in "SLMTIZb") + "the end\n")
+    run(computer, r"echo first; printf '\033c'; cat counts")
+    visit(page, host, computer.name)
+    expect(entry(page, "cat counts").get_by_label("Output")).to_have_text("first xxxxxxxthe end")
+    tab(page, "Terminal")
+    screen = open_terminal(page)
+    page.keyboard.type("cat counts\n")
+    expect(screen).to_contain_text("xxxxxxxthe end")
+
+
 def test_the_browser_refuses_to_turn_text_into_markup(browser, host):
     with browser.new_context() as context:
         page = context.new_page()

@@ -2,6 +2,7 @@
 // text that wraps and that the browser can search.
 
 import { el } from "./dom.js";
+import { ignoreHugeCounts } from "./escapes.js";
 
 const [COLUMNS, ROWS, SCROLLBACK] = [200, 50, 5000];
 const SLICE = 16_384;
@@ -51,6 +52,8 @@ export class Output {
     const size = { cols: COLUMNS, rows: ROWS, scrollback: SCROLLBACK };
     const terminal = new Terminal({ ...size, convertEol: true, scrollOnEraseInDisplay: true, logLevel: "off" });
     terminal.parser.registerCsiHandler({ final: "J" }, ([part]) => part === 3); // `clear` hides nothing from a reader.
+    terminal.parser.registerEscHandler({ final: "c" }, () => true); // Nor does `reset`.
+    ignoreHugeCounts(terminal);
     return terminal;
   }
 

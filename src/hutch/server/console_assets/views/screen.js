@@ -2,6 +2,7 @@
 
 import { toast } from "../controls.js";
 import { el, fill } from "../dom.js";
+import { ignoreHugeCounts } from "../escapes.js";
 import { pause } from "../lifetime.js";
 import { theme } from "../theme.js";
 import { FitAddon } from "../vendor/addon-fit.js";
@@ -48,6 +49,7 @@ function makeTerminal(leave) {
     if (copies && event.type === "keydown") setTimeout(() => terminal.clearSelection()); // The next one interrupts.
     return event.key !== "," && !copies;
   });
+  ignoreHugeCounts(terminal);
   return terminal;
 }
 
