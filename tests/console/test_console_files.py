@@ -119,3 +119,17 @@ def test_uploads_queue_and_each_has_its_result(page, host, computer):
     assert run(computer, "cat *") == "firstmeanwhiletakenthird"
     page.get_by_role("main").evaluate(DROP, ["astray"])
     expect(page.locator("#toasts")).to_contain_text("Nothing was uploaded")
+
+
+def test_uploads_end_with_a_sign_out(page, host, computer):
+    computer.wake()
+    visit(page, host, f"{computer.name}/files")
+    with held_back(page, "**/files.upload?*"):
+        page.locator(".files").evaluate(DROP, ["first", "second"])
+    with page.expect_event("requestfailed", lambda request: "files.upload" in request.url):
+        button(page, "Sign out").click()
+    expect(page.get_by_label("Uploads", exact=True)).to_have_count(0)
+    visit(page, host, f"{computer.name}/files")
+    page.locator(".files").evaluate(DROP, ["third"])
+    expect(page.get_by_label("Uploads", exact=True)).to_contain_text("Uploaded 1 of 1 item")
+    assert run(computer, "ls") == "third\n"

@@ -3,6 +3,7 @@
 import { button, iconButton } from "../../controls.js";
 import { el, fill, write } from "../../dom.js";
 import { count, shortPath, size } from "../../format.js";
+import { session } from "../../session.js";
 
 /** Fires `arrived`, with the Computer's name in `detail`, when the queue has run out. */
 export const uploads = new EventTarget();
@@ -55,6 +56,7 @@ async function work() {
   }
   sending = null;
   draw();
+  if (!tray.isConnected) return clear();
   for (const name of new Set(jobs.map((job) => job.computer.name))) {
     uploads.dispatchEvent(new CustomEvent("arrived", { detail: name }));
   }
@@ -89,4 +91,10 @@ export function enqueue(wanted) {
   else work();
 }
 
+// What one token began is neither sent with the next, nor left on the sign-in page.
+session.addEventListener("change", () => {
+  stopAll();
+  if (sending) tray.remove();
+  else clear();
+});
 addEventListener("beforeunload", (event) => sending && event.preventDefault());
