@@ -12,6 +12,10 @@ def computer(host):
         yield made
 
 
+def is_put(route):
+    return route.request.method == "PUT"
+
+
 def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, computer):
     computer.files.write("cart.py", "def total():\n    return price - discount\n")
     computer.files.edit("cart.py", "price", "cost")
@@ -43,6 +47,11 @@ def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, comp
 
     button(entry(page, "#3"), "Fork from here").click()
     dialog.get_by_role("textbox").fill("from-a-step")
+    refusal = {"error": {"code": "conflict", "message": "Not now."}}
+    page.route("**/from-a-step", lambda it: it.fulfill(status=409, json=refusal) if is_put(it) else it.fallback())
+    button(dialog, "Fork").click()
+    expect(dialog).to_contain_text("Not now.")
+    page.unroute("**/from-a-step")
     confirm(page, "Fork")
     expect(page.get_by_role("heading", name="from-a-step")).to_be_visible()
     fork = host.client.get("from-a-step")
@@ -83,10 +92,12 @@ def test_a_cell_has_its_chart_and_its_error_beside_a_process_start(page, host, c
     chart = f"type('Chart', (), {{'_repr_png_': lambda _: __import__('base64').b64decode('{PIXEL}')}})()"
     computer.code.run(f"print('drawn'); {chart}")
     computer.code.run("1 / 0")
+    computer.code.run("type('Bad', (), {'_repr_png_': lambda _: 'a=b_', '__repr__': lambda _: 'no' + 'chart'})()")
     visit(page, host, computer.name)
     expect(page.locator(".entry > summary")).to_contain_text(["1 / 0", "Chart", "sleep 99"])
     expect(entry(page, "Chart").get_by_label("Output")).to_have_text("drawn")
     expect(page.get_by_role("img", name="What the cell drew")).to_have_js_property("naturalWidth", 1)
+    expect(entry(page, "Bad").get_by_label("Result")).to_have_text("nochart")
     expect(page.get_by_label("Error")).to_contain_text("ZeroDivisionError")
 
 

@@ -1,7 +1,7 @@
 // The dialogs that make a Computer.
 
 import { allowedNames, may } from "../access.js";
-import { ApiError, Computer } from "../api.js";
+import { ApiError, Computer, isUnanswered } from "../api.js";
 import { NAME, input } from "../controls.js";
 import { ask, field } from "../dialogs.js";
 import { go } from "../routes.js";
@@ -47,8 +47,11 @@ export function askForComputerFrom(origin, plan) {
   });
 }
 
-/** `origin` says whose files it gets. `snapshotOf(id)` gives the snapshot that has them, and `after` gets its id. */
-export function askForFork({ name, plan, labels }, origin, snapshotOf, after = null) {
+/**
+ * `origin` says whose files it gets. `snapshotOf(id)` gives the snapshot that has them, and `drop` gets its id
+ * once that is not needed.
+ */
+export function askForFork({ name, plan, labels }, origin, snapshotOf, drop = null) {
   const text = `A new Computer with the plan and the allow list of ${name}, and the files of ${origin}.`;
   const fields = [nameField(`${name.slice(0, 58)}-fork`)];
   ask({ title: "Fork", text, fields, verb: "Fork" }, async (values, id) => {
@@ -56,9 +59,14 @@ export function askForFork({ name, plan, labels }, origin, snapshotOf, after = n
     await checkFree(fork, id);
     const { allow, rules } = await new Computer(name).call("network.get"); // The plan's may have been cut since.
     const snapshot = (await snapshotOf(id)).id;
-    await fork.create({ ...plan, labels, network: { allow }, image: undefined, service: undefined, snapshot });
+    try {
+      await fork.create({ ...plan, labels, network: { allow }, image: undefined, service: undefined, snapshot });
+    } catch (error) {
+      if (!isUnanswered(error)) await drop?.(snapshot); // Or the next try needs this very one.
+      throw error;
+    }
     if (Object.keys(rules).length) await fork.call("network.set_rules", { copyFrom: name });
-    await after?.(snapshot);
+    await drop?.(snapshot);
     go(fork.name);
   });
 }

@@ -14,10 +14,14 @@ async function printed(label, text, stream, signal) {
   return shown.node;
 }
 
+async function chart(forms) {
+  const type = ["png", "jpeg"].find((it) => forms[`image/${it}`]);
+  return type && picture(bytesOf(forms[`image/${type}`]), type, "What the cell drew");
+}
+
 /** Its picture if it has one, and else its text. A guest's HTML and SVG are never drawn. */
 async function result(forms, signal) {
-  const type = ["png", "jpeg"].find((it) => /^[\w+/=\s]+$/.test(forms[`image/${it}`] ?? "."));
-  const drawn = type && (await picture(bytesOf(forms[`image/${type}`]), type, "What the cell drew"));
+  const drawn = await chart(forms).catch(() => null); // A cell can give anything for base64.
   const text = forms["text/plain"] ?? Object.values(forms)[0];
   return drawn || printed("Result", typeof text === "string" ? text : JSON.stringify(text), "stdout", signal);
 }
