@@ -63,6 +63,23 @@ def test_a_dialog_cannot_be_cancelled_once_it_acts_and_its_retry_acts_once(page,
     expect(dialog).to_have_count(0)
 
 
+def test_a_namesake_that_no_poll_has_seen_is_left_alone(page, host):
+    (shown := host.client.computer("namesake")).snapshots.create()
+    visit(page, host, "namesake/snapshots")
+    expect(button(page, "Restore")).to_be_visible()
+    with held_back(page, "**/network.get"):  # The page's poll waits for it.
+        pass
+    shown.delete()
+    (other := host.client.computer("namesake")).files.write("kept", "")
+    for name, verb in (("Delete namesake", "Delete"), ("Restore", "Restore")):
+        button(page, name).click()
+        button(page.get_by_role("dialog"), verb).click()
+        expect(page.get_by_role("dialog")).to_contain_text("another Computer now, so nothing was done")
+        confirm(page, "Cancel")
+    assert run(other, "ls") == "kept\n"
+    other.delete()
+
+
 def test_rows_hold_still_under_the_pointer_and_running_ones_stay_in_sight(page, host, computer):
     visit(page, host, computer.name)
     for name, command in {"mine": "sleep 99", "chatty": f"{until_exists('go')}; seq 100; sleep 99"}.items():
@@ -166,10 +183,15 @@ def test_the_form_has_the_plan_s_keys_and_labels_can_be_changed(page, host):
     assert (plan.labels, plan.env, plan.idle_seconds) == ({"task": "a=b", "alone": ""}, {"A": "b c"}, 77)
     assert (plan.extend_env, plan.steps.keep) == ({"PATH": "/opt:$PATH"}, 50)
 
+    computer.set_labels(plan.labels | (odd := {"note": "two\nlines", "a=b": "c"}))
+    expect(page.get_by_text("a=b=c")).to_be_visible()
     button(page, "Change the labels").click()
+    expect(dialog.get_by_role("textbox")).to_have_value("task=a=b\nalone=")
+    computer.set_labels(computer.info().labels | {"meanwhile": "set"})
     dialog.get_by_role("textbox").fill("task=done")
     confirm(page, "Save")
     expect(page.get_by_text("task=done")).to_be_visible()
+    assert computer.info().labels == {"task": "done", "meanwhile": "set", **odd}
     assert [it["name"] for it in host.http("GET", "/v1/computers?label=task=done")[1]["computers"]] == ["planned"]
     assert computer.info().plan == plan
     computer.delete()

@@ -87,6 +87,7 @@ def details(computer, record, step, chance):
         computer.call("deadline.set", {"afterMs": 86_400_000, "action": "sleep"})
         assert computer.call("deadline.get").action == "sleep"
         computer.call("files.setAttributes", {"path": "/workspace/cells", "mode": 0o644})
+        assert computer.set_labels({**computer.info().labels, "step": str(step)}).labels["step"] == str(step)
         assert all(each.pid for each in computer.call("running.list").running)
 
 

@@ -105,6 +105,9 @@ export function bytesOf(base64) {
 }
 
 export class Computer {
+  /** When the one on the screen was created, if one is. */
+  createdAt = null;
+
   constructor(name) {
     this.name = name;
     this.path = `computers/${encodeURIComponent(name)}`;
@@ -112,11 +115,18 @@ export class Computer {
 
   create = (plan) => request("PUT", this.path, plan);
   get = (signal) => request("GET", this.path, undefined, signal);
-  delete = () => request("DELETE", this.path);
+  delete = () => this.same().then(() => request("DELETE", this.path));
   call = (operation, input = {}, signal = undefined) => request("POST", `${this.path}/${operation}`, input, signal);
-  act = (operation, input, id) => act(`${this.path}/${operation}`, input, id);
+  act = (operation, input, id) => this.same().then(() => act(`${this.path}/${operation}`, input, id));
   events = (operation, input, signal) => events(`${this.path}/${operation}`, input, signal);
   saveAs = (name, operation, input) => saveAs(name, `${this.path}/${operation}`, input);
+
+  /** Like `get`, but it fails if another has taken the name of the one on the screen. A poll may not have seen that. */
+  async same() {
+    const [shown, info] = [this.createdAt, await this.get()];
+    if (shown === null || shown === info.createdAt) return info;
+    throw new ApiError({ code: "conflict", message: `${this.name} is another Computer now, so nothing was done.` });
+  }
 
   async download(operation, input, signal) {
     return (await send("POST", `${this.path}/${operation}`, JSON.stringify(input), signal)).blob().catch(unreachable);

@@ -2,16 +2,16 @@
 
 import { may, mayDelete } from "../access.js";
 import { Computer } from "../api.js";
-import { button, failure, iconButton, loading, notice, stateBadge, textarea, toast } from "../controls.js";
-import { ask, closeDialogs, field } from "../dialogs.js";
+import { button, failure, iconButton, loading, notice, stateBadge, toast } from "../controls.js";
+import { ask, closeDialogs } from "../dialogs.js";
 import { el, fill, redraw } from "../dom.js";
 import { ago } from "../format.js";
 import { icon } from "../icons.js";
 import { lives, poll } from "../lifetime.js";
 import { TABS } from "../places.js";
 import { address, go, placeIn, route } from "../routes.js";
-import { labelBadges, labelTexts, originOf } from "./overview.js";
-import { pairs } from "./plan-form.js";
+import { askForLabels, labelBadges } from "./labels.js";
+import { originOf } from "./overview.js";
 import { usageStrip } from "./usage.js";
 
 const POWER = { awake: "Sleep", paused: "Resume", asleep: "Wake" };
@@ -40,7 +40,11 @@ export function computerView(name, refreshList, signal) {
 
   function askToSleep() {
     const text = "Its commands, processes and terminals end. Its files stay.";
-    ask({ title: `Put ${name} to sleep?`, text, verb: "Sleep" }, () => computer.call("sleep").then(refresh));
+    ask({ title: `Put ${name} to sleep?`, text, verb: "Sleep" }, async () => {
+      await computer.same();
+      await computer.call("sleep");
+      refresh();
+    });
   }
 
   function askToDelete() {
@@ -52,15 +56,8 @@ export function computerView(name, refreshList, signal) {
     });
   }
 
-  function askForLabels() {
-    const typed = textarea("labels", null, { placeholder: "task=fix-login" }, labelTexts(info.labels).join("\n"));
-    const text = "Labels are your own, to find Computers by. Write one on each line.";
-    ask({ title: `Labels of ${name}`, text, fields: [field("Labels", typed)], verb: "Save" }, (values) =>
-      computer.call("labels.set", { labels: pairs(values, "labels") }).then(refresh),
-    );
-  }
-
   const remove = iconButton(`Delete ${name}`, "trash", askToDelete);
+  const relabel = iconButton("Change the labels", "tag", () => askForLabels(computer, info.labels, refresh));
   const power = button("", null, () => (info.state === "awake" ? askToSleep() : computer.call("wake").then(refresh)));
   const tabs = Object.entries(TABS).map(([tab, { label, picture }]) =>
     el("a", { href: address(name, tab) }, icon(picture), label),
@@ -69,7 +66,7 @@ export function computerView(name, refreshList, signal) {
     "header.page-head",
     {},
     el("div", {}, el("div.spread", {}, el("h1", {}, name), state), facts),
-    el("div.spread", {}, power, may("unlimited") && iconButton("Change the labels", "tag", askForLabels), remove),
+    el("div.spread", {}, power, may("unlimited") && relabel, remove),
   );
 
   function showPanel() {
@@ -90,6 +87,7 @@ export function computerView(name, refreshList, signal) {
     redraw(facts, [info.createdAt, ago(info.createdAt), info.labels, allow], () => factsOf(info, allow));
     if (before?.createdAt === info.createdAt) return;
     if (before) closeDialogs(); // They were about another Computer of this name.
+    computer.createdAt = info.createdAt;
     remove.hidden = !mayDelete(info.plan);
     fill(node, header, usage.node, el("nav.tabs", { "aria-label": "Tabs" }, tabs), panel);
     showPanel();

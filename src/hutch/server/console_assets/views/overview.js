@@ -2,21 +2,18 @@
 
 import { mayCreate } from "../access.js";
 import { Computer } from "../api.js";
-import { badge, button, input, notice, region, snippet, stateBadge, table } from "../controls.js";
+import { button, input, notice, region, snippet, stateBadge, table } from "../controls.js";
 import { el, redraw, write } from "../dom.js";
-import { ago, count, size, visible } from "../format.js";
+import { ago, count, size } from "../format.js";
 import { icon } from "../icons.js";
 import { poll } from "../lifetime.js";
 import { address, pageAddress, remember } from "../routes.js";
 import { rows } from "../rows.js";
 import { askForComputer } from "./create.js";
+import { labelBadges, labelTexts } from "./labels.js";
 import { meter, percent } from "./usage.js";
 
 export const originOf = (plan) => (plan.snapshot ? "a snapshot" : plan.image.replace(/^(sha256:.{12}).+/, "$1"));
-
-export const labelTexts = (labels) => Object.entries(labels).map((pair) => pair.join("="));
-
-export const labelBadges = (labels) => labelTexts(labels).map((text) => badge(visible(text), "label"));
 
 /** Those whose name or label holds `text`. The one with just that name comes first. */
 export function matching(computers, text) {
