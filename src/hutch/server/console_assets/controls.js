@@ -4,7 +4,7 @@ import { ApiError } from "./api.js";
 import { el } from "./dom.js";
 import { icon } from "./icons.js";
 import { attempts } from "./once.js";
-import { route } from "./routes.js";
+import { remember, route } from "./routes.js";
 
 export function toast(message, kind = "check") {
   const node = el("div.toast", { "data-kind": kind }, icon(kind), el("span", {}, message));
@@ -78,6 +78,17 @@ const PLAIN = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" 
 
 export const input = (name, label, attributes = {}) =>
   el("input", { name, "aria-label": label, ...PLAIN, ...attributes });
+
+/** A filter whose text the address holds, as `q`. */
+export function filterBox(label, placeholder, onChange, attributes = {}) {
+  const oninput = () => {
+    remember({ q: node.value });
+    onChange();
+  };
+  const value = route().query.get("q");
+  const node = input("narrow", label, { type: "search", placeholder, value, oninput, ...attributes });
+  return node;
+}
 
 function fitRows(area) {
   area.rows = Math.min(area.value.split("\n").length, 12);

@@ -5,8 +5,8 @@ import {
   badge,
   button,
   commandBox,
+  filterBox,
   iconButton,
-  input,
   lineForm,
   liveBadge,
   region,
@@ -17,7 +17,6 @@ import { ask } from "../dialogs.js";
 import { el, redraw, write } from "../dom.js";
 import { duration, moment, size, visible } from "../format.js";
 import { poll } from "../lifetime.js";
-import { remember } from "../routes.js";
 import { isPointedAt, rows } from "../rows.js";
 import { words } from "./plan-form.js";
 
@@ -57,7 +56,7 @@ function withKeys(connections) {
   });
 }
 
-export function networkTab({ computer, refresh, query, signal }) {
+export function networkTab({ computer, refresh, signal }) {
   const mayChange = may("unlimited");
   let log = [];
 
@@ -139,15 +138,7 @@ export function networkTab({ computer, refresh, query, signal }) {
     content.show(true);
   }
 
-  const filter = input("narrow", "Narrow the connections", {
-    type: "search",
-    placeholder: "Filter by destination",
-    value: query.get("q"),
-    oninput() {
-      remember({ q: filter.value });
-      showLog();
-    },
-  });
+  const filter = filterBox("Narrow the connections", "Filter by destination", showLog);
   const typed = Object.assign(commandBox("example.com, *.example.com:443"), {
     name: "hosts",
     ariaLabel: "Hosts to allow",

@@ -2,12 +2,12 @@
 
 import { mayCreate } from "../access.js";
 import { Computer } from "../api.js";
-import { button, input, notice, region, snippet, stateBadge, table } from "../controls.js";
+import { button, filterBox, notice, region, snippet, stateBadge, table } from "../controls.js";
 import { el, redraw, write } from "../dom.js";
 import { ago, count, size } from "../format.js";
 import { icon } from "../icons.js";
 import { poll } from "../lifetime.js";
-import { address, pageAddress, remember } from "../routes.js";
+import { address, pageAddress } from "../routes.js";
 import { rows } from "../rows.js";
 import { askForComputer } from "./create.js";
 import { labelBadges, labelTexts } from "./labels.js";
@@ -49,7 +49,7 @@ export function isInSight(node) {
   return bottom > 0 && top < innerHeight;
 }
 
-export function overview({ query, signal }) {
+export function overview({ signal }) {
   const body = el("tbody", { "data-list": true });
   const summary = el("p.facts");
   const gauges = new Map();
@@ -104,16 +104,8 @@ export function overview({ query, signal }) {
   const columns = ["Name", "State", "CPU", "Memory", "Processes", "Made from", "Created"];
   const list = region("the Computers", table(columns, body), empty);
   const create = button("New Computer", "plus", askForComputer, ".primary");
-  const filter = input("narrow", "Narrow the table", {
-    type: "search",
-    placeholder: "Filter by name or label",
-    value: query.get("q"),
-    oninput() {
-      remember({ q: filter.value });
-      update(known);
-    },
-    onkeydown: (event) => event.key === "Enter" && body.querySelector("a.row-link")?.click(),
-  });
+  const onkeydown = (event) => event.key === "Enter" && body.querySelector("a.row-link")?.click();
+  const filter = filterBox("Narrow the table", "Filter by name or label", () => update(known), { onkeydown });
 
   function update(computers) {
     const shown = matching((known = computers), filter.value);

@@ -1,7 +1,7 @@
 // What the host's pages have in common: a table that follows the host, with a filter that the address holds.
 
 import { ApiError } from "../../api.js";
-import { button, input, region, table } from "../../controls.js";
+import { button, filterBox, region, table } from "../../controls.js";
 import { ask } from "../../dialogs.js";
 import { el, write } from "../../dom.js";
 import { count } from "../../format.js";
@@ -62,16 +62,7 @@ export function listPage({ query, signal }, { title, noun, columns, load, keyOf,
     draw();
   }
 
-  const filter = input("narrow", "Narrow the table", {
-    type: "search",
-    placeholder: "Filter",
-    hidden: true,
-    value: query.get("q"),
-    oninput() {
-      remember({ q: filter.value });
-      draw();
-    },
-  });
+  const filter = filterBox("Narrow the table", "Filter", draw, { hidden: true });
   const showMore = () => {
     remember({ show: (limit += AT_ONCE) });
     draw();
