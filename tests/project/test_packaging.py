@@ -27,7 +27,10 @@ def from_a_wheel(folder):
     subprocess.run([*UV, "build", "--wheel", "--out-dir", folder, ROOT], check=True)
     (wheel,) = folder.glob("*.whl")
     tracked = subprocess.run(["git", "ls-files"], cwd=ROOT / "src", capture_output=True, text=True, check=True)
-    assert set(tracked.stdout.splitlines()) <= set(zipfile.ZipFile(wheel).namelist())
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert set(tracked.stdout.splitlines()) <= names
+    licences = {Path(name).name for name in names if ".dist-info/licenses/" in name}
+    assert licences == {"LICENSE", *(path.name for path in (ROOT / "src").rglob("LICENSE*"))}
     return wheel
 
 
