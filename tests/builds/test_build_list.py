@@ -26,7 +26,7 @@ def test_a_failed_build_has_the_end_of_its_output_and_a_refused_one_is_not_liste
     text = "".join(event["text"] for event in read["events"])
     assert text.endswith("200000\nLAST\n")
     assert read["offset"] > 0
-    assert "code 3" in read["error"]
+    assert read["error"].endswith("code 3.\n    RUN seq 200000; echo LAST; exit 3")
     assert log(host, last["id"], read["offset"] + len(read["events"]))[1]["events"] == []
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from builds.contexts import add_base, inside
 from compose.projects import box, import_image, server, up
-from console.pages import button, confirm, entry, link, lose_the_reply, submit, until_exists, visit
+from console.pages import button, confirm, entry, link, lose_the_reply, polled, submit, until_exists, visit
 from hosts import Host, eventually, run
 from images import samples
 from playwright.sync_api import expect
@@ -26,6 +26,14 @@ def row(page, text):
 
 def go(page, name):
     link(page.get_by_role("navigation", name="Computers"), name).click()
+
+
+def assert_fits(page):
+    """At the width that leaves the least room beside the sidebar, no button is scrolled out of sight."""
+    size = page.viewport_size
+    page.set_viewport_size({"width": 740, "height": 800})
+    assert page.locator(".card.scrolls").evaluate("(card) => card.scrollWidth - card.clientWidth") == 0
+    page.set_viewport_size(size)
 
 
 def build(page, text):
@@ -65,10 +73,16 @@ def test_a_build_is_shown_mended_and_outlasts_a_change_of_page(page, host, clien
 
 def test_another_client_s_build_is_shown_as_it_runs(page, host, client):
     visit(page, host, "-/images")
+    polled(page, "images.builds")
     text = f"FROM base\nRUN echo '<b>'$((6 * 7)); cd /tmp; {until_exists('go')}"
+    (pointed := button(page, "Delete base")).hover()
+    place = pointed.bounding_box()
     with ThreadPoolExecutor(1) as pool:
         building = pool.submit(client.images.build, text=text, name="theirs", allow=[])
         try:
+            expect(page.get_by_text("It holds still while you point at it")).to_be_visible()
+            assert pointed.bounding_box() == place
+            page.mouse.move(0, 0)
             expect(entry(page, "Build theirs").get_by_label("Progress")).to_contain_text("<b>42")
             expect(entry(page, "Build theirs").get_by_role("button")).to_have_count(0)
         finally:
@@ -76,6 +90,7 @@ def test_another_client_s_build_is_shown_as_it_runs(page, host, client):
             client.get(step.name).exec("touch /tmp/go")
     expect(entry(page, "Build theirs")).to_contain_text(f"Stored as {building.result().digest}")
     expect(row(page, "theirs")).to_be_visible()
+    assert_fits(page)
 
 
 def test_an_image_is_pulled_and_only_the_one_that_was_shown_is_deleted(page, host, client, folder):
@@ -117,6 +132,7 @@ def test_a_snapshot_outlasts_its_computer_and_is_not_taken_for_its_namesakes(pag
     client.computer("dev").snapshots.create(name="own")
     visit(page, host, "-/snapshots")
     expect(row(page, "orphan")).to_contain_text("an earlier dev, deleted")
+    assert_fits(page)
     expect(link(row(page, "own"), "dev")).to_have_attribute("href", "#/dev/snapshots")
     button(row(page, "orphan"), "Fork").click()
     page.get_by_role("dialog").get_by_label("Name").fill("found")
@@ -155,6 +171,7 @@ def test_volumes_and_secrets_and_what_each_token_is_offered(page, host, client):
     go(page, "Secrets")
     expect(row(page, "API_KEY")).to_contain_text(re.compile("user.*api.example.com"))
     assert value not in page.content()
+    assert_fits(page)
     button(page, "Delete UNUSED").click()
     lose_the_reply(page, "secrets.delete")
     button(dialog := page.get_by_role("dialog"), "Delete").click()
@@ -188,6 +205,7 @@ def test_a_projects_services_are_shown_together_and_taken_down_as_one(page, host
     published = next(state for state in project.ps() if state.name == "web").ports[80]
     expect(row(page, "web")).to_contain_text(re.compile(f"Running.*compose-box.*127.0.0.1:{published} → 80"))
     expect(row(page, "job")).to_contain_text("Exit 3")
+    assert_fits(page)
     link(page, "Logs of shop-job").click()
     expect(page.get_by_label("Log", exact=True)).to_have_text("broke")
 

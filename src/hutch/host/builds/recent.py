@@ -26,6 +26,13 @@ def _weight(event: BuildEvent) -> int:
     return len(event.text) + 64
 
 
+def _cause(error: Exception) -> str:
+    """Without the end of a failed step's output, which the events have."""
+    if not isinstance(error, HutchError):
+        return "The host's log has the cause."
+    return error.message.removesuffix(error.details.get("output", "").rstrip()).rstrip()
+
+
 class _Record:
     def __init__(self, info: BuildInfo) -> None:
         self.info = info
@@ -71,7 +78,7 @@ class RecentBuilds:
                         yield event
             except Exception as error:
                 if record:
-                    record.error = error.message if isinstance(error, HutchError) else "The host's log has the cause."
+                    record.error = _cause(error)
                     self._end(record, status="failed")
                 raise
             finally:

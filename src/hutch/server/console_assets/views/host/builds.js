@@ -7,7 +7,7 @@ import { el, write } from "../../dom.js";
 import { count, size, visible } from "../../format.js";
 import { poll } from "../../lifetime.js";
 import { Output } from "../../output.js";
-import { rows } from "../../rows.js";
+import { isPointedAt, rows } from "../../rows.js";
 import { session } from "../../session.js";
 import { entry } from "../entry.js";
 import { pairs, words } from "../plan-form.js";
@@ -115,6 +115,8 @@ function progress(id, signal) {
   return el("div.steady", {}, shown.node);
 }
 
+const keyOf = ({ id, startedAt }) => `${id} ${startedAt}`;
+
 function row(build, unfolded, signal) {
   const { id, kind, name } = build;
   const cancel = button("Cancel", "stop", () => own.get(id).life.abort(), ".small");
@@ -131,24 +133,29 @@ function row(build, unfolded, signal) {
   return entry({ ...build, command }, { unfolded, tag, facts: [], actions, output, describe, signal });
 }
 
-/** `onEnd` is called when one has ended, and so may have changed the images. */
-export function buildList(onEnd, signal) {
+/** `onEnd` is called when one has ended. No row comes or goes while that would move `below()` under the pointer. */
+export function buildList(onEnd, below, signal) {
   const list = el("ol.entries.card", { "data-list": true, "aria-label": "Builds and pulls" });
   const older = button("", null, () => ((most = Infinity), reload()), ".small");
   const node = el("div", { hidden: true }, list, el("div.pager", {}, older));
-  let [most, newest, lastEnd] = [FEW, null, null];
-  const isUnfolded = (build) => build === newest && (build.status === "running" || own.has(build.id));
+  let [most, shown, lastEnd] = [FEW, [], null];
+  const isUnfolded = (build) => build === shown[0] && (build.status === "running" || own.has(build.id));
   const make = (build) => row(build, isUnfolded(build), signal);
-  const show = rows(list, ({ id, startedAt }) => `${id} ${startedAt}`, make);
+  const show = rows(list, keyOf, make);
 
   async function step() {
     const builds = (await request("POST", "images.builds", {}, signal)).builds.reverse();
     const ended = builds.filter(({ endedAt }) => endedAt !== null).sort((one, other) => other.endedAt - one.endedAt);
     const hidden = ended.slice(most);
-    [newest, node.hidden, older.parentNode.hidden] = [builds[0], !builds.length, !hidden.length];
-    write(older, `Show ${count(hidden.length, "older one")}`);
-    show(builds.filter((build) => !hidden.includes(build)));
+    const wanted = builds.filter((build) => !hidden.includes(build));
     if (lastEnd !== (lastEnd = ended[0]?.endedAt ?? null)) onEnd();
+    const isHeld = isPointedAt(below()) && wanted.map(keyOf).join() !== shown.map(keyOf).join();
+    if (node.toggleAttribute("data-held", isHeld)) {
+      return show(shown.map((old) => builds.find((build) => keyOf(build) === keyOf(old)) ?? old));
+    }
+    [node.hidden, older.parentNode.hidden] = [!builds.length, !hidden.length];
+    write(older, `Show ${count(hidden.length, "older one")}`);
+    show((shown = wanted));
   }
 
   const reload = poll(signal, 1000, step);

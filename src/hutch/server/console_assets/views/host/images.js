@@ -57,6 +57,7 @@ export function imagesPage(context) {
     });
   }
 
+  const reload = () => page.reload();
   const advice = "An image is the file system that a Computer starts from. With none, it has this machine's /usr.";
   const page = listPage(context, {
     title: "Images",
@@ -71,7 +72,7 @@ export function imagesPage(context) {
       button("Pull", "download", () => askToPull()),
       button("Build", "plus", () => askToBuild(), ".primary"),
     ],
-    above: mayChange && buildList(() => page.reload(), context.signal),
+    above: mayChange && buildList(reload, () => page.body, context.signal),
     empty: notice("layers", "No images", advice, mayChange && snippet("hutch image pull python:3.12")),
   });
   return page;

@@ -71,7 +71,7 @@ export function listPage({ query, signal }, { title, noun, columns, load, keyOf,
   const reload = poll(signal, 3000, step, content.fail);
   const header = el("header.page-head", {}, el("div", {}, el("h1", {}, title), summary), el("div.spread", {}, actions));
   const node = el("div.page.host-page", {}, header, el("section.panel", {}, above, filter, content.node, pager));
-  return { node, update, reload, askAbout, computers: () => computers };
+  return { node, body, update, reload, askAbout, computers: () => computers };
 }
 
 export const computerLink = (name, tab) => el("a.link", { href: address(name, tab) }, name);
