@@ -36,6 +36,7 @@ def test_pasted_lines_stay_lines_and_a_retry_runs_once_even_after_a_reload(page,
     box.press("Enter")
     expect(box).to_have_value("")
     assert run(computer, "ls; cat seen") == "seen\nsrc\nkept\n"
+    expect(entry(page, "rm -rf build ↵ ls src")).to_be_visible()
     submit(page, "Command", typed)  # Once it has been answered, the same text is a new command.
     eventually(lambda: computer.files.read("seen").content == "kept\nkept\n")
 

@@ -33,7 +33,7 @@ def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, comp
 
     button(edit, "Rewind to here").click()
     expect(dialog.get_by_role("listitem")).to_contain_text(
-        ["a é.txtdeleted", "blobdeleted", "cart.pymodified", "Also 1 change in .git"]
+        ["a é.txtdeleted", "blobdeleted", "cart.pymodified", "Also 1 file in .git"]
     )
     computer.files.write("meanwhile", "")
     button(dialog, "Rewind").click()
@@ -57,6 +57,8 @@ def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, comp
     fork = host.client.get("from-a-step")
     assert run(fork, "ls") == "a é.txt\nblob\ncart.py\n"
     assert computer.snapshots.list() == []
+    visit(page, host, f"{computer.name}/files?file=/workspace/cart.py&view=history")
+    expect(page.get_by_label("History").locator("code").first).to_have_text("Rewound to step 2")
     fork.delete()
 
 

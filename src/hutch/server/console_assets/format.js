@@ -42,5 +42,8 @@ export function visible(text) {
   return text.replace(hidden, (letter) => `\\u{${letter.charCodeAt(0).toString(16)}}`);
 }
 
+/** For a place that has one line. Lines that were joined with spaces would read as another command. */
+export const oneLine = (text) => text.trimEnd().replaceAll("\n", " ↵ ");
+
 /** A path as it is written from /workspace. */
 export const shortPath = (path) => visible(path.replace(/^\/workspace\//, ""));

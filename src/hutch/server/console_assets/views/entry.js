@@ -2,7 +2,7 @@
 
 import { badge, liveBadge } from "../controls.js";
 import { el, fill, redraw, write } from "../dom.js";
-import { duration, moment, visible } from "../format.js";
+import { duration, moment, oneLine, visible } from "../format.js";
 import { icon } from "../icons.js";
 import { lives } from "../lifetime.js";
 
@@ -16,7 +16,7 @@ export function entry(record, { unfolded, tag, facts, actions, output, describe,
   const nextReading = lives(signal);
   const text = visible(record.command);
   const [mark, result, took, body] = [el("span.mark"), el("span.outcome"), el("span.took"), el("div")];
-  const title = el("code.cut", {}, text.slice(0, 400));
+  const title = el("code.cut", {}, oneLine(text.slice(0, 400)));
   const started = el("span.started", {}, moment(record.startedAt));
   const onclick = () => onToggle?.(!details.open);
   const summary = el(

@@ -3,7 +3,7 @@
 import { codeBlocks, coloured, highlighter, readable } from "../../code.js";
 import { button, failure, loading, notice } from "../../controls.js";
 import { el, fill } from "../../dom.js";
-import { moment, size, visible } from "../../format.js";
+import { moment, oneLine, size, visible } from "../../format.js";
 import { PICTURES, picture } from "../../picture.js";
 import { amended } from "../../routes.js";
 import { changesView } from "../changes.js";
@@ -13,6 +13,8 @@ const MAX_PICTURE_BYTES = 64 * 2 ** 20;
 const MAX_TEXT_BYTES = 2 ** 20;
 /** A longer text is coloured a block at a time, which gets a comment or a string wrong if it spans two. */
 const WHOLLY_COLOURED_LINES = 3000;
+/** The kinds of step whose title says what they are. */
+const SELF_NAMING = ["command", "start", "background", "rewind", "revert"];
 
 /** The text, and its encoding if that is not UTF-8. Null if it is not text. */
 function decode(bytes, isCut) {
@@ -65,11 +67,7 @@ async function history(computer, path, shown, signal) {
         "aria-current": step.number === shown && "true",
       },
       el("span.number", {}, `#${step.number}`),
-      el(
-        "code.cut",
-        {},
-        `${["command", "start", "background"].includes(step.kind) ? "" : `${step.kind} `}${visible(titleOf(step))}`,
-      ),
+      el("code.cut", {}, !SELF_NAMING.includes(step.kind) && `${step.kind} `, oneLine(visible(titleOf(step)))),
       el("small", {}, moment(step.endedAt)),
     );
     if (step.number !== shown) return el("li", {}, link);

@@ -20,7 +20,7 @@ async function showEffects(list, computer, since, step) {
     !all.length && "No file differs.",
     changes.length > LISTED && `And ${count(changes.length - LISTED, "other file")}.`,
     all.length > changes.length &&
-      `Also ${count(all.length - changes.length, "change")} in .git, or to what git ignores.`,
+      `${changes.length ? "Also" : "Only"} ${count(all.length - changes.length, "file")} in .git, or ignored by git.`,
   ];
   fill(
     list,
