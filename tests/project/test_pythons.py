@@ -1,6 +1,7 @@
 """Hutch runs on the newest Python, and with none of CPython's private modules."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from hosts import Host, run
 from needs import lacking
 
+from hutch.backends import runtime
 from hutch.channel import shortcuts
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +33,8 @@ def work(host):
         computer.files.upload(host.folder / "copy", "/workspace/again")
         with host.client.computer(snapshot=computer.snapshots.create().id) as fork:
             assert run(fork, "cat é.txt; find again -name é.txt | wc -l") == "bye\n1\n"
-        return {path.stem for path in host.home.glob("store/runtimes/*/modules/*")}
+        listing = "import sys, hutch.guest.main, hutch.guest.network.relay; print(*sys.modules)"
+        return set(run(computer, shlex.join([*runtime.command("agent"), "-ISB", "-c", listing])).split())
 
 
 def test_a_python_newer_than_any_tested_runs_on_public_modules(folder):
