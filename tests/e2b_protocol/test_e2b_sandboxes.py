@@ -125,6 +125,13 @@ def test_get_host_reaches_any_port_also_with_websockets(access, sandbox):
         assert [websocket.recv(), websocket.recv()] == ["hello", "back"]
 
 
+def test_curl_and_requests_trust_a_port_under_e2b_run(e2b_host, sandbox):
+    url = f"https://{sandbox.get_host(serve(sandbox))}/home"
+    script = 'curl -sS "$0" && curl -sS --cacert "$REQUESTS_CA_BUNDLE" "$0"'
+    done = e2b_host.cli("e2b", "run", "--", "sh", "-c", script, url)
+    assert (done.returncode, done.stdout) == (0, "homehome"), done.stderr
+
+
 def test_a_port_can_need_the_traffic_token(access, sandbox):
     with Sandbox.create(network={"allow_public_traffic": False}) as closed:
         name = closed.get_host(serve(closed))

@@ -20,7 +20,12 @@ from hutch.contract import E2bAccess, HutchError
 _CHECK_SECONDS = 1
 _LANGUAGES = {"r": "r-base-core", "java": "default-jdk-headless"}
 _MIRRORS = ("PIP_INDEX_URL", "PIP_TRUSTED_HOST", "NPM_CONFIG_REGISTRY")
-_BUNDLES = {"SSL_CERT_FILE": "e2b-roots.pem", "NODE_EXTRA_CA_CERTS": "e2b-node-roots.pem"}
+_BUNDLES = {
+    "SSL_CERT_FILE": "e2b-roots.pem",
+    "REQUESTS_CA_BUNDLE": "e2b-requests-roots.pem",
+    "CURL_CA_BUNDLE": "e2b-curl-roots.pem",
+    "NODE_EXTRA_CA_CERTS": "e2b-node-roots.pem",
+}
 _OTHER_SETTINGS = ("E2B_DEBUG", "E2B_ACCESS_TOKEN")
 """They would send an SDK elsewhere, or hand the host a credential that is not meant for it."""
 
@@ -41,9 +46,10 @@ def _variables(access: E2bAccess) -> dict[str, str]:
     variables = dict(access.env)
     for name, file in _BUNDLES.items():
         path = Path(find_home(), file)
-        earlier = os.environ.get(name) or (ssl.get_default_verify_paths().cafile if name == "SSL_CERT_FILE" else None)
+        adds = name == "NODE_EXTRA_CA_CERTS"
+        earlier = os.environ.get(name) or (None if adds else ssl.get_default_verify_paths().cafile)
         roots = Path(earlier).read_bytes() if earlier and os.path.isfile(earlier) else b""
-        if roots or name != "SSL_CERT_FILE":  # The home's root alone would take the place of all others.
+        if roots or adds:  # The home's root alone would take the place of all others.
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as new:
                 new.write(roots if access.authority.encode() in roots else roots + b"\n" + access.authority.encode())
             os.replace(new.name, path)
