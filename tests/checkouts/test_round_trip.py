@@ -247,3 +247,45 @@ def test_a_file_whose_name_changes_only_in_case_is_not_lost(sent, checkout):
     os.link(checkout / "app.py", checkout / "App.py")
     run(sent, "mv app.py App.py")
     assert said(sent.files.apply(checkout)) == {"App.py": "added", "app.py": "deleted"}
+
+
+def test_restores_and_their_undoing_do_not_undo_the_users_edits(client, checkout):
+    def offered():
+        try:
+            return said(computer.files.apply(checkout, dry_run=True))
+        except (contract.ConflictError, contract.NotFoundError) as error:
+            return error.code
+
+    def restore(snapshot):
+        computer.snapshots.restore(snapshot)
+        return computer.steps.get(-1)
+
+    with client.computer(steps=True) as computer:
+        snapshots = [computer.snapshots.create()]
+        for edit in ("first", "second"):
+            fill(checkout, {"mine": edit})
+            computer.files.upload(checkout, "shop/", exclude=".git", keep_base=True)
+            snapshots.append(computer.snapshots.create())
+        rewind = computer.steps.rewind(1)
+        snapshots.append(computer.snapshots.create())
+        assert offered() == "conflict"
+        computer.steps.revert(rewind)
+        assert offered() == {}
+        computer.steps.rewind(rewind)
+        assert offered() == "conflict"
+        restore(snapshots[0])
+        assert offered() == "not_found"
+        older = restore(snapshots[1])
+        assert offered() == {}
+        newer = restore(snapshots[2])
+        computer.steps.rewind(older)
+        assert offered() == "conflict"
+        computer.steps.rewind(newer)
+        assert offered() == {}
+        computer.steps.rewind(2)
+        marked = restore(snapshots[3])
+        computer.steps.rewind(1)
+        computer.steps.rewind(marked)
+        assert offered() == "conflict"
+        for snapshot in snapshots:
+            client.snapshots.delete(snapshot)

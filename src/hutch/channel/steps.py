@@ -13,7 +13,7 @@ A record is a list of fields, of which the first is its kind. A file's chunks co
 | a rewind    | `UNLINK`, `RMDIR` or `MKDIR`, path           |                                                        |
 |             | `PUT`, path, status, target, xattrs          | a file's target is the path that it is a hard link of  |
 |             | `SET`, path, status, nothing, xattrs         | only its status and its attributes change              |
-|             | `MARK`, path                                 | make that folder, if the one above it is there         |
+|             | `MARK` or `UNMARK`, path                     | see `host/steps/marks.py`. A base of `*` is every one  |
 | both        | `DATA`, bytes; or `HOLE`                     | the next chunk, or a whole one of zeros                |
 
 A status is decimal numbers: mode, user, group, size and modification time, and in `FOUND` also device, inode and links.
@@ -22,7 +22,7 @@ A status is decimal numbers: mode, user, group, size and modification time, and 
 from __future__ import annotations
 
 TREE, SEEN, WANTED, KNOWN, FOUND, GONE, DATA, HOLE = b"t", b"s", b"w", b"k", b"f", b"g", b"d", b"h"
-UNLINK, RMDIR, MKDIR, PUT, SET, MARK = b"U", b"R", b"M", b"P", b"S", b"K"
+UNLINK, RMDIR, MKDIR, PUT, SET, MARK, UNMARK = b"U", b"R", b"M", b"P", b"S", b"K", b"N"
 
 CHUNK_BYTES = 256 * 1024
 DIGEST_BYTES = 32

@@ -30,7 +30,7 @@ MAX_LINE_LENGTH = 2_000
 BASES_FOLDER = "/var/lib/hutch/bases"
 """Where a client notes what the folders that it sent held, for `hutch apply`."""
 BASE_UNDONE = "undone"
-"""The host puts this name into a base whose upload a rewind, a revert or a fork has taken back."""
+"""The host puts this name into a base whose upload or restore a rewind, a revert or a fork has taken back."""
 
 
 def base_folder(path: str) -> str:

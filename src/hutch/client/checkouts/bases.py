@@ -8,7 +8,7 @@ folder that was sent has a folder under `BASES_FOLDER`, named by a hash of its p
 | `origin`                            | an `Origin`                                          |
 | `sent`                              | a `Base`                                             |
 | the `key` of a folder applied to    | a `Base` of what has changed, and been applied there |
-| `BASE_UNDONE`                       | nothing. The files are from before the upload        |
+| `BASE_UNDONE`                       | marks, which say that the files are older than this  |
 
 The Computer can write to these, so nothing in them is trusted to be true or to be a safe path.
 """
@@ -131,9 +131,9 @@ class Bases:
         with contextlib.suppress(ComputerFileNotFoundError):
             await self._files.stat(f"{_place(origin)}/{BASE_UNDONE}")
             raise ConflictError(
-                f"A rewind, a revert or a fork has taken back an upload to {origin.path!r}, so applying could take "
-                "your own edits out of your files. Name that folder, as in NAME:PATH, and give `since` a step or a "
-                "snapshot from before the work that you want."
+                f"A rewind, a revert or a fork has taken back an upload to {origin.path!r}, or a restore, so applying "
+                "could take your own edits out of your files. Name that folder, as in NAME:PATH, and give `since` a "
+                "step or a snapshot from before the work that you want."
             )
         return await self._read_base(origin, "sent") | await self._read_base(origin, key(folder))
 

@@ -158,12 +158,25 @@ def _remove_folder(folders: Folders, path: bytes) -> None:
     os.rmdir(name_there, dir_fd=folder)
 
 
+def _mark(path: bytes, is_wanted: bool) -> None:
+    top, which, marks, name = path.rsplit(b"/", 3)
+    chosen = os.listdir(top) if which == b"*" and os.path.isdir(top) else [which]
+    for base in filter(os.path.isdir, [os.path.join(top, each, b"") for each in chosen]):
+        mark = os.path.join(base, marks, name)
+        if is_wanted:
+            os.makedirs(mark, exist_ok=True)
+            _flush(base + marks)
+        elif os.path.isdir(mark):
+            os.rmdir(mark)
+            if not os.listdir(base + marks):
+                os.rmdir(base + marks)
+        _flush(base)
+
+
 def _carry_out(order: list[bytes], token: bytes, folders: Folders, flush: bool) -> None:
     kind, path = order[:2]
-    if kind == steps.MARK:
-        if os.path.isdir(steps.parent(path)):
-            os.makedirs(path, exist_ok=True)
-            _flush(steps.parent(path))
+    if kind in (steps.MARK, steps.UNMARK):
+        _mark(path, kind == steps.MARK)
         return
     if kind in (steps.UNLINK, steps.RMDIR):
         try:
@@ -192,6 +205,8 @@ def apply(roots: list[bytes]) -> str | None:
     staging, few, failure = _Staging(roots), len(orders) <= _FLUSHED_SINGLY, None
     with Folders(roots, writing=True) as folders:
         for number, order in enumerate(orders):
+            if failure and order[0] == steps.UNMARK:
+                continue
             try:
                 if order[1] in roots and order[0] in (steps.MKDIR, steps.PUT):  # No step has the folders above it.
                     os.makedirs(steps.parent(order[1]), exist_ok=True)

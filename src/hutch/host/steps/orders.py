@@ -1,20 +1,19 @@
 """What a guest is told to do so that one set of files becomes another. `channel/steps.py` has the records."""
 
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hutch.channel import actions, headers, steps
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.channel.steps import pack
-from hutch.contract.files import BASE_UNDONE, BASES_FOLDER, base_folder
 from hutch.contract.shape import Reply
-from hutch.contract.steps import Step
 from hutch.host.computers.link import Done, Link
 from hutch.host.steps.capture import PATIENCE
 from hutch.host.steps.entries import ZEROS, Difference, Entry, shown
 from hutch.host.steps.ignoring import Folding
 from hutch.host.steps.log import Log
+from hutch.host.steps.marks import marks_for
 from hutch.host.steps.recording import in_thread
 
 
@@ -22,7 +21,7 @@ class Work(NamedTuple):
     differences: list[Difference]
     """From the newest step, in path order."""
     skipped: list[str]
-    marks: Sequence[bytes]
+    marks: Sequence[tuple[bytes, bytes]]
     chunks: Mapping[bytes, bytes] = {}
     """Contents that the log lacks, by digest."""
 
@@ -39,24 +38,13 @@ def _touched(difference: Difference, folding: Folding, now_ms: int) -> Differenc
     return difference
 
 
-def marks_for(log: Log, undone: Iterable[Step]) -> list[bytes]:
-    """A base outlasts the undoing of its upload, and `hutch apply` would then take the user's edits out of their files.
-
-    Where steps cover the bases, those go back by themselves.
-    """
-    if log.entry(BASES_FOLDER.encode(), log.newest):
-        return []
-    folders = {step.asked for step in undone if step.kind == "upload" and step.input.get("archive")}
-    return [f"{base_folder(folder)}/{BASE_UNDONE}".encode() for folder in sorted(folders)]
-
-
 def rewinding(log: Log, number: int, touch_ms: int | None = None) -> Work:
     differences = log.differences(log.newest, number)
     if touch_ms:
         folding = Folding(log, log.newest, number)
         differences = [_touched(each, folding, touch_ms) for each in differences]
     skipped = [shown(each.path) for each in differences if not each.is_recorded]
-    return Work([each for each in differences if each.is_recorded], skipped, marks_for(log, log.steps(number)))
+    return Work([each for each in differences if each.is_recorded], skipped, marks_for(log, "rewind", number))
 
 
 def _order(kind: bytes, path: bytes, entry: Entry) -> bytes:
@@ -71,7 +59,7 @@ def _essence(entry: Entry) -> tuple[int, bytes, bytes]:
 
 def _records(log: Log, work: Work) -> Iterator[bytes]:
     """Folders get their modes last. Those above a change get them too, since a kill may have left one widened."""
-    yield from (pack(steps.MARK, path) for path in work.marks)
+    yield from (pack(kind, path) for kind, path in work.marks if kind == steps.MARK)
     for path, old, new in reversed(work.differences):
         if old and not (new and new.is_folder == old.is_folder):
             yield pack(steps.RMDIR if old.is_folder else steps.UNLINK, path)
@@ -90,6 +78,7 @@ def _records(log: Log, work: Work) -> Iterator[bytes]:
     for path in sorted(above | wanted.keys(), reverse=True):
         if (entry := wanted[path] if path in wanted else log.entry(path, log.newest)) and entry.is_folder:
             yield _order(steps.SET, path, entry)
+    yield from (pack(kind, path) for kind, path in work.marks if kind == steps.UNMARK)
 
 
 def _some(records: Iterator[bytes]) -> bytes:

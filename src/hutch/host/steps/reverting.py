@@ -10,7 +10,8 @@ from hutch.contract.limits import MAX_EDIT_FILE_BYTES
 from hutch.host.steps.entries import Difference, Entry, alike, shown
 from hutch.host.steps.ignoring import Folding
 from hutch.host.steps.log import Log
-from hutch.host.steps.orders import Work, marks_for
+from hutch.host.steps.marks import marks_for
+from hutch.host.steps.orders import Work
 
 _NAMED = 20
 _WHOLE_FIELDS = ("user", "group", "attributes")
@@ -114,5 +115,5 @@ def reverting(log: Log, number: int, now_ms: int) -> Work:
         for path, entry in sorted(revert.wanted.items())
     ]
     changing = [difference for difference in differences if difference.is_shown]
-    marks = marks_for(log, [next(log.steps(number - 1))])
+    marks = marks_for(log, "revert", number)
     return Work(changing, [shown(path) for path in sorted(revert.skipped)], marks, revert.chunks)
