@@ -1,4 +1,4 @@
-"""What a preview adds to a request and takes from throughput, and how soon a terminal echoes a key.
+"""What a preview adds to a request, what it and the proxy take from throughput, and how soon a terminal echoes a key.
 
 The baselines are the same server outside any Computer, and a pseudo-terminal of this process. The client is a bare
 socket, so that its own cost hides nothing.
@@ -7,6 +7,7 @@ socket, so that its own cost hides nothing.
 import contextlib
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tty
@@ -32,6 +33,15 @@ listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 print(listener.getsockname()[1], flush=True)
 while True:
     threading.Thread(target=serve, args=[listener.accept()[0]]).start()
+"""
+FETCH = """
+import socket, sys, time
+stream, left, room = socket.create_connection((sys.argv[1], sys.argv[2])), int(sys.argv[3]), bytearray(1 << 20)
+began = time.perf_counter()
+stream.sendall(b"GET /%d HTTP/1.1" % left)
+while left > 0:
+    left -= stream.recv_into(room) or sys.exit("cut off")
+print(time.perf_counter() - began)
 """
 ECHO = "stty raw -echo; echo ready; exec cat"
 
@@ -99,7 +109,23 @@ def previews(computer):
             )
         ours, theirs = both(5, "GET", BODY_MIB << 20)
         figure = f"{BODY_MIB / ours:.0f} MiB/s, {theirs / ours:.2f} x direct ({BODY_MIB / theirs:.0f} MiB/s)"
-        report("a download through a preview", figure)
+        report("a download through a preview", figure, "0.4 x", theirs / ours >= 0.4)
+
+
+def proxied(client):
+    with outside(sys.executable, "-c", SERVER, "0", stdout=subprocess.PIPE) as plain:
+        port, size = plain.stdout.readline().decode().strip(), str(BODY_MIB << 20)
+        with client.computer(network={"allow": [f"127.0.0.1:{port}"]}) as computer:
+            computer.files.write("fetch.py", FETCH)
+            inside = f"python3 fetch.py host.hutch.internal {port} {size}"
+            direct = [sys.executable, "-c", FETCH, "127.0.0.1", port, size]
+            times = [
+                (float(computer.bash(inside, timeout_ms=120_000).output.stdout), float(subprocess.check_output(direct)))
+                for _ in range(1 if QUICK else 5)
+            ]
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    figure = f"{BODY_MIB / ours:.0f} MiB/s, {theirs / ours:.2f} x direct ({BODY_MIB / theirs:.0f} MiB/s)"
+    report("a download through the proxy, by plain TCP", figure, "0.4 x", theirs / ours >= 0.4)
 
 
 def terminals(computer):
@@ -128,4 +154,5 @@ def terminals(computer):
 if __name__ == "__main__":
     with running_host() as client, client.computer() as computer:
         previews(computer)
+        proxied(client)
         terminals(computer)
