@@ -1,6 +1,7 @@
 """Finding one's way on the command line."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -37,3 +38,5 @@ def test_the_help_groups_its_commands_and_cuts_no_line_short(host):
     shown = host.cli("--help").stdout
     assert shown.index("Review, undo and fork:") < shown.index("\n  steps ") < shown.index("The host:")
     assert "..." not in shown.partition("Options:")[2]
+    listed = re.findall(r"^  [a-z].*", shown, re.MULTILINE)
+    assert len(listed) > 30 and all(len(line.split()) > 2 for line in listed)

@@ -63,11 +63,6 @@ def test_its_own_failure_is_one_line_and_125(host):
     assert done.returncode == 125 and done.stderr.count("\n") == 1 and "lower-case" in done.stderr
 
 
-def test_every_command_has_help(host):
-    listed = host.cli("--help").stdout.partition("Commands:\n")[2].splitlines()
-    assert len(listed) > 20 and all(len(line.split()) > 2 for line in listed)
-
-
 def test_run_imports_nothing_slow(host, computer):
     imports = host.cli("run", "-c", computer.name, "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
