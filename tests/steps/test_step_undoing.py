@@ -160,7 +160,8 @@ def test_a_kill_at_any_stage_leaves_no_half_of_a_rewind(own_host):
     assert run(computer, "test -e /.hutch-rewind; echo $?") == "1\n"
 
 
-def test_the_newest_step_stays_the_same_one_when_a_revert_is_tried_again(own_host):
+@pytest.mark.parametrize("killed", ["guest", "host"])
+def test_the_newest_step_stays_the_same_one_when_a_revert_is_tried_again(own_host, killed):
     computer = own_host.client.computer("dev", steps=True)
     run(computer, "seq 400 | split -l 1")
     run(computer, "rm x*")
@@ -169,7 +170,7 @@ def test_the_newest_step_stays_the_same_one_when_a_revert_is_tried_again(own_hos
         reverting = pool.submit(computer.steps.revert, -1)
         while not (reverting.done() or own_host.query("SELECT 1 FROM rewinds")):
             time.sleep(0.001)
-        own_host.kill_guest("dev")
+        own_host.kill_guest("dev") if killed == "guest" else own_host.restart()
         assert reverting.result().asked == "2"
     assert run(computer, "ls | wc -l") == "401\n"
 

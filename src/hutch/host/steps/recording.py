@@ -119,6 +119,18 @@ class Recording:
         with contextlib.suppress(OSError):
             self._file(key).unlink()
 
+    def aim(self, key: str, number: int | None) -> None:
+        """Note which step an undo's negative number has meant, for the next host. None forgets it."""
+        path = self.folder / f"{key}.aim"
+        with contextlib.suppress(OSError):
+            path.unlink() if number is None else path.write_text(f"{number}\n")
+
+    def aim_of(self, key: str) -> int | None:
+        with contextlib.suppress(OSError, ValueError):
+            if (text := (self.folder / f"{key}.aim").read_text()).endswith("\n"):
+                return int(text)
+        return None
+
     async def use(self, work: Callable[[Log], T]) -> T:
         """Work on the log, in a thread."""
         return await in_thread(self._use, work)

@@ -11,12 +11,11 @@ Nobody gets a new link until the row is settled, and a snapshot or a backup wait
 """
 
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 from hutch.channel import actions, headers
-from hutch.contract.errors import HutchError, OutcomeUnknownError
+from hutch.contract.errors import ConflictError, HutchError, OutcomeUnknownError
 from hutch.contract.ids import mint_request_id
 from hutch.contract.steps import RewindStep, Step, UndoStep
 from hutch.host.computers.computer import Computer
@@ -77,15 +76,31 @@ class Undoing:
         self, request: Request, computer: Computer, kind: Literal["rewind", "revert"], asked: UndoStep,
         plan: Callable[[Log, int], orders.Work],
     ) -> Step:  # fmt: skip
-        self._recorder.of(computer)
+        recording = self._recorder.of(computer)
         step = OpenStep(request.key or mint_request_id(), kind, request_id=request.key, by=asked.by)
-        run = functools.partial(self._undo, computer, step, asked.step, plan)
-        return await self._receipts.once(request, f"steps.{kind}", asked, Step, run, resume=run)
+
+        async def run(number: int | None) -> Step:
+            try:
+                done = await self._undo(computer, step, number, plan)
+            except HutchError as error:
+                if not isinstance(error, OutcomeUnknownError):
+                    recording.aim(step.key, None)
+                raise
+            recording.aim(step.key, None)
+            return done
+
+        return await self._receipts.once(
+            request, f"steps.{kind}", asked, Step, lambda: run(asked.step),
+            resume=lambda: run(asked.step if asked.step >= 0 else recording.aim_of(step.key)),
+        )  # fmt: skip
 
     async def _undo(
-        self, computer: Computer, step: OpenStep, number: int, plan: Callable[[Log, int], orders.Work]
+        self, computer: Computer, step: OpenStep, number: int | None, plan: Callable[[Log, int], orders.Work]
     ) -> Step:
-        """It looks for its step first, which an earlier try or an earlier host may have made."""
+        """It looks for its step first, which an earlier try or an earlier host may have made.
+
+        `number` is None if it was negative, and an earlier host has not noted what that meant.
+        """
         recording, begun = self._recorder.of(computer), False
         for _ in range(_ATTEMPTS + 1):
             try:
@@ -102,6 +117,11 @@ class Undoing:
                 raise OutcomeUnknownError(f"The {step.kind} is step {done.number}, and was not whole: {done.error}")
             if done:
                 return done
+            if number is None:
+                raise ConflictError(
+                    f"The host ended as the {step.kind} began, and another step may be the newest by now. Nothing was "
+                    "changed. List the steps, and give its number."
+                )
             async with self._commits.settled(computer):
                 if guest := computer.guests.get(computer.plan.backends[0]):
                     begun = await self._attempt(computer, guest, step, number, plan)
@@ -122,6 +142,7 @@ class Undoing:
                     # What processes have done since the last step is saved first, and does not count as the newest.
                     is_saved = number < 0 and log.newest > newest and bool(recording.background)
                     number = await in_thread(resolve, log, number - is_saved, listed=step.kind == "revert")
+                    recording.aim(step.key, number)
                     work = await in_thread(plan, log, number)
                     step.asked, step.input, step.skipped = str(number), {"step": number}, work.skipped[:100]
                     await self._decide(computer, link, step, log, work)
