@@ -159,6 +159,7 @@ def test_a_dependency_that_fails_says_why_and_leaves_nothing(client, condition, 
 def test_restart_policies(client):
     services = {
         "always": box(command="echo run", restart="always"),
+        "crashing": box(entrypoint="sh -c 'exit 3'", restart="unless-stopped"),
         "once-more": box(command="sh -c 'echo run; exit 4'", restart="on-failure:1"),
         "shell": box(command="sh", tty=True, stdin_open=True),
     }
@@ -168,6 +169,8 @@ def test_restart_policies(client):
         )
         assert project.logs("once-more") == "run\nrun\n"
         assert states(project)["shell"][0] == "running"
+        eventually(lambda: states(project)["crashing"] == ("restarting", 3, None))
+        eventually(lambda: states(project)["always"] == ("restarting", None, None))
 
 
 def test_a_service_is_stopped_with_its_own_signal(client):

@@ -41,6 +41,7 @@ class Process(Reply, frozen=True, omit_defaults=True):
     restart: Restart | None = None
     restarts: Annotated[int, Meta(description="How often it has been started again.")] = 0
     stopped: Annotated[bool, Meta(description="A kill or a sleep ended it.")] = False
+    restarting_after: Annotated[int, Meta(description="Between two runs, the last one's exit code.")] | None = None
 
 
 class ListProcesses(Input, frozen=True):

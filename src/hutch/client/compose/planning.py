@@ -19,6 +19,7 @@ from hutch.contract.shape import keeping_env
 _SUBNETS = ipaddress.IPv4Network("172.28.0.0/14")
 _ROOT = ("", "root", "0", "0:0", "root:root")
 _NEVER_IDLE = 2**31
+FAIL_ANYWAY = " && exit 255"
 _HEALTH_TIMING = ("interval_ms", "timeout_ms", "retries", "start_period_ms", "start_interval_ms")
 
 
@@ -93,7 +94,7 @@ def _command(service: ServiceDefinition, image: Image | None) -> str | None:
         return None
     run = _exec(words, service, image)
     if service.restart == "always":  # A process is started again only after a failure.
-        return f"({run}) && exit 255"
+        return f"({run}){FAIL_ANYWAY}"
     if service.most_restarts:
         again = f'[ $((n += 1)) -le {service.most_restarts} ] || exit "$code"; sleep 1'
         return f"n=0; until ({run}); do code=$?; {again}; done"

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from hutch.client.compose.planning import FAIL_ANYWAY
 from hutch.client.computer import AsyncComputer, Computer
 from hutch.client.face import Blocking, Face, blocking, blocking_iterator
 from hutch.client.leases import HeldLease
@@ -40,8 +41,9 @@ class ServiceDetails:
 class ServiceState:
     name: str
     computer: str
-    state: Literal["created", "running", "paused", "asleep", "exited", "uncertain"]
+    state: Literal["created", "running", "restarting", "paused", "asleep", "exited", "uncertain"]
     exit_code: int | None
+    """Of its last run, if it has exited or is restarting."""
     health: Literal["healthy", "unhealthy"] | None
     """What its check says now, if it has one and runs."""
     ports: dict[int, int]
@@ -126,6 +128,9 @@ class AsyncProject(Face):
             found.state = info.state
         elif process and process.state == "uncertain":
             found.state = "uncertain"
+        elif process and (code := process.restarting_after):
+            may_be_zero = code == 255 and process.command.endswith(FAIL_ANYWAY)
+            found.state, found.exit_code = "restarting", None if may_be_zero else code
         elif service.health_check:
             passed = (await run_check(computer, service.health_check)).status == "succeeded"
             found.health = "healthy" if passed else "unhealthy"

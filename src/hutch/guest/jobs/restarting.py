@@ -31,7 +31,7 @@ class RestartingJob(Job):
         """Between two runs: the timer of the next, and the exit code of the last."""
 
     def report(self) -> Reply:
-        return {**super().report(), "restarts": self._restarts}
+        return {**super().report(), "restarts": self._restarts, "restartingAfter": self._waiting and self._waiting[1]}
 
     def exited(self, code: int) -> None:
         if not code or self.reason != "exit":

@@ -42,6 +42,7 @@ class Report(Reply, frozen=True):
     files: Annotated[list[_SpillPath | None], Meta(max_length=2)] = []
     turns: Annotated[list[tuple[Literal[0, 1], Offset]], Meta(max_length=1000)] = []
     restarts: Offset = 0
+    restarting_after: Annotated[int, Meta(ge=0, le=255)] | None = None
     fresh: bool = False
     """Its session's program was started for it."""
 

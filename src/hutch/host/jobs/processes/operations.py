@@ -43,7 +43,7 @@ from hutch.host.jobs.processes import logs
 from hutch.host.jobs.processes.process import ProcessJob
 from hutch.host.jobs.processes.records import ProcessRecords, restart_of
 from hutch.host.jobs.processes.restarter import Restarter
-from hutch.host.jobs.runner import Runner
+from hutch.host.jobs.runner import Report, Runner
 from hutch.host.network.ports import Ports
 
 _GRACE_MS = 3000
@@ -125,16 +125,16 @@ class Processes:
     async def describe(self, computer: Computer, process_id: str, renew: bool = True) -> Process:
         """A process as it is now. `running` is its guest's word, and `exited` the ledger's."""
         state: Liveness = "uncertain"
-        restarts_in_guest = 0
+        running: Report | None = None
         if job := self._open[computer].get(process_id):
             if job.again:
                 await job.until_started()
             report = await job.look()
             if report and not report.ended:
-                state, restarts_in_guest = "running", report.restarts
+                state, running = "running", report
                 if renew and job.hooks:
                     await job.hooks.renew()
-        return _process(self._records.get(computer.id, process_id), state, restarts_in_guest)
+        return _process(self._records.get(computer.id, process_id), state, running)
 
     @handles("processes.get")
     async def get(self, request: Request, computer: Computer, asked: ProcessReference) -> Process:
@@ -245,12 +245,13 @@ def _check_can_restart(request: Request, computer: Computer, backend_id: str) ->
         raise InvalidRequestError(f"`restart` works only on {computer.plan.backends[0]}, which holds the files.")
 
 
-def _process(row: sqlite3.Row, state: Liveness, restarts_in_guest: int) -> Process:
+def _process(row: sqlite3.Row, state: Liveness, report: Report | None) -> Process:
     state = state if row["ended_at"] is None else "exited"
+    report = report if state == "running" else None
     return Process(
         row["id"], row["port"], row["command"], row["cwd"], state, row["exit_code"], row["sync"], row["started_at"],
-        row["ended_at"], restart_of(row), row["restarts"] + (restarts_in_guest if state == "running" else 0),
-        bool(row["stopped"]),
+        row["ended_at"], restart_of(row), row["restarts"] + (report.restarts if report else 0),
+        bool(row["stopped"]), report.restarting_after if report else None,
     )  # fmt: skip
 
 
