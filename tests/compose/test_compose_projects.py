@@ -322,13 +322,16 @@ def test_a_link_that_a_service_makes_lends_nothing_outside_the_folder(each_host,
 
 
 def test_up_again_replaces_only_what_has_changed(client, folder):
-    services = {"m": server(volumes=["data:/data", "/scratch"]), "n": box()}
+    services = {"m": server(volumes=["data:/data", "/scratch"], ports=["80"]), "n": box()}
     options = {"top": {"volumes": {"data": {}}}, "name": "again"}
     first = up(client, services, **options)
     try:
         for computer in first.services.values():
             said(computer, "touch /own /data/kept /scratch/kept")
+        ports = first.ps()[0].ports
         second = up(client, {"a": server(), **services, "m": services["m"] | {"environment": ["NEW=1"]}}, **options)
+        for project in (second, client.compose.get("again")):
+            assert [(each.name, each.ports) for each in project.ps()] == [("a", {}), ("m", ports), ("n", {})]
         assert said(second.services["n"], "ls /own; wget -qO- http://a/ http://m/") == "/own\npage\npage\n"
         assert said(second.services["m"], "ls /own /data/* /scratch/* 2>&-") == "/data/kept\n/scratch/kept\n"
         assert len(second.services["n"].processes.list(request_scope="compose").processes) == 1

@@ -47,6 +47,7 @@ class AsyncCompose(Face):
         name = planning.project_name(definition.name)
         held = HeldLease(self._transport) if temporary else None
         project = AsyncProject(self._transport, name, os.fsencode(definition.origin).decode(errors="replace"), held)
+        project._places = {service: place for place, service in enumerate(definition.services)}
         async with held.ended_on_failure() if held else contextlib.nullcontext():
             try:
                 await Creation(AsyncClient(self._transport), project, definition, options).run()

@@ -83,6 +83,8 @@ class AsyncProject(Face):
         """What `up` passed over, or did otherwise than Docker."""
         self._origin, self._held = origin, held
         self._plans: dict[str, Service] = {}
+        self._places: dict[str, int] = {}
+        """Of its services in the file, if this has read that."""
         self._is_recorded = False
 
     def __repr__(self) -> str:
@@ -113,7 +115,8 @@ class AsyncProject(Face):
 
     async def ps(self) -> list[ServiceState]:
         """Each service as it is now. It runs the health checks of those that run, and wakes none."""
-        return await self._transport.waiting.side_by_side([self._state(member) for member in await self._members()])
+        found = await self._transport.waiting.side_by_side([self._state(member) for member in await self._members()])
+        return sorted(found, key=lambda each: (self._places.get(each.name, len(self._places)), each.name))
 
     async def _state(self, member: ProjectMember) -> ServiceState:
         info, service = member.computer, service_of(member.computer)

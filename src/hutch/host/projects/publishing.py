@@ -107,11 +107,12 @@ class PublishedPorts:
         if listeners and listeners[0].guest is guest:
             return
         await self.close(computer)
-        rows = self._ledger.read("SELECT target, published FROM chosen_ports WHERE computer = ?", computer.id)
+        whose = service.project, service.name  # Not the Computer's, which `up` may replace.
+        rows = self._ledger.read("SELECT target, published FROM chosen_ports WHERE project = ? AND service = ?", *whose)
         chosen = {row["target"]: row["published"] for row in rows}
         listeners += [_Listener(self._tasks, guest, port, chosen.get(port.target)) for port in service.ports]
         news = [
-            ("INSERT OR REPLACE INTO chosen_ports VALUES (?, ?, ?)", (computer.id, port.target, got.published))
+            ("INSERT OR REPLACE INTO chosen_ports VALUES (?, ?, ?, ?)", (*whose, port.target, got.published))
             for port, got in zip(service.ports, self.of(computer), strict=False)
             if not port.published and got.published not in (None, chosen.get(port.target))
         ]

@@ -52,10 +52,11 @@ CREATE TABLE projects (
     deleting TEXT  -- while that is unfinished: `services`, or `all` with its volumes
 );
 CREATE TABLE chosen_ports (  -- those that the system picked for a service, so that it gets them again
-    computer INTEGER NOT NULL REFERENCES computers ON DELETE CASCADE,
+    project TEXT NOT NULL REFERENCES projects ON DELETE CASCADE,
+    service TEXT NOT NULL,
     target INTEGER NOT NULL,
     published INTEGER NOT NULL,
-    PRIMARY KEY (computer, target)
+    PRIMARY KEY (project, service, target)
 );
 ALTER TABLE owned ADD COLUMN project TEXT REFERENCES projects ON DELETE CASCADE;
 CREATE UNIQUE INDEX owned_projects ON owned (project);
