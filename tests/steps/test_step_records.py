@@ -181,3 +181,12 @@ def test_http_and_the_command_line(host, computer):
     assert "-one\n+two\n" in host.cli("steps", "diff", computer.name, "-1", "--patch").stdout
     assert host.cli("steps", "rewind", computer.name, "-2").stdout == "Step 3: ~a\n"
     assert json.loads(host.cli("steps", computer.name, "--json").stdout)[-1]["input"] == {"step": 1}
+    run(computer, "touch $(seq 200) && mkdir z && touch z/wanted")
+    assert host.cli("steps", computer.name, "--path", "z").stdout.endswith("  +z/wanted\n")
+
+
+def test_a_fork_has_the_present_labels(client):
+    with client.computer(steps=True, labels={"stage": "old"}) as computer:
+        computer.set_labels({"stage": "new"})
+        with computer.steps.fork(0) as fork:
+            assert fork.info().labels == {"stage": "new"}

@@ -1,5 +1,6 @@
 """`hutch steps`."""
 
+import posixpath
 import sys
 from typing import Literal
 
@@ -46,6 +47,22 @@ def _files(step: Step) -> str:
     return " ".join([*marked[:_SHOWN_PATHS], *notes, *["(overlaps)"] * step.overlaps])
 
 
+def _narrowed(computer: "hutch.Computer", step: Step, path: str | None) -> Step:
+    """With only its files at or under `path`, which need not be among those that it lists."""
+    if path is None or not step.number:
+        return step
+    changes = computer.steps.changes(step, path=path, ignored=True)
+    folders = {posixpath.dirname(each.path) for each in changes}
+    leaves = [each for each in changes if each.path not in folders]
+    shown = [each for each in leaves if not each.ignored] or leaves
+    added, changed, deleted = (
+        [each.path for each in shown if each.change == change] for change in ("added", "modified", "deleted")
+    )
+    return msgspec.structs.replace(
+        step, added=added, changed=changed, deleted=deleted, unlisted=0, ignored=len(leaves) - len(shown)
+    )
+
+
 def _row(step: Step) -> tuple[object, ...]:
     asked = step.asked if len(step.asked) <= _ASKED_WIDTH else f"{step.asked[: _ASKED_WIDTH - 1]}…"
     ended = f"exit {step.exit_code}" if step.exit_code else step.status
@@ -66,14 +83,18 @@ def _tell(step: Step) -> None:
 def ls(computer: str, path: str | None, follow: bool, as_json: bool) -> None:
     """List steps, oldest first, with what each added (+), changed (~) and deleted (-)."""
     with hutch.connect() as client:
-        recorded = client.get(computer).steps
+        found = client.get(computer)
+        recorded = found.steps
         if follow:
             for step in recorded.follow(path):
-                click.echo(msgspec.json.encode(step) if as_json else printable("  ".join(map(str, _row(step)))))
+                if as_json:
+                    click.echo(msgspec.json.encode(step))
+                else:
+                    click.echo(printable("  ".join(map(str, _row(_narrowed(found, step, path))))))
         elif as_json:
             print_json(recorded.list(path).steps)
         else:
-            print_table(_COLUMNS, map(_row, recorded.list(path).steps))
+            print_table(_COLUMNS, [_row(_narrowed(found, step, path)) for step in recorded.list(path).steps])
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)

@@ -70,9 +70,9 @@ class AsyncSnapshots(Face):
 
     async def _fork(self, name: str | None, keys: PlanKeys, take: _Take) -> AsyncComputer:
         parent = AsyncComputer(self._transport, self._computer())
-        own = (await parent.info()).plan
+        own = (info := await parent.info()).plan
         kept = [key for key in own.__struct_fields__ if key not in ("image", "snapshot", "service")]
-        plan: Any = {key: getattr(own, key) for key in kept}
+        plan: Any = {key: getattr(own, key) for key in kept} | {"labels": info.labels}
         network = await parent.network.get()
         fork = await self._create_fork(name, plan | {"network": {"allow": network.allow}, **keys}, keys, take)
         if network.rules and ("network" not in keys or (await fork.network.get()).allow):
