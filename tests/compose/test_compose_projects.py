@@ -422,7 +422,9 @@ async def test_the_async_client(host, client):
 def test_the_command_line(host, client):
     folder = host.folder / "My Shop"
     folder.mkdir()
-    web = server(command="sh -c 'echo open; httpd -f -p 80 -h /www'", ports=["80"])
+    web = server(command="sh -c 'echo open; httpd -f -p 80 -h /www'", ports=["80"], environment=["A=${A}${B}"])
+    (folder / ".env").write_text("B=unread")
+    (folder / "live.env").write_text("A=live")
     (folder / "compose.yaml").write_text(
         json.dumps({"services": {"web": web, "job": box(command="echo done", privileged=True)}})
     )
@@ -433,14 +435,22 @@ def test_the_command_line(host, client):
         return done.stdout + done.stderr
 
     assert "services.job.privileged" in compose("up", code=1)
-    assert "web: healthy" in compose("up", "-d", "--offline", "--ignore", "privileged")
+    assert "web: healthy" in compose("--env-file", "live.env", "up", "-d", "--offline", "--ignore", "privileged")
     assert compose("logs", "-f", "job") == "job | done\n"
     (folder / "compose.yaml").write_text("broken: [")
     table = " ".join(compose("ps").split())
     assert "running healthy 127.0.0.1:" in table and "exited (0)" in table
     assert compose("-f", "compose.yaml", "logs") == "web | open\njob | done\n"
     assert (compose("logs", "--tail", "1", "web"), compose("logs", "--tail", "0")) == ("web | open\n", "")
+    assert compose("exec", "-T", "web", "sh", "-c", "echo $A; exit 7", code=7) == "live\n"
+    assert compose("exec", "-e", "C=c", "-w", "/www", "-u", "app", "web", "echo $C $PWD $(id -un)") == "c /www app\n"
+    assert "no service 'wbe'" in compose("exec", "wbe", "true", code=1)
+    assert compose("restart", "web") == ""
+    computer = client.get(json.loads(compose("ps", "--json"))[1]["computer"])
+    (after,) = computer.processes.list(request_scope="compose").processes
+    assert (after.state, after.restarts) == ("running", 1)
     assert compose("stop", "web") == ""
+    assert "Start it with `up`" in compose("restart", "web", code=1)
     assert "running" not in compose("ps")
     assert compose("down", "--remove-orphans") == ""
     assert "My Shop" not in compose("ls")

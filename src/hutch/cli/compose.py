@@ -2,6 +2,7 @@
 
 import collections
 import os
+import shlex
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import click
 
 import hutch
+from hutch.cli.options import TAKES_A_COMMAND, command_text, variables
 from hutch.cli.show import json_option, print_json, print_table
-from hutch.contract import NotFoundError
+from hutch.contract import ConflictError, NotFoundError
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
@@ -24,6 +26,8 @@ def _which_project(command: Callable[..., None]) -> Callable[..., None]:
     file_help = "A compose file. Later ones override. Default: this folder's."
     name_help = "Default: the file's `name`, or its folder's."
     command = click.option("-p", "--project-name", "name", help=name_help, **shared)(command)
+    env_help = "Variables for the file, in place of .env."
+    command = click.option("--env-file", "env_files", multiple=True, metavar="PATH", help=env_help, **shared)(command)
     return click.option(
         "--file",
         *([] if command.__name__ == "logs" else ["-f"]),
@@ -86,6 +90,7 @@ def up(
             files, name=name, temporary=False, allow=() if offline else allow or ("*",), build_allow=allow or None,
             allow_paths=allow_path, allow_volumes=allow_volume, ignore=ignore, profiles=profile, real_users=real_users,
             no_cache=no_cache, wait=wait, timeout_ms=None if timeout is None else round(timeout * 1000),
+            env_files=click.get_current_context().meta.get("compose.env_files", ()),
             services=services, on_progress=lambda line: click.echo(line, err=True),
         )  # fmt: skip
         click.echo(project.name)
@@ -168,6 +173,50 @@ def stop(services: tuple[str, ...]) -> None:
         project = client.compose.get(_name(client))
         for name in services or project.services:
             project.stop(name)
+
+
+@compose.command()
+@_which_project
+@click.argument("services", metavar="[SERVICE]...", nargs=-1)
+def restart(services: tuple[str, ...]) -> None:
+    """End the services and run their commands again. A change to the file takes `up`."""
+    with hutch.connect() as client:
+        project = client.compose.get(_name(client))
+        for name in services or project.services:
+            try:
+                project.restart(name)
+            except ConflictError as error:
+                if services:
+                    raise
+                click.echo(error.message, err=True)
+
+
+@compose.command("exec", context_settings=TAKES_A_COMMAND)
+@_which_project
+@click.option("-T", "--no-tty", "--no-TTY", "no_tty", is_flag=True, help="Give it no terminal, even if this is one.")
+@click.option("-u", "--user", metavar="USER", help="Default: the service's.")
+@click.option("-w", "--workdir", "cwd", metavar="PATH", help="Default: the service's.")
+@click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command.")
+@click.option("-i", "-t", is_flag=True, hidden=True, expose_value=False)  # It does both if it can.
+@click.argument("service")
+@click.argument("command", nargs=-1, required=True)
+def exec_(
+    no_tty: bool, user: str | None, cwd: str | None, env: tuple[str, ...], service: str, command: tuple[str, ...]
+) -> None:
+    """Run a command in a service, on a terminal if this is one. It exits with the command's code."""
+    from hutch.cli.run import run
+    from hutch.cli.shell import shell
+
+    with hutch.connect() as client:
+        project = client.compose.get(_name(client))
+    if service not in project.services:
+        raise NotFoundError(f"{project.name} has no service {service!r}. It has: {', '.join(project.services)}.")
+    invoke, name = click.get_current_context().invoke, project.services[service].name
+    if no_tty or not (os.isatty(0) and os.isatty(1)):
+        invoke(run, name=name, user=user, cwd=cwd, env=env, command=command)
+    else:
+        exports = [f"export {shlex.quote(f'{key}={value}')}; " for key, value in (variables(env) or {}).items()]
+        invoke(shell, name=name, user=user, cwd=cwd, command=("".join([*exports, command_text(command)]),))
 
 
 @compose.command()

@@ -32,6 +32,8 @@ class LoadOptions(TypedDict, total=False):
     """Where relative paths start, and `.env` is. By default the first file's folder, or else the working one."""
     variables: Mapping[str, str] | None
     """For `${NAME}`, in place of this process's own."""
+    env_files: Iterable[str | os.PathLike[str]]
+    """In place of `.env`. Later ones override."""
     allow_paths: Iterable[str | os.PathLike[str]]
     """What the file may mount, read and build from, besides its own folder."""
     allow_volumes: Iterable[str]
@@ -69,7 +71,9 @@ def _gather(source: Source, options: LoadOptions, name: str | None) -> tuple[str
     origin = folder = Path(os.path.realpath(options.get("folder") or first))
     fence = _Fence([folder, *listed(options.get("allow_paths", ()))])
     gatherer, values = Gatherer(fence.reach), options.get("variables")
-    variables = gatherer.variables_in(folder, Variables(os.environ if values is None else values, set()))
+    variables = Variables(os.environ if values is None else values, set())
+    env_files = [Path(os.path.realpath(each)) for each in listed(options.get("env_files", ()))]
+    variables = variables.over_files(env_files) if env_files else gatherer.variables_in(folder, variables)
     sources: list[Path | Mapping[str, Any]] = []
     for each in places:
         if isinstance(each, Mapping):

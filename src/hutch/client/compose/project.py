@@ -13,7 +13,7 @@ from hutch.client.transport import Transport
 from hutch.contract import projects
 from hutch.contract.commands import CommandResult
 from hutch.contract.computers import ComputerInfo, Users
-from hutch.contract.errors import NotFoundError
+from hutch.contract.errors import ConflictError, NotFoundError
 from hutch.contract.limits import ORDINARY_BUDGET_MS
 from hutch.contract.processes import Process
 from hutch.contract.projects import CreateProject, DeleteProject, ProjectInfo, ProjectMember, ProjectName
@@ -164,6 +164,14 @@ class AsyncProject(Face):
         if process := await main_process(computer):
             await computer.processes.kill(process.id)
 
+    async def restart(self, service: str) -> None:
+        """End its processes and run its command again, as it was defined at the last `up`. It waits for no check."""
+        computer, plan = self._computer(service), self._plans[service]
+        if plan.command and not ((process := await main_process(computer)) and process.restart):
+            raise ConflictError(f"The service {service} is stopped or has done its work. Start it with `up`.")
+        await computer.sleep(grace_seconds=plan.stop_grace_seconds)
+        await computer.wake()
+
     async def down(self, *, volumes: bool | None = None) -> None:
         """Delete its Computers. By default its volumes go too only if it is temporary. Doing it again is no error."""
         asked = DeleteProject(self.name, bool(self._held) if volumes is None else volumes)
@@ -203,6 +211,7 @@ class Project(Blocking[AsyncProject]):
     logs = blocking(AsyncProject.logs)
     follow = blocking_iterator(AsyncProject.follow)
     stop = blocking(AsyncProject.stop)
+    restart = blocking(AsyncProject.restart)
     down = blocking(AsyncProject.down)
     keep = blocking(AsyncProject.keep)
     __exit__ = blocking(AsyncProject.__aexit__)
