@@ -25,6 +25,7 @@ def shake_hands(server, root, name):
     for end in ends * 2:
         with contextlib.suppress(ssl.SSLWantReadError):
             end.do_handshake()
+    assert not down.pending, "a session ticket follows the handshake"
     return ends[0].getpeercert()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn, Protocol
 
 from hutch.contract.errors import InvalidRequestError
-from hutch.host.network.authority import Authorities, normal_name
+from hutch.host.network.authority import Authorities, normal_name, server_context
 
 log = logging.getLogger("hutch")
 
@@ -80,7 +80,7 @@ class FromFiles:
         def refuse_password() -> NoReturn:
             raise InvalidRequestError(f"The key in {key} has a password. Give a copy without, from `openssl pkey`.")
 
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context = server_context()
         context.set_alpn_protocols(["http/1.1"])
         try:
             for path in self._paths:  # ssl would not say which of them it cannot open.

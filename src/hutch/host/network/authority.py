@@ -41,6 +41,13 @@ def normal_name(name: str) -> str:
     return spelled
 
 
+def server_context() -> ssl.SSLContext:
+    """It sends no session tickets. One that arrives while another thread writes can hang a threaded OpenSSL client."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0
+    return context
+
+
 class Authority:
     """Nothing is read, made or imported until it is first used."""
 
@@ -81,7 +88,7 @@ class Authority:
     def _new_context(self, names: list[str], now: float) -> ssl.SSLContext:
         if foreign := [name for name in names if not self.covers(name)]:
             raise ValueError(f"{foreign[0]} is not one of this host's names")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context = server_context()
         with open(_linux.memory_file("leaf"), "wb") as file:  # ssl reads a key only from a path.
             file.write(self._load().leaf(names, now))
             file.flush()
