@@ -68,6 +68,7 @@ async def echoed(link, connected=lambda: None):
 
     async def echo(reader, writer):
         connected()
+        may_send.set()
         while data := await reader.read(1 << 20):
             writer.write(data)
             await writer.drain()
@@ -75,9 +76,11 @@ async def echoed(link, connected=lambda: None):
         writer.close()
 
     async def send():
+        await may_send.wait()
         await exchange.send(CONTENT)
         exchange.end()
 
+    may_send = asyncio.Event()
     async with await asyncio.start_server(echo, "127.0.0.1", 0) as server:
         with link.open(actions.RELAY_CONNECT, {"port": server.sockets[0].getsockname()[1]}) as exchange:
             sending = asyncio.create_task(send())

@@ -59,11 +59,14 @@ def dumps(value: Any) -> bytes:
 
 def sha256(data: bytes) -> str:
     """OpenSSL's is several times faster but costs milliseconds to load, so only bulk data pays for it."""
-    if len(data) < _BULK_BYTES:
-        return str(_portable_sha256(data).hexdigest())
-    import hashlib
+    if len(data) >= _BULK_BYTES:
+        try:
+            import hashlib
 
-    return hashlib.sha256(data).hexdigest()
+            return hashlib.sha256(data).hexdigest()
+        except (ImportError, OSError, MemoryError):  # A guest with no descriptor or memory to spare can load nothing.
+            pass
+    return str(_portable_sha256(data).hexdigest())
 
 
 class Codecs:
