@@ -10,7 +10,6 @@ An intercepted call takes many times as long, and a signal can end it with EINTR
 from __future__ import annotations
 
 import _thread
-import array
 import errno
 import fcntl
 import os
@@ -19,7 +18,7 @@ import sys
 
 from hutch.channel import shortcuts
 from hutch.guest import syscalls
-from hutch.guest.libc import libc
+from hutch.guest.libc import libc, pointer_to
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -159,8 +158,9 @@ def _program(rules: Sequence[Rule], listens: bool) -> bytes:
 
 
 def _install(program: bytes, flags: int) -> int:
-    held = array.array("B", program)
-    return syscalls.call("seccomp", _SET_MODE_FILTER, flags, struct.pack("HP", len(held) // 8, held.buffer_info()[0]))
+    return syscalls.call(
+        "seccomp", _SET_MODE_FILTER, flags, struct.pack("H0P", len(program) // 8) + pointer_to(program)
+    )
 
 
 def _filter_this_thread(rules: Sequence[Rule]) -> int | None:

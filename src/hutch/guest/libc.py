@@ -25,6 +25,15 @@ def _public() -> Caller:
 
 
 _call: Caller = shortcuts.shortcut(_private, _public)
+_Pointer = shortcuts.shortcut(
+    lambda: type("Pointer", (__import__("_ctypes")._SimpleCData,), {"_type_": "z"}),
+    lambda: __import__("ctypes").c_char_p,
+)
+
+
+def pointer_to(data: bytes) -> bytes:
+    """Its address, as a field of a C structure. It holds for as long as the caller keeps `data`."""
+    return bytes(_Pointer(data))
 
 
 def libc(name: str, *arguments: int | bytes | None) -> int:

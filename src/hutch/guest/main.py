@@ -4,7 +4,8 @@ import _thread
 import os
 import sys
 
-import hutch.guest.jobs.handlers  # noqa: F401 - a spare guest should have this loaded before its first command
+import hutch.guest.jobs.handlers
+import hutch.guest.settings.hardware  # noqa: F401 - a spare guest should have both loaded before its first command
 from hutch.guest.agent import Agent
 from hutch.guest.libc import libc
 from hutch.guest.stdlib import signal
