@@ -143,7 +143,10 @@ class Children:
                 pid = create()
             finally:
                 resource.setrlimit(self._tag_limit, before)
-                os.chdir("/")
+                try:
+                    os.chdir("/")
+                except OSError:  # The child has already closed it to the guest, and must count as started.
+                    pass
             self._waiting[pid] = on_exit
         try:  # When memory runs out, the kernel should pick a command and never the guest.
             with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
