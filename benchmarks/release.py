@@ -43,7 +43,8 @@ def measures(client, folder):
         each.bash("true")
     time.sleep(1)
     yield f"an idle Computer's PSS, among {CROWD}", "MiB", 2, idle_mib
-    yield "the host's PSS meanwhile", "MiB", 2, lambda: memory_mib(host)
+    own = {host, *start.children(host)}.difference(start.sandboxes_of(host)[0])
+    yield "the host's PSS meanwhile, with its set-up stage", "MiB", 2, lambda: sum(map(memory_mib, own))
     for each in crowd:
         each.delete()
 

@@ -49,7 +49,7 @@ def cpu_seconds(pids):
 
 def sandboxes_of(host):
     """bubblewrap's outer processes, and those with their guests. The spare is among them."""
-    outer = children(host)
+    outer = [pid for pid in children(host) if Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"]
     return outer, outer + [guest for pid in outer for guest in children(pid)]
 
 
