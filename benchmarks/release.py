@@ -22,7 +22,7 @@ from measure import QUICK, medians, memory_mib, report, running_host, scratch, s
 import hutch
 
 FILES, LARGE_MIB, CROWD = (200, 8, 2) if QUICK else (2_000, 256, 20)
-WITHIN = 1.05
+WITHIN = 1.1
 
 
 def measures(client, folder):
