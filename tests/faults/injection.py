@@ -27,7 +27,7 @@ from hosts import eventually, scratch
 import hutch
 from hutch.backends.container import cgroups
 from hutch.client.transport import drive
-from hutch.contract import HutchError, mint_request_id
+from hutch.contract import ComputerNotFoundError, HutchError, mint_request_id
 from hutch.contract.shape import decode, encode
 from hutch.contract.table import OPERATIONS
 from hutch.host.wiring import TIDY_SECONDS
@@ -184,8 +184,11 @@ def _held_by_this_process():
 def _check_nothing_is_left(stage):
     """What could not be cleared up at the time may wait for the host's next tidying, but not for its next start."""
     host = stage.host
+    for project in host.compose.list():
+        host.compose.down(project.name, volumes=True)
     for info in host.computers():
-        host.get(info.name).delete()
+        with contextlib.suppress(ComputerNotFoundError):  # The host may be clearing up after a build.
+            host.get(info.name).delete()
     for snapshot in host.snapshots.list():
         host.snapshots.delete(snapshot)
     for image in host.images.list():
@@ -222,6 +225,8 @@ def attempt(stage, trial):
         time.sleep(0.1)
     _check_answer(stage, second, count, (*unsure, *_NOT_FOUND))
     for info in stage.host.computers():
+        if "hutch.build" in info.plan.labels:  # It is on its way out, and can wake only once.
+            continue
         search = "find . /.hutch-rewind -name '.hutch*' 2>/dev/null; true"
         found = stage.host.get(info.name).exec(search, timeout_ms=60_000)
         assert (found.status, found.output.stdout) == ("succeeded", ""), f"a staged file was left: {found}"

@@ -24,7 +24,7 @@ def _processes_of(host, mark):
         with contextlib.suppress(OSError):
             mounts, environment = (process / "mountinfo").read_bytes(), (process / "environ").read_bytes()
             if f"{host.folder.name}/".encode() in mounts or mark.encode() in environment:
-                found.append((process.name, (process / "cmdline").read_bytes()))
+                found.append(((process / "stat").read_bytes()[:50], (process / "cmdline").read_bytes()))
     return found
 
 
@@ -36,7 +36,9 @@ def check(host, mark):
         host.client.get(info.name).sleep()
     used = descriptors()
     host.stop()
-    eventually(lambda: not _processes_of(host, mark))
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: not _processes_of(host, mark))
+    assert not (left := _processes_of(host, mark)), f"processes were left: {left}"
     assert host.folder.name not in Path("/proc/self/mountinfo").read_text()
     assert host.query("SELECT * FROM guests") == host.query("SELECT * FROM commands WHERE status = 'running'") == []
     assert host.query("PRAGMA integrity_check") == [("ok",)]
