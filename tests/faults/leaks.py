@@ -37,7 +37,7 @@ def check(host, mark):
     used = descriptors()
     host.stop()
     with contextlib.suppress(AssertionError):
-        eventually(lambda: not _processes_of(host, mark))
+        eventually(lambda: not _processes_of(host, mark), 150)  # A VM whose host died as it started waits for 120 s.
     assert not (left := _processes_of(host, mark)), f"processes were left: {left}"
     assert host.folder.name not in Path("/proc/self/mountinfo").read_text()
     assert host.query("SELECT * FROM guests") == host.query("SELECT * FROM commands WHERE status = 'running'") == []
