@@ -300,8 +300,10 @@ class Guest:
             with contextlib.suppress(HutchError):  # On a full disk the row stays, and the next host finds it stale.
                 delete = "DELETE FROM guests WHERE computer = ? AND backend = ?"
                 await self._ledger.write((delete, (self.computer_id, self.backend_id)))
-        finally:
+        except Exception:  # Not if the closing host cancels this: a deletion would then lose the guest's record.
             self._on_end()
+            raise
+        self._on_end()
         return said
 
     async def _stop_backend(self) -> str:
