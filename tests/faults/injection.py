@@ -215,6 +215,7 @@ def attempt(stage, trial):
     operation, set_stage = SCENARIOS[trial.scenario]
     before = _held_by_this_process()
     stage.begin()
+    stage.restarts = trial.mode == "until a restart"
     values, count = set_stage(stage)
     first = _send_under_fault(stage, trial, lambda: stage.send(operation, values))
     _check_answer(stage, first, count, _REFUSALS + _OTHER_FAULTS if trial.error else ())

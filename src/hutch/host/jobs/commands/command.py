@@ -9,6 +9,7 @@ import msgspec
 
 from hutch.channel import headers
 from hutch.contract.commands import CommandOutput, CommandResult, Truncation
+from hutch.contract.errors import HutchError
 from hutch.contract.history import HistoryReason
 from hutch.contract.seam import Carriage
 from hutch.contract.text import bounded_stream
@@ -141,7 +142,9 @@ class Command(Job):
     def _hear_of_session(self, report: Report, reader: shown.Reader, session: str) -> list[str]:
         """Keep what a cell has shown. Returns the line that says so if the session had to start afresh."""
         language, _, name = session.partition(":")
-        restarted = report.fresh and history.used_before(self.runner.ledger, self.computer.id, self.asked)
+        restarted = report.fresh
+        with contextlib.suppress(HutchError):  # A ledger that cannot be read must not cost the result.
+            restarted = restarted and history.used_before(self.runner.ledger, self.computer.id, self.asked)
         if language != "shell":
             self._shown = msgspec.json.encode(shown.Shown(reader.results, reader.error, restarted))
         what = f"the shell {name!r}" if language == "shell" else f"the {language} context {name!r}"
