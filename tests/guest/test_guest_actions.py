@@ -71,7 +71,7 @@ print(*[name for name in sys.modules.keys() - before if getattr(sys.modules[name
 
 def test_a_boot_loads_no_standard_module_that_is_written_in_python():
     loaded = loaded_by("import hutch.guest.main")
-    assert {name for name in loaded if not name.startswith("hutch.")} <= {"__future__", "struct"}  # Both are tiny.
+    assert {name for name in loaded if not name.startswith("hutch.")} <= {"__future__"}
 
 
 def test_no_handler_loads_the_headers():

@@ -13,12 +13,12 @@ import _thread
 import errno
 import fcntl
 import os
-import struct
 import sys
 
 from hutch.channel import shortcuts
 from hutch.guest import syscalls
 from hutch.guest.libc import libc, pointer_to
+from hutch.guest.stdlib import struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`signal` and `socket` for the guest: their C halves where `shortcuts` allows. Use only names that those have."""
+"""`signal`, `socket` and `struct`: their C halves where `shortcuts` allows. Use only names that those have."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     import socket
+    import struct
 else:
     signal = shortcuts.module("_signal", "signal")
     socket = shortcuts.module("_socket", "socket")
+    struct = shortcuts.module("_struct", "struct")
     if not hasattr(socket.socket, "_accept"):
         import socket
 
-__all__ = ["accept_connection", "signal", "socket"]
+__all__ = ["accept_connection", "signal", "socket", "struct"]
 
 
 def accept_connection(listener: socket.socket) -> int:

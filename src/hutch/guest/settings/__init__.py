@@ -1,1 +1,1 @@
-"""What some settings of a boot ask for. Each module is loaded only by a guest that has its setting."""
+"""What some settings of a boot ask for. All but `hardware`, which most need, are loaded on first use."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import struct
 import time
 
 from hutch.guest import syscalls
 from hutch.guest.children import read_proc
 from hutch.guest.intercept import Request, Rule
+from hutch.guest.stdlib import struct
 
 _SYSINFO = struct.Struct("q3Q6QH2QI4x")
 _MEMORY_FIELDS = slice(4, 10)
