@@ -1,6 +1,5 @@
 """Computers, their plans, and the host that keeps them."""
 
-import posixpath
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,7 +7,7 @@ from msgspec import Meta
 
 from hutch.contract.checks import CheckList
 from hutch.contract.limits import SLEEP_GRACE_SECONDS
-from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets
+from hutch.contract.mounts import MAX_MOUNTS, Mount, check_targets, plain_path
 from hutch.contract.operation import Operation
 from hutch.contract.services import Service
 from hutch.contract.shape import BackendId, Empty, GivenSecret, Input, Name, Path, Reply, User, check_env
@@ -45,7 +44,7 @@ class StepOptions(Input, frozen=True):
                 raise ValueError(f"Steps cannot cover {root[:200]}, whose files do not last")
 
     def _roots(self) -> list[str]:
-        return sorted({"/workspace", *(posixpath.normpath(f"/{path.lstrip('/')}") for path in self.paths)})
+        return sorted({"/workspace", *map(plain_path, self.paths)})
 
 
 class Plan(Input, frozen=True):

@@ -17,7 +17,7 @@ import sys
 
 from hutch.channel import shortcuts
 from hutch.guest import syscalls
-from hutch.guest.libc import libc, pointer_to
+from hutch.guest.libc import pointer_to
 from hutch.guest.stdlib import struct
 
 TYPE_CHECKING = False
@@ -80,10 +80,10 @@ class Request:
         except PermissionError:
             owner = os.stat(f"/proc/{self.pid}")
         try:
-            _set_file_ids(owner.st_uid, owner.st_gid)
+            syscalls.set_file_ids(owner.st_uid, owner.st_gid)
             return os.open(f"/proc/{self.pid}/mem", flags)
         finally:
-            _set_file_ids(0, 0)
+            syscalls.set_file_ids(0, 0)
 
     def read(self, address: int, size: int) -> bytes:
         memory = self._open_memory(os.O_RDONLY)
@@ -125,24 +125,16 @@ class Request:
         caller = os.stat(f"/proc/{self.pid}")
         if not (caller.st_uid or caller.st_gid):
             return work()
-        libc("setfsgid", caller.st_gid)
-        libc("setfsuid", caller.st_uid)
+        syscalls.set_file_ids(caller.st_uid, caller.st_gid)
         try:
             return work()
         finally:
-            libc("setfsuid", 0)
-            libc("setfsgid", 0)
+            syscalls.set_file_ids(0, 0)
 
     def give(self, fd: int, flags: int) -> int:
         """Copy a descriptor into the caller. Returns its number there."""
         asked = bytearray(struct.pack("QIIII", self._key, 0, fd, 0, flags))
         return int(fcntl.ioctl(self._listener, _ADD_FD, asked))
-
-
-def _set_file_ids(uid: int, gid: int) -> None:
-    syscalls.call("setfsgid", gid)
-    syscalls.call("setfsuid", uid)
-    syscalls.stay_undumpable()
 
 
 def _program(rules: Sequence[Rule], listens: bool) -> bytes:

@@ -22,6 +22,19 @@ _MAX_OPEN_FOLDERS = 64
 """In a deeper tree, the upper folders are closed, and opened again when the walk returns to them."""
 
 
+class Opened:
+    """A name in a folder, open for the length of a `with` block."""
+
+    def __init__(self, name: str, folder: int | None = None, flags: int = FOLDER_FLAGS) -> None:
+        self._fd = os.open(name, flags, dir_fd=folder)
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+
 class Entry:
     """A name that a walk has come to. It can be used until the walk has left it and all that is in it."""
 

@@ -35,6 +35,13 @@ def call(name: str, *arguments: int | bytes) -> int:
     return result
 
 
+def set_file_ids(uid: int, gid: int) -> None:
+    """Those with which this thread alone opens files."""
+    libc("setfsgid", gid)
+    libc("setfsuid", uid)
+    stay_undumpable()
+
+
 def stay_undumpable() -> None:
     """A change of ids puts back the machine's default, which may open the guest's memory to its commands."""
     libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)

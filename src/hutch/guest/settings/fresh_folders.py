@@ -39,7 +39,7 @@ def _copy(source: str, target: str, only: set[str] | None = None) -> None:
                     if stat.S_ISDIR(os.lstat(place).st_mode) and place not in lent:
                         entry.enter(entry.names())
                 elif not flatten.is_deletion(status):
-                    with _Opened(os.path.dirname(place)) as into:
+                    with scan.Opened(os.path.dirname(place)) as into:
                         flatten.copy(entry.name, entry.parent_fd() or 0, into, status)
             except OSError:
                 continue
@@ -48,21 +48,10 @@ def _copy(source: str, target: str, only: set[str] | None = None) -> None:
     for original, place, status in reversed(folders):
         try:
             os.chmod(place, stat.S_IMODE(status.st_mode))  # Even if /run can hold no attributes.
-            with _Opened(original) as old, _Opened(place) as new:
+            with scan.Opened(original) as old, scan.Opened(place) as new:
                 flatten.copy_attributes(old, new, status, has_mode=True)
         except OSError:
             continue
-
-
-class _Opened:
-    def __init__(self, folder: str) -> None:
-        self._fd = os.open(folder, scan.FOLDER_FLAGS)
-
-    def __enter__(self) -> int:
-        return self._fd
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._fd)
 
 
 def _folders(top: str) -> set[str]:

@@ -12,24 +12,11 @@ import resource
 import stat
 import sys
 
-from hutch.guest.scan import FILE_FLAGS, FOLDER_FLAGS
+from hutch.guest.scan import FILE_FLAGS, Opened
 from hutch.guest.snapshots import flatten, stand_ins
 
 _OPAQUE = "user.overlay.opaque"
 _PIECE_BYTES = 1 << 20
-
-
-class _Opened:
-    """A name in a folder, open for the length of a `with` block."""
-
-    def __init__(self, name: str, folder: int | None, flags: int = FOLDER_FLAGS) -> None:
-        self._fd = os.open(name, flags, dir_fd=folder)
-
-    def __enter__(self) -> int:
-        return self._fd
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._fd)
 
 
 def _traits(status: os.stat_result) -> tuple[int, ...]:
@@ -52,7 +39,7 @@ def _is_shared(name: str, whole: int, base: int, status: os.stat_result) -> bool
         return os.readlink(name, dir_fd=whole) == os.readlink(name, dir_fd=base)
     if old.st_ino == status.st_ino or not stat.S_ISREG(status.st_mode):
         return True
-    with _Opened(name, whole, FILE_FLAGS) as one, _Opened(name, base, FILE_FLAGS) as other:
+    with Opened(name, whole, FILE_FLAGS) as one, Opened(name, base, FILE_FLAGS) as other:
         while piece := os.read(one, _PIECE_BYTES):
             if piece != os.read(other, _PIECE_BYTES):
                 return False
@@ -76,7 +63,7 @@ def _finish_folder(source: int, target: int) -> None:
 
 def _share_folder(name: str, folder: int, into: int) -> None:
     os.mkdir(name, 0o700, dir_fd=into)
-    with _Opened(name, folder) as source, _Opened(name, into) as target:
+    with Opened(name, folder) as source, Opened(name, into) as target:
         for inside in os.listdir(source):
             if stat.S_ISDIR((status := os.lstat(inside, dir_fd=source)).st_mode):
                 _share_folder(inside, source, target)
@@ -103,7 +90,7 @@ def _split(whole: int, base: int, part: int, path: str, absent: list[str]) -> bo
             _share_folder(name, whole, part)
         else:
             os.mkdir(name, 0o700, dir_fd=part)
-            with _Opened(name, whole) as one, _Opened(name, base) as other, _Opened(name, part) as inside:
+            with Opened(name, whole) as one, Opened(name, base) as other, Opened(name, part) as inside:
                 if not _split(one, other, inside, f"{path}/{name}", absent):
                     os.rmdir(name, dir_fd=part)
     if not (gone or os.listdir(part)) and _same_attributes(whole, base) and path.count("/") > 1:
@@ -120,7 +107,7 @@ def _join(part: int, base: int, path: str, absent: set[str]) -> None:
             continue
         if flatten.status_of(part, name):
             if stat.S_ISDIR(status.st_mode) and _is_folder(part, name):
-                with _Opened(name, part) as inside, _Opened(name, base) as other:
+                with Opened(name, part) as inside, Opened(name, base) as other:
                     _join(inside, other, f"{path}/{name}", absent)
         elif stat.S_ISDIR(status.st_mode):
             _share_folder(name, base, part)
@@ -136,12 +123,12 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     sys.setrecursionlimit(4 * flatten.MAX_DEPTH)
     try:
-        with _Opened(base_path, None) as base, _Opened(part_path, None) as part:
+        with Opened(base_path, None) as base, Opened(part_path, None) as part:
             if verb == "join":
                 _join(part, base, "", flatten.read_stamps(list_path) | {f"/{last}"})
                 return
             absent: list[str] = []
-            with _Opened(last, None) as whole:
+            with Opened(last, None) as whole:
                 _split(whole, base, part, "", absent)
             flatten.write_stamps(list_path, absent)
     except (OSError, RecursionError) as error:

@@ -12,7 +12,6 @@ import stat
 from hutch.channel.steps import is_under
 from hutch.guest import syscalls
 from hutch.guest.children import read_proc
-from hutch.guest.libc import libc
 
 _KERNEL_THREAD = 0x200000
 
@@ -58,14 +57,11 @@ class Mappings:
     def _read_as_owner(self, pid: str) -> bool:
         """These ids are the thread's own."""
         owner = os.stat(f"/proc/{pid}")
-        libc("setfsgid", owner.st_gid)
-        libc("setfsuid", owner.st_uid)
+        syscalls.set_file_ids(owner.st_uid, owner.st_gid)
         try:
             return self._read(pid)
         finally:
-            libc("setfsuid", os.geteuid())
-            libc("setfsgid", os.getegid())
-            syscalls.stay_undumpable()
+            syscalls.set_file_ids(os.geteuid(), os.getegid())
 
     def _covered(self, path: bytes) -> list[bytes]:
         """The path by way of each root that it is in. The kernel gives it with no symlink."""

@@ -14,7 +14,7 @@ from hutch.host.steps.entries import ZEROS, Difference, Entry, shown
 from hutch.host.steps.ignoring import Folding
 from hutch.host.steps.log import Log
 from hutch.host.steps.marks import marks_for
-from hutch.host.steps.recording import in_thread
+from hutch.host.steps.recording import next_piece
 
 
 class Work(NamedTuple):
@@ -81,17 +81,10 @@ def _records(log: Log, work: Work) -> Iterator[bytes]:
     yield from (pack(kind, path) for kind, path in work.marks if kind == steps.UNMARK)
 
 
-def _some(records: Iterator[bytes]) -> bytes:
-    taken = bytearray()
-    while len(taken) < 4 * PIECE_BYTES and (record := next(records, None)) is not None:
-        taken += record
-    return bytes(taken)
-
-
 async def stage(link: Link, roots: list[str], log: Log, work: Work, passing: bool = False) -> None:
     records, header = _records(log, work), headers.StageRewind(roots=roots, passing=passing)
     with link.open(actions.STEPS_STAGE, header, patience=PATIENCE) as exchange:
-        while data := await in_thread(_some, records):
+        while data := await next_piece(records, 4 * PIECE_BYTES):
             await exchange.send(data)
         exchange.end()
         await exchange.result(Done)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -33,6 +33,18 @@ _MOST_TEXT = 4096
 async def in_thread(work: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but a cancelled caller waits for the thread, whose log must not be closed under it."""
     return await uninterrupted(asyncio.to_thread(work, *arguments, **keywords))
+
+
+async def next_piece(parts: Iterator[bytes], size: int) -> bytes:
+    """Parts are taken in a thread until they make `size` bytes. It is empty at their end."""
+
+    def take() -> bytes:
+        piece = bytearray()
+        while len(piece) < size and (part := next(parts, None)) is not None:
+            piece += part
+        return bytes(piece)
+
+    return await in_thread(take)
 
 
 def _cut(text: str) -> str:

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import os
-import posixpath
 import stat
 from collections.abc import AsyncIterator, Iterator
 from typing import TypeVar
 
 from hutch.contract.errors import ComputerFileNotFoundError, InvalidRequestError, NotFoundError
 from hutch.contract.limits import MAX_EDIT_FILE_BYTES
+from hutch.contract.mounts import plain_path
 from hutch.contract.steps import (
     CompareSteps,
     FollowSteps,
@@ -47,7 +47,7 @@ def resolve(log: Log, number: int, *, listed: bool = False) -> int:
 
 
 def _top(path: str | None) -> bytes:
-    return posixpath.normpath(f"/{(path or '').lstrip('/')}").encode()
+    return plain_path(path or "").encode()
 
 
 def _page(log: Log, path: str | None, after: int, limit: int) -> StepList:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import subprocess
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
 import msgspec
@@ -22,7 +22,7 @@ from hutch.host.core.request import Request
 from hutch.host.ledger import Ledger
 from hutch.host.steps import git_history, trajectory
 from hutch.host.steps.recorder import Recorder
-from hutch.host.steps.recording import in_thread
+from hutch.host.steps.recording import in_thread, next_piece
 from hutch.host.steps.showing import from_thread
 from hutch.host.storage.free_space import FreeSpace
 
@@ -52,15 +52,6 @@ async def _git(folder: Path, *arguments: str) -> AsyncIterator["subprocess.Popen
             raise BackendUnavailableError(f"git could not make the bundle: {stderr.read(500).strip()}")
 
 
-def _next_piece(parts: Iterator[bytes]) -> memoryview:
-    piece = bytearray()
-    for part in parts:
-        piece += part
-        if len(piece) >= _PIECE_BYTES:
-            break
-    return memoryview(piece)
-
-
 class StepExports:
     def __init__(self, ledger: Ledger, store: Store, free_space: FreeSpace, recorder: Recorder) -> None:
         self._ledger, self._store, self._free_space, self._recorder = ledger, store, free_space, recorder
@@ -84,7 +75,7 @@ class StepExports:
             async with self._recorder.reading(computer) as log, _git(folder, "fast-import", "--quiet", "--done") as git:
                 assert git.stdin
                 parts = git_history.commits(log, top.encode())
-                while piece := await in_thread(_next_piece, parts):
+                while piece := memoryview(await next_piece(parts, _PIECE_BYTES)):
                     self._free_space.require()
                     while piece:
                         piece = piece[await in_thread(git.stdin.write, piece) :]
