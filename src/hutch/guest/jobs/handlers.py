@@ -6,8 +6,9 @@ import os
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import signal_each
-from hutch.guest.jobs.job import JOBS, Job, Stdin
+from hutch.guest.jobs.job import JOBS, Job
 from hutch.guest.jobs.output import Capture
+from hutch.guest.jobs.stdin import Stdin
 from hutch.guest.stdlib import signal
 from hutch.guest.users.launch import Launch
 

@@ -6,7 +6,8 @@ import fcntl
 import os
 import termios
 
-from hutch.guest.jobs.job import Job, Stdin
+from hutch.guest.jobs.job import Job
+from hutch.guest.jobs.stdin import Stdin
 from hutch.guest.stdlib import signal
 
 _IUTF8 = 0o40000

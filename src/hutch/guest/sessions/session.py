@@ -12,7 +12,8 @@ import time
 from hutch.guest.calls import Refused
 from hutch.guest.children import living, read_proc, signal_each, with_descendants
 from hutch.guest.jobs.handlers import working_folder
-from hutch.guest.jobs.job import Job, Stdin
+from hutch.guest.jobs.job import Job
+from hutch.guest.jobs.stdin import Stdin
 from hutch.guest.loop import READ
 from hutch.guest.stdlib import signal
 

@@ -11,7 +11,7 @@ import os
 
 from hutch.guest.children import signal_each
 from hutch.guest.jobs.handlers import find_shell
-from hutch.guest.jobs.job import Stdin
+from hutch.guest.jobs.stdin import Stdin
 from hutch.guest.sessions.session import Session, SessionJob
 
 TYPE_CHECKING = False
