@@ -359,10 +359,13 @@ def _steps_of(stage, kind):
 
 @scenario("bash")
 def command_that_is_a_step(stage):
+    def unnoted():
+        return stage.restarts and any(place.startswith("open < recording.py") for place in stage.calls.failed)
+
     def its_steps():
         own = [step for step in stage.computer.steps.list().steps if step.request_id == stage.key]
         # If the first host could not note the request, the next records its change as that of no request.
-        return own or [step for step in stage.computer.steps.list(path="marks").steps if stage.restarts and step.number]
+        return own or [step for step in stage.computer.steps.list(path="marks").steps if unnoted() and step.number]
 
     def count():
         marked = marks()

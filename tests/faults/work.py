@@ -22,6 +22,7 @@ from hutch.contract import (
 )
 
 UNSURE = (OutcomeUnknownError, BackendUnavailableError)
+_PORT = 8123
 KINDS = {}
 """Each function, with how many steps of other work it waits for between its own, on average."""
 
@@ -89,6 +90,11 @@ def details(computer, record, step, chance):
         computer.call("files.setAttributes", {"path": "/workspace/cells", "mode": 0o644})
         assert computer.set_labels({**computer.info().labels, "step": str(step)}).labels["step"] == str(step)
         assert all(each.pid for each in computer.call("running.list").running)
+        computer.ports.expose(_PORT)
+        computer.ports.preview(_PORT)
+        for preview in computer.ports.previews().previews:
+            computer.ports.revoke(preview.id)
+        assert not computer.ports.previews().previews, "a preview outlasted its revocation"
 
 
 @kind(every=500)
