@@ -29,6 +29,7 @@ def host_down(storm):
             spans.enter_context(record.during(record.host_kills))
         yield
     storm.host.start()
+    storm.relay.port = storm.host.port  # Another program may have taken the old one meanwhile.
 
 
 def _pause(storm, pid):

@@ -92,8 +92,8 @@ def test_a_snapshot_leaves_mounts_out_and_a_fork_shares_them(each_host):
         client.computer(mounts=mounts)
 
 
-def test_the_command_line_lends_folders_and_manages_volumes(host):
-    project = folder_for(host, "a")
+def test_the_command_line_lends_folders_and_manages_volumes(own_host):
+    project = folder_for(host := own_host, "a")
     assert host.cli("volume", "create", "notes").stdout == "notes\n"
     options = "--mount", ".:/in:ro", "--mount", "notes:/out"
     done = host.cli("run", "-c", "lent", *options, "cp /in/a /out && ! rm /in/a", cwd=project)
