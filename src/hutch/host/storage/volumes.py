@@ -80,6 +80,8 @@ class Volumes:
                 await asyncio.to_thread(sync_folder, folder)
         except OSError:
             if is_new and not self._mounted_by(asked.name):
+                with contextlib.suppress(OSError):
+                    files.rmdir()  # That takes no space, as a move to the trash may.
                 self._store.discard_or_leave(files.parent)
             raise
         return made
