@@ -66,10 +66,14 @@ def test_a_dialog_cannot_be_cancelled_once_it_acts_and_its_retry_acts_once(page,
 
 def test_a_namesake_that_no_poll_has_seen_is_left_alone(page, host):
     (shown := host.client.computer("namesake")).snapshots.create()
+    asked = []
+    page.on("request", asked.append)
     visit(page, host, "namesake/snapshots")
     expect(button(page, "Restore")).to_be_visible()
-    with held_back(page, "**/network.get"):  # The page's poll waits for it.
+    with held_back(page, "**/network.get") as held:  # The page's poll waits for it.
         pass
+    for request in asked[: asked.index(held[0].request)]:  # The poll's other half must not meet the deletion.
+        request.response()
     shown.delete()
     (other := host.client.computer("namesake")).files.write("kept", "")
     for name, verb in (("Delete namesake", "Delete"), ("Restore", "Restore")):

@@ -43,8 +43,8 @@ def _host_frames():
     """Where in the host this call is made, innermost first. Empty if it is not the host's."""
     frames, frame = [], sys._getframe()
     while frame := frame.f_back:
-        if frame.f_code.co_filename.startswith(_HOST_CODE):
-            frames.append(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
+        if (code := frame.f_code).co_filename.startswith(_HOST_CODE):
+            frames.append(f"{os.path.basename(code.co_filename)}:{code.co_name}+{frame.f_lineno - code.co_firstlineno}")
     return tuple(frames)
 
 

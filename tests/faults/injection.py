@@ -266,8 +266,11 @@ def trials_of(stage, scenario, errors=ERRORS, modes=MODES):
 
 
 def in_order(trials, seed):
-    """Shuffled, but with each spot in the code once before any comes again, so that the first few cover much."""
-    shuffled, times = random.Random(seed).sample(list(trials), len(trials)), collections.Counter()
+    """Shuffled, but with each spot in the code once before any comes again, so that the first few cover much.
+
+    Each trial draws its own lot, so one that comes or goes with the timing of a run does not move the others.
+    """
+    shuffled, times = sorted(trials, key=lambda trial: random.Random(f"{seed} {trial}").random()), collections.Counter()
 
     def turn(trial):
         place = trial.call[0]

@@ -24,6 +24,7 @@ from hutch.backends import processes
 _EXT4_IOC_SHUTDOWN = 0x8004587D
 _NOLOGFLUSH = 2
 _CLONE_NEWNS = 0x20000
+_PR_SET_CHILD_SUBREAPER = 36
 _CONTROL = b"not synced\n" * 1000
 
 
@@ -64,6 +65,15 @@ def _descendants(pid):
     return [name for child in children for name in (processes.name_of(child), *_descendants(child)) if name]
 
 
+def _kill_descendants():
+    """Again until none is left, since one may fork just after it was listed."""
+    while names := _descendants(os.getpid()):
+        for name in names:
+            with contextlib.suppress(ProcessLookupError):
+                if processes.is_alive(name):
+                    os.kill(processes.pid_of(name), signal.SIGKILL)
+
+
 def cut_power(cuts, seed):
     """Returns counts of cuts, of controls that were lost, and of the work that was checked."""
     lost = []
@@ -77,11 +87,11 @@ def cut_power(cuts, seed):
             os.waitid(os.P_PID, storm.host.process.pid, os.WSTOPPED | os.WNOWAIT)
             (control := disk.path / f"control-{len(lost)}").write_bytes(_CONTROL)
             disk.shut_down()
-            for name in _descendants(storm.host.process.pid):
-                with contextlib.suppress(ProcessLookupError):
-                    if processes.is_alive(name):
-                        os.kill(processes.pid_of(name), signal.SIGKILL)
+            _kill_descendants()
             storm.host.kill()
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.wait()
             disk.unmount()
             disk.mount()
             lost.append(not control.exists() or control.read_bytes() != _CONTROL)
@@ -103,10 +113,17 @@ def _keep_mounts_private():
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
+def _adopt_orphans():
+    """So that a cut finds those too. bubblewrap's child waits for ever if its parent is killed before they have met."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), "cannot adopt orphans")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cuts", type=int, default=10)
     arguments = parser.parse_args()
     _keep_mounts_private()
+    _adopt_orphans()
     print(json.dumps(cut_power(**vars(arguments))))
