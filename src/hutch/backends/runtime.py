@@ -6,6 +6,7 @@ it and never changed, so upgrading Hutch does not disturb a live guest.
 """
 
 import hashlib
+import marshal
 import os
 import py_compile
 import re
@@ -23,6 +24,7 @@ _PACKAGE = Path(__file__).parent.parent
 _KERNELS = sorted((_PACKAGE / "kernels").glob("*.*"))
 _SCRIPTS = {"sftp-server": "ssh.sftp", "connect": "ssh.connect"}
 """Modules of the guest that a command can run, by their names in bin/."""
+_PRELOADED = "main"
 _INTERPRETER = os.path.realpath(sys.executable)
 
 _LIST_MODULES = """
@@ -47,7 +49,8 @@ def command(program: str) -> list[str]:
 def guest_command(module: str) -> list[str]:
     """The arguments that call `main` of a module of `hutch.guest`."""
     # What is imported lives as long as the guest, so looking for garbage in it would only slow the start.
-    code = f"import gc;gc.disable();from hutch.guest.{module} import main;gc.freeze();gc.enable();main()"
+    preload = "from hutch.guest.preload import load;load();" if module == _PRELOADED else ""
+    code = f"import gc;gc.disable();{preload}from hutch.guest.{module} import main;gc.freeze();gc.enable();main()"
     return [*command("agent"), "-ISB", "-Xutf8", "-c", code]
 
 
@@ -79,15 +82,15 @@ def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None
     _compile(_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc", "hutch")  # An empty package.
     ours = [".".join(("hutch", *path.relative_to(_PACKAGE).with_suffix("").parts)) for path in sources]
     ours = [name.removesuffix(".__init__") for name in ours]
-    listing = _output([_INTERPRETER, "-ISB", "-c", _LIST_MODULES, str(_PACKAGE), *ours, *_UNSEEN]).split("\0")
-    binaries = list(programs.values())
-    for name, source in zip(listing[:-1:2], map(Path, listing[1::2]), strict=True):
+    modules, binaries = _imported([f"hutch.guest.{_PRELOADED}", *ours, *_UNSEEN]), list(programs.values())
+    for name, source in modules.items():
         target = runtime / "modules" / name.replace(".", "/")
         if source.suffix == ".py":
             _compile(source, target / "__init__.pyc" if source.stem == "__init__" else target.with_suffix(".pyc"), name)
         else:
             shutil.copyfile(source, target.with_name(source.name))
             binaries.append(str(source))
+    _write_preloaded(runtime / "modules/preloaded", modules)
     for name, program in programs.items():
         shutil.copyfile(program, runtime / "bin" / name)
     for name, module in _SCRIPTS.items():
@@ -105,6 +108,24 @@ def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None
         fd = os.open(path, os.O_RDONLY)
         os.fsync(fd)
         os.close(fd)
+
+
+def _imported(names: list[str]) -> dict[str, Path]:
+    """These modules and all that they import, in the order in which their imports end."""
+    listing = _output([_INTERPRETER, "-ISB", "-c", _LIST_MODULES, str(_PACKAGE), *names]).split("\0")
+    return dict(zip(listing[:-1:2], map(Path, listing[1::2]), strict=True))
+
+
+def _write_preloaded(target: Path, modules: dict[str, Path]) -> None:
+    """For `guest/preload.py`."""
+    with open(target, "wb") as file:
+        for name, source in modules.items():
+            if name.startswith("hutch."):
+                code = compile(source.read_bytes(), name, "exec", dont_inherit=True, optimize=2)
+                marshal.dump((name, source.stem == "__init__", marshal.dumps(code)), file)
+            if name == f"hutch.guest.{_PRELOADED}":
+                break
+        marshal.dump(None, file)
 
 
 def _compile(source: Path, target: Path, name: str) -> None:
