@@ -1,6 +1,7 @@
 """The `host` image: this machine's /usr, read-only, and a made-up root around it."""
 
 import contextlib
+import functools
 import glob
 import hashlib
 import os
@@ -33,8 +34,9 @@ _COPIED = (
     "alternatives", "ld.so.cache", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust/extracted",
     "pki/tls/certs", "pki/tls/cert.pem", "ca-certificates/extracted", "crypto-policies/back-ends", "os-release",
     "debian_version", "protocols", "services", "mime.types", "fonts", "terminfo", "inputrc", "vim/vimrc",
-    "java-*/security", "java-*/*.cfg", "java-*/logging.properties",
 )  # fmt: skip
+_COPIED_FOR_JAVA = ("security", "logging.properties")
+"""In each /etc/java-*, beside its *.cfg."""
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:PRIVATE KEY-----\r?\n?|\Z)", re.DOTALL)
 """People keep a server's key in one file with its certificate, and leave that among the public ones."""
 _FOLDERS = (
@@ -115,11 +117,18 @@ def ensure_etc(store: Store) -> Path:
 
 def _sources(etc: Path) -> list[str]:
     """Those of `_COPIED` that exist, in folders that every user of the machine may enter."""
-    names = sorted(name for pattern in _COPIED for name in glob.glob(pattern, root_dir=etc))
+
+    @functools.cache  # This runs for each start.
+    def is_open(folder: str) -> bool:
+        path = f"{etc}/{folder}"
+        is_reached = not folder or is_open(os.path.dirname(folder))
+        return is_reached and os.path.isdir(path) and bool(os.stat(path).st_mode & 0o001)
+
+    javas = glob.glob("java-*", root_dir=etc)
+    names = [*_COPIED, *(f"{java}/{name}" for java in javas for name in _COPIED_FOR_JAVA)]
+    names += [f"{java}/{name}" for java in javas for name in glob.glob("*.cfg", root_dir=f"{etc}/{java}")]
     return [
-        str(etc / name)
-        for name in names
-        if os.path.exists(etc / name) and all((etc / above).stat().st_mode & 0o001 for above in Path(name).parents)
+        path for name in sorted(names) if is_open(os.path.dirname(name)) and os.path.exists(path := f"{etc}/{name}")
     ]
 
 
