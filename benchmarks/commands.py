@@ -10,7 +10,7 @@ from measure import QUICK, medians, memory_mib, ratio, report, running_host, sec
 
 def warm(computer):
     ours, direct = medians(1000, lambda: computer.bash("true"), spawn("bash", "-c", "true"))
-    ratio("warm, durable `bash true`", ours, "`bash -c true`", direct, within=3)
+    ratio("warm, durable `bash true`", ours, "`bash -c true`", direct, within=1.7)
 
 
 def command_line(computer):

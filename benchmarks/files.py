@@ -67,8 +67,7 @@ def large(files, folder, pid):
     )
     subprocess.run(["cmp", "large", "back"], cwd=folder, check=True)
     for way, took in (("in", inward), ("out", outward)):
-        figure = f"{LARGE_MIB / took:.0f} MiB/s, {took / copy:.2f} x the time of `cp` and `sync`"
-        report(f"{LARGE_MIB:,} MiB {way}", figure, "at least 100 MiB/s", LARGE_MIB / took >= 100)
+        ratio(f"{LARGE_MIB:,} MiB {way}, at {LARGE_MIB / took:.0f} MiB/s", took, "`cp` and `sync`", copy, within=1.3)
     growth = peak_mib(pid) - before
     report("the host's peak memory meanwhile", f"{growth:+.1f} MiB", "under 100 MiB more", growth < 100)
 

@@ -75,11 +75,14 @@ def podman_in(folder, driver):
     return ["podman", *places, "--storage-driver", driver, *settings]
 
 
+def podman_options(root):
+    limits = ["--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
+    return ["--rm", "--network", "none", *limits, "--rootfs", f"{root}:O"]
+
+
 @contextlib.contextmanager
 def podman(folder):
-    base = podman_in(folder, "vfs")
-    options = ["--rm", "--network", "none", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
-    options += ["--rootfs", f"{root_in(folder)}:O"]
+    base, options = podman_in(folder, "vfs"), podman_options(root_in(folder))
     spawn(*base, "run", "-d", "--name", "kept", *options, "sleep", "3600")()
     try:
         yield by_exec([*base, "run", *options], [*base, "exec", "-i", "kept"])

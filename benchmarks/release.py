@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import files
@@ -23,6 +24,17 @@ import hutch
 
 FILES, LARGE_MIB, CROWD = (200, 8, 2) if QUICK else (2_000, 256, 20)
 WITHIN = 1.1
+
+
+def rollouts_ms(folder):
+    def one(n):
+        with host.computer() as computer:
+            computer.files.write("n", str(n))
+            assert computer.bash("cat n").output.stdout == str(n)
+
+    with hutch.Host(f"{folder}/home-{os.getpid()}") as host, ThreadPoolExecutor(2) as pool:
+        one(0)
+        return 1000 * seconds(lambda: list(pool.map(one, range(2 * CROWD)))) / (2 * CROWD)
 
 
 def measures(client, folder):
@@ -41,7 +53,7 @@ def measures(client, folder):
     host, crowd = client.info().pid, [client.computer() for _ in range(CROWD)]
     for each in crowd:
         each.bash("true")
-    time.sleep(1)
+    time.sleep(3)  # Until the host has only one spare.
     yield f"an idle Computer's PSS, among {CROWD}", "MiB", 2, idle_mib
     own = {host, *start.children(host)}.difference(start.sandboxes_of(host)[0])
     yield "the host's PSS meanwhile, with its set-up stage", "MiB", 2, lambda: sum(map(memory_mib, own))
@@ -50,6 +62,7 @@ def measures(client, folder):
 
     yield "create to first output, sustained", "ms", 16, lambda: 1000 * start.starts(client, 10, 0)
     yield "create to first output, after a pause", "ms", 12, lambda: 1000 * start.starts(client, 3, start.PAUSE)
+    yield "a rollout on an embedded host, two at a time", "ms", 8, lambda: rollouts_ms(folder)
     computer = client.computer()
     yield (
         "wake to first output",

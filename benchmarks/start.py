@@ -3,11 +3,13 @@
 `scale.py` has the warm command in a crowd.
 """
 
+import shutil
 import statistics
 import time
 from pathlib import Path
 
-from measure import BARE_BWRAP, QUICK, medians, memory_mib, ratio, report, running_host, seconds, spawn
+import peers
+from measure import BARE_BWRAP, QUICK, medians, memory_mib, ratio, report, running_host, scratch, seconds, spawn
 
 import hutch
 
@@ -30,6 +32,13 @@ def starts(client, rounds, pause):
         times.append(seconds(first_output))
     for computer in made:
         computer.delete()
+    return statistics.median(times[1:])
+
+
+def wakes(client, rounds, **plan):
+    computer = client.computer(**plan)
+    times = [computer.sleep() and seconds(lambda: computer.exec("echo up")) for _ in range(rounds + 1)]
+    assert computer.exec("echo up").output.stdout == "up\n"
     return statistics.median(times[1:])
 
 
@@ -73,11 +82,11 @@ def crowds(client):
         for n in range(awake, size):
             client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
         awake = size
-        time.sleep(1)
+        time.sleep(3)  # Until the host has only one spare.
         outer, pids = sandboxes_of(host)
         each, share = sum(map(memory_mib, pids)) / len(outer), max(memory_mib(host) - host_before, 0) / size
         figure = f"{each + share:.2f} MiB, of which {share:.2f} is in the host"
-        report(f"an idle Computer's PSS, among {size:,}", figure, "within 5 MiB", each + share <= 5)
+        report(f"an idle Computer's PSS, among {size:,}", figure, "within 2 MiB", each + share <= 2)
     before = cpu_seconds(pids), cpu_seconds([host])
     time.sleep(IDLE_SECONDS)
     guests_ms, host_ms = (cpu_seconds(pids) - before[0]) * 1000, (cpu_seconds([host]) - before[1]) * 1000
@@ -89,18 +98,23 @@ def main():
     with running_host() as client:
         starts(client, 1, 0)  # The first start in a home builds the guest's runtime.
         (baseline,) = medians(ROUNDS, bare)
-        ratio("create to first output, sustained", starts(client, ROUNDS, 0), "bare bwrap", baseline, 6)
+        ratio("create to first output, sustained", starts(client, ROUNDS, 0), "bare bwrap", baseline, 2)
         rounds = max(ROUNDS // 3, 1)
         paused = starts(client, rounds, PAUSE)
         ratio("create to first output, after a pause", paused, "bare bwrap after one", after_pause(bare, rounds), 2)
         ratio("the same, beside bubblewrap with no pause", paused, "bare bwrap", baseline)
 
-        sleeper = client.computer()
-        waking = [sleeper.sleep() and seconds(lambda: sleeper.bash("echo up")) for _ in range(rounds + 1)]
-        ratio("wake to first output, which takes no spare", statistics.median(waking[1:]), "bare bwrap", baseline)
-        online = client.computer(network={"allow": ["example.com"]})
-        listed = [online.sleep() and seconds(lambda: online.bash("echo up")) for _ in range(rounds + 1)]
-        ratio("the same, with an allow list", statistics.median(listed[1:]), "with none", statistics.median(waking[1:]))
+        ratio("wake to first output, which takes no spare", wakes(client, rounds), "bare bwrap", baseline, 3)
+        if shutil.which("busybox"):
+            with scratch() as folder:
+                client.images.import_(root := peers.root_in(folder), name="base")
+                full = wakes(client, rounds, image="base", network={"allow": ["example.com"]}, user="agent")
+                ratio(what := "the same on an image, with a network and a user", full, "bare bwrap", baseline, 6)
+                if shutil.which("podman") and not QUICK:
+                    run = spawn(
+                        *peers.podman_in(folder, "vfs"), "run", "--user=1000", *peers.podman_options(root), "echo"
+                    )
+                    ratio(what, full, "podman with no network", medians(15, run)[0], 0.2)
     alone()
     with running_host() as client:  # A fresh one, which has no freed memory to hide its growth in.
         starts(client, 1, 0)
