@@ -70,6 +70,16 @@ def test_a_root_host_writes_as_whoever_owns_the_folder(host):
     assert {(project / name).stat().st_uid for name in ("mine", "made")} == {unprivileged.UID}
 
 
+def test_a_lent_folder_that_was_given_to_a_user_is_still_theirs_after_a_sleep(host):
+    needs_root("for a host that runs as root")
+    with host.client.computer(user="ada", **lend(folder_for(host))) as computer:
+        run(computer, "chown ada: /data", user="root")
+        run(computer, "touch /data/before")
+        computer.sleep()
+        assert run(computer, "touch /data/after; stat -c %U:%G /data /data/*") == "ada:ada\n" * 3
+        run(computer, "touch /data/roots", user="root")
+
+
 def test_a_snapshot_leaves_mounts_out_and_a_fork_shares_them(each_host):
     client, project = each_host.client, folder_for(each_host, "lent")
     client.volumes.create("cache")
@@ -170,6 +180,25 @@ def test_a_link_in_a_targets_path_leads_nowhere_outside(request, kind):
             computer.wake()
         with computer.snapshots.fork(mounts=[]) as rescued:
             run(rescued, "test -f a")
+
+
+def test_a_users_link_does_not_move_a_mount(host):
+    needs_root("for real users")
+    with host.client.computer(user="ada", **lend(folder_for(host), "/workspace/a/b")) as computer:
+        run(computer, "mv a aside; mkdir a; ln -s /etc a/b")
+        computer.sleep()
+        with pytest.raises(BackendUnavailableError, match="link that is not root's"):
+            computer.wake()
+
+
+def test_a_targets_path_may_be_deep_but_not_endless(host):
+    with host.client.computer(**lend(folder_for(host, "lent"), "/workspace/a/b")) as computer:
+        run(computer, f"mv a aside; ln -s /tmp{'/d' * 1100} a")
+        computer.sleep()
+        assert run(computer, "ls a/b; rm a; ln -s a a") == "lent\n"
+        computer.sleep()
+        with pytest.raises(BackendUnavailableError, match="Too many levels"):
+            computer.wake()
 
 
 def test_an_image_gets_mounts_through_its_own_links(ordinary_host):

@@ -1,5 +1,7 @@
 """The set-up stage makes the mounts that an old bubblewrap cannot, and leaves nothing of its powers behind."""
 
+import contextlib
+import marshal
 import os
 import shutil
 import signal
@@ -13,7 +15,7 @@ from images import samples
 from local.attached import Attached
 from needs import lacking, needs_root
 
-from hutch.backends.isolation import probes
+from hutch.backends.isolation import probes, stage
 from hutch.backends.store import Store
 from hutch.contract import BackendUnavailableError
 
@@ -84,6 +86,12 @@ def test_the_stage_is_started_again_and_ends_with_its_host(own_host):
     (second,) = stages()
     own_host.kill()
     eventually(lambda: has_ended(second))
+
+
+def test_the_stage_reports_any_fault_in_place_of_a_traceback(folder):
+    """Printing one imports modules, which in a sandbox's mounts would be the sandbox's own."""
+    with contextlib.closing(Store(folder)) as store, pytest.raises(BackendUnavailableError, match="TypeError"):
+        stage.of(store)._do(os.getpid(), (), marshal.dumps({"writable": (), "unknown": 1}))
 
 
 def test_root_is_told_when_bubblewrap_is_out_of_reach(folder):

@@ -44,6 +44,7 @@ _NEW_MOUNTS, _NEW_USERS = 0x2_0000, 0x1000_0000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _CLONE, _TOP_ONLY, _WHOLE_TREE, _BETWEEN_DESCRIPTORS = 1, 0x1000, 0x9000, 0x44
 _MS_RDONLY, _MS_PRIVATE, _MAP_OWNERS = 1, 0x4_0000, 0x10_0000
+_MOST_LINKS, _NOBODY = 40, 65_534
 
 
 @contextlib.contextmanager
@@ -136,7 +137,10 @@ def _call(number: int, *arguments: int | bytes) -> int:
 
 
 def _owners_as_namespace(owner: tuple[int, int], sandbox_id: int) -> int:
-    """The map of an id-mapped mount. `owner` is the sandbox's root, and its other users keep their ids outside."""
+    """The map of an id-mapped mount. `owner` is the sandbox's root, and its other users keep their ids outside.
+
+    A folder that the sandbox has given to one of those stays that user's.
+    """
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
         ours.close()
@@ -147,9 +151,8 @@ def _owners_as_namespace(owner: tuple[int, int], sandbox_id: int) -> int:
     with ours:
         ours.recv(8)
         for kind, own in zip(("uid", "gid"), owner, strict=True):
-            rows = [(own, sandbox_id, 1)]
-            if own not in range(sandbox_id + 1, sandbox_id + 65_536):
-                rows.append((sandbox_id + 1, sandbox_id + 1, 65_535))
+            roots = sandbox_id if own in range(sandbox_id, sandbox_id + 65_536) else own
+            rows = (roots, sandbox_id, 1), (sandbox_id + 1, sandbox_id + 1, 65_535)
             with open(f"/proc/{child}/{kind}_map", "wb", buffering=0) as file:
                 file.write(b"".join(b"%d %d %d\n" % row for row in rows))
         return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
@@ -164,7 +167,7 @@ def bind(
     namespaces: list[int], sandbox_id: int | None, source: str, target: str, read_only: bool,
     owner: tuple[int, int] | None, reserved: tuple[str, ...],
 ) -> None:  # fmt: skip
-    """`sandbox_id` is for a root host. Nothing may be imported here: it would come from the sandbox's files."""
+    """`sandbox_id` is for a root host."""
     users, mounts = namespaces
     with step(JOINING):
         if sandbox_id:
@@ -185,7 +188,7 @@ def bind(
         with step("map the folder's owner, as a root host must, on this kind of file system"):
             _set_attributes(tree, _MAP_OWNERS, _owners_as_namespace(owner, sandbox_id))
 
-    place = os.open(_enter_and_make(namespaces if sandbox_id else [mounts], target, reserved, is_file), os.O_PATH)
+    place = _enter_and_make(namespaces if sandbox_id else [mounts], target, reserved, is_file)
     with step("mount the folder"):
         _call(_MOVE_MOUNT, tree, b"", place, b"", _BETWEEN_DESCRIPTORS)
 
@@ -195,7 +198,8 @@ def add_tmpfs(namespaces: list[int], as_root: bool, target: str, options: str, r
         os.setgroups([])
     place = _enter_and_make(namespaces, target, reserved, is_file=False)
     with step("mount tmpfs"):
-        mount("tmpfs", place, options)
+        os.fchdir(place)
+        mount("tmpfs", ".", options)
 
 
 def seal(namespaces: list[int], writable: tuple[str, ...]) -> None:
@@ -219,22 +223,52 @@ def seal(namespaces: list[int], writable: tuple[str, ...]) -> None:
         _call(_MOUNT_SETATTR, os.open("/", os.O_PATH), b"", _TOP_ONLY, struct.pack("4Q", _MS_RDONLY, 0, 0, 0), 32)
 
 
-def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...], is_file: bool) -> str:
-    """Become the root of a sandbox that has been built, and make a mount point there. Returns its real path."""
+def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...], is_file: bool) -> int:
+    """Become the root of a sandbox that has been built, and make a mount point there. Returns it, open.
+
+    The kernel follows no link here, so another Computer that shares a folder on the way cannot slip one in.
+    """
     with step(JOINING):
         for namespace in namespaces:
             _checked(_setns(namespace, 0))
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
-    with step(f"make the target a {'file' if is_file else 'folder'}"):
-        target = os.path.realpath(target)
-        if target == "/" or f"/{target.split('/')[1]}" in reserved:
-            raise OSError(errno.EBUSY, "")
-        os.umask(0o022)
-        os.makedirs(os.path.dirname(target) if is_file else target, exist_ok=True)
-        if is_file and not os.path.isfile(target):
-            os.mknod(target, stat.S_IFREG | 0o644)
-    return target
+    os.umask(0o022)
+    making = f"make the target a {'file' if is_file else 'folder'}"
+    place, reached, ahead, links = os.open("/", os.O_PATH), "/", _names(target), 0
+    while ahead:
+        name = ahead.pop()
+        with step(making):
+            if (path := os.path.normpath(os.path.join(reached, name))) in reserved:
+                raise OSError(errno.EBUSY, "")
+            with contextlib.suppress(FileExistsError):
+                if is_file and not ahead:
+                    os.mknod(name, stat.S_IFREG | 0o644, dir_fd=place)
+                else:
+                    os.mkdir(name, dir_fd=place)
+            found = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place)
+            if not stat.S_ISLNK((status := os.fstat(found)).st_mode):
+                os.close(place)
+                place, reached = found, path
+                continue
+            if (links := links + 1) > _MOST_LINKS:
+                raise OSError(errno.ELOOP, "")
+            ahead += _names(text := os.readlink("", dir_fd=found))
+        # A user could otherwise have a folder that it writes put over /etc. The `host` image's /usr is nobody's.
+        if status.st_uid and not (status.st_uid == _NOBODY and os.fstatvfs(found).f_flag & os.ST_RDONLY):
+            raise OSError(errno.EACCES, "reach the target through a link that is not root's")
+        if text.startswith("/"):
+            place, reached = os.open("/", os.O_PATH), "/"
+    if reached == "/":
+        raise OSError(errno.EBUSY, making)
+    if not (stat.S_ISREG if is_file else stat.S_ISDIR)(os.fstat(place).st_mode):
+        raise OSError(errno.EEXIST, making)
+    return place
+
+
+def _names(path: str) -> list[str]:
+    """The last one first."""
+    return [name for name in reversed(path.split("/")) if name not in ("", ".")]
 
 
 _WORK: dict[str, Callable[..., socket.socket | None]] = {
@@ -255,10 +289,13 @@ def main() -> None:
             with step("fork"):
                 is_child = not os.fork()
             if is_child:
+                sys.meta_path.clear()  # In a sandbox's mounts, whatever was imported would be the sandbox's.
                 asked = marshal.loads(message)
                 opened = next(work for key, work in _WORK.items() if key in asked)(namespaces, **asked)
         except OSError as error:
             outcome = f"{error.errno} {error.strerror}"
+        except Exception as error:  # Printing a traceback would open the sandbox's files too.
+            outcome = f"{errno.EIO} go on after a {type(error).__name__}"
         if is_child or outcome != "0":
             with contextlib.suppress(ConnectionError):  # The host has gone.
                 if opened:
