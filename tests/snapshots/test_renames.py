@@ -97,3 +97,38 @@ def test_a_folder_that_a_kill_left_in_pieces_is_whole_at_the_next_wake(computer,
         run(computer, "mkdir /.hutch-rebuilding/new; mv src/a /.hutch-rebuilding/new")
     computer.sleep()
     assert run(computer, "ls src; ! test -e /.hutch-rebuilding") == "a\nb\n"
+
+
+def test_pieces_go_back_through_no_link_and_over_nothing(computer):
+    pieces = "mkdir /.hutch-rebuilding; cd $_; mkdir -p new/a; touch new/a/old; ln -s /workspace/src origin"
+    run(computer, f"mkdir elsewhere; ln -s elsewhere src; {pieces}")
+    computer.sleep()
+    assert run(computer, "ls elsewhere; ls src.recovered-*/a") == "old\n"
+    run(computer, f"rm src; mkdir -p src/a; touch src/a/new; {pieces}")
+    computer.sleep()
+    assert run(computer, "ls src/a; ls src/a.recovered-*; ! test -e /.hutch-rebuilding") == "new\nold\n"
+
+
+def test_a_rebuilding_that_fails_leaves_every_mode_as_it_was(ordinary_host):
+    too_deep = "import os\nfor _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)"
+    with ordinary_host.client.computer() as parent:
+        run(parent, f'mkdir top; (cd top; python3 -c "{too_deep}"); chmod 555 top top/*')
+        with parent.snapshots.fork() as fork:
+            assert "cross-device" in fork.bash(f"{_RENAME} top moved").output.stderr
+            assert run(fork, "stat -c %a top top/*") == "555\n555\n"
+
+
+def test_only_root_can_reach_a_folder_that_is_in_pieces(computer):
+    with computer.snapshots.fork() as fork:
+        fork.processes.start("mkdir a; perl -e 'rename(q(a), q(b)), rename(q(b), q(a)) while 1'")
+        look = "1 until @found = stat q(/.hutch-rebuilding); printf q(%o), $found[2] & 0777"
+        assert run(fork, f"perl -e '{look}'") == "700"
+
+
+def test_a_real_user_moves_a_snapshots_folder_as_a_file_operation(client):
+    needs_root("for real users")
+    with client.computer(user="ada") as parent:
+        run(parent, "mkdir -p a/b; touch a/b/f")
+        with parent.snapshots.fork() as fork:
+            fork.files.move("a", "z")
+            assert run(fork, "ls; stat -c %U z z/b z/b/f") == "z\n" + "ada\n" * 3

@@ -2,6 +2,8 @@
 
 Before such a rename goes on, the folder is rebuilt in the top layer: from the bottom up, each folder's entries are
 moved into a new folder, which then takes its place. The kernel makes the rename itself, with all its usual checks.
+
+This is root's work in folders that a user can change meanwhile, so nothing is moved or changed through a symlink.
 """
 
 from __future__ import annotations
@@ -13,7 +15,9 @@ import stat
 
 from hutch.guest import scan
 from hutch.guest.intercept import AT_FDCWD, Rule, Task, start_thread
+from hutch.guest.loop import READ
 from hutch.guest.state import REBUILDING_PATH
+from hutch.guest.users import acting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +31,7 @@ _ORIGIN = f"{REBUILDING_PATH}/origin"
 """A symlink to the folder whose entries are in `_NEW`. By it, the next boot puts them back after a kill."""
 _COPYING_THREADS = 16
 _NO_REPLACE, _EXCHANGE = 1, 2
+_PLACE_FLAGS = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def _move(name: str, folder: int | None, to: str, to_folder: int | None = None) -> None:
@@ -95,15 +100,44 @@ def _copy_up(top: str) -> None:
             continue
 
 
-def _replace(entry: scan.Entry, status: os.stat_result) -> None:
+def _mode(name: str, folder: int) -> int:
+    """0 if nothing has that name."""
+    try:
+        return os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _free_name(name: str, folder: int) -> str:
+    """A program may have taken a name while its entry was away. Both are then kept."""
+    return f"{name[:50]}.recovered-{os.urandom(4).hex()}" if _mode(name, folder) else name
+
+
+def _reach(path: str, remakes: bool = False) -> int:
+    """Open a folder through no symlink. With `remakes`, a new one stands in for any that has gone."""
+    folder = os.open("/", _PLACE_FLAGS)
+    for name in filter(None, path.split("/")):
+        try:
+            if remakes and not stat.S_ISDIR(_mode(name, folder)):
+                os.mkdir(name := _free_name(name, folder), 0o700, dir_fd=folder)
+            inner = os.open(name, _PLACE_FLAGS, dir_fd=folder)
+        finally:
+            os.close(folder)
+        folder = inner
+    return folder
+
+
+def _replace(entry: scan.Entry, path: str, status: os.stat_result) -> None:
     from hutch.guest.snapshots.flatten import copy_attributes
 
-    os.symlink(entry.whole_path(), _ORIGIN)
-    new = os.open(_NEW, scan.FOLDER_FLAGS)
+    os.symlink(path, _ORIGIN)
+    new, is_late = os.open(_NEW, scan.FOLDER_FLAGS), False
     try:
         while True:
             os.fchmod(new, 0o700)
             for name in os.listdir(entry.fd()):
+                if is_late and (aside := _free_name(name, new)) != name:
+                    _move(name, new, aside, new)
                 try:
                     _move(name, entry.fd(), name, new)
                 except FileNotFoundError:
@@ -115,37 +149,55 @@ def _replace(entry: scan.Entry, status: os.stat_result) -> None:
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY:  # Otherwise a program has just put something there.
                     raise
+                is_late = True
     finally:
         os.close(new)
     os.unlink(_ORIGIN)
     os.mkdir(_NEW, 0o700)
 
 
-def _rebuilding(entry: scan.Entry) -> Iterator[str]:
-    """Yields the folders that must be rebuilt before this one."""
-    status = entry.status()
-    if was_closed := status.st_mode & 0o700 != 0o700:
-        os.chmod(entry.name, status.st_mode | 0o700, dir_fd=entry.parent_fd())
-    try:
+def _rebuild(guest: Guest, top: str) -> None:
+    above, top_name = os.path.split(top)
+    opened: dict[str, int] = {}
+    """The folders whose modes are widened for now, with what those were."""
+
+    def rebuilding(entry: scan.Entry) -> Iterator[str]:
+        """Yields the folders that must be rebuilt before this one."""
+        if scan.is_too_long(path := os.path.join(above, entry.whole_path())):  # For `_ORIGIN`.
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        # With real users the guest can ignore modes, and a `chmod` would follow a user's link.
+        status = entry.status() if acting.are_faked(guest) else os.fstat(entry.fd())
+        if acting.are_faked(guest) and status.st_mode & 0o700 != 0o700:
+            os.chmod(entry.name, status.st_mode | 0o700, dir_fd=entry.parent_fd())
+            opened[path] = status.st_mode
         for name in [each.name for each in os.scandir(entry.fd()) if each.is_dir(follow_symlinks=False)]:
             if _is_in_lower_layer(name, entry.fd()):
                 yield name
-        _replace(entry, status)
-    except BaseException:
+        _replace(entry, path, status)
+        opened.pop(path, None)
+
+    parent = _reach(above)
+    try:
+        for entry in scan.walk(top_name, parent, paths=False):
+            entry.enter(rebuilding(entry))
+    finally:
+        os.close(parent)
         _put_back()
-        if was_closed:
-            with scan.ShortPath(entry.whole_path()) as path:
-                os.chmod(path, status.st_mode)
-        raise
+        for path, mode in reversed(opened.items()):
+            with scan.ShortPath(path) as short:
+                os.chmod(short, mode)
 
 
 def _put_back() -> None:
     if os.path.islink(_ORIGIN):
         if os.path.isdir(_NEW):
             os.chmod(_NEW, 0o700)
-            os.makedirs(origin := os.readlink(_ORIGIN), exist_ok=True)
-            for name in os.listdir(_NEW):
-                _move(f"{_NEW}/{name}", None, f"{origin}/{name}")
+            origin = _reach(os.readlink(_ORIGIN), remakes=True)
+            try:
+                for name in os.listdir(_NEW):
+                    _move(f"{_NEW}/{name}", None, _free_name(name, origin), origin)
+            finally:
+                os.close(origin)
         os.unlink(_ORIGIN)
 
 
@@ -168,20 +220,49 @@ def _is_on_overlay(path: str) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_dev == os.stat("/").st_dev
 
 
+def _as_root(guest: Guest, work: Callable[[], None]) -> None:
+    """For a thread that has become a real user, which cannot go back. The main one starts another."""
+    faults: list[OSError] = []
+
+    def run() -> int:
+        if faults:
+            raise faults[0]
+        work()
+        return 0
+
+    def start() -> None:
+        guest.loop.forget(ready)
+        try:
+            start_thread(task.run)
+        except OSError as error:
+            faults.append(error)
+            task.run()
+
+    task, ready = Task(run), os.eventfd(1)
+    try:
+        guest.loop.watch(ready, READ, start)
+        task.result()
+    finally:
+        os.close(ready)
+
+
 def prepare(guest: Guest, path: str, to_folder: str) -> None:
     """Let whatever is at `path` be renamed into `to_folder`. Neither path has a symlink among its folders."""
     if not (_is_on_overlay(path) and _is_on_overlay(to_folder)):
         return
+    if os.geteuid():
+        _as_root(guest, lambda: prepare(guest, path, to_folder))
+        return
     with guest.rebuilding:
         clear_up()
         try:
-            os.makedirs(_NEW, 0o700)
+            for folder in (REBUILDING_PATH, _NEW):  # What passes through may come from a folder that is closed.
+                os.mkdir(folder, 0o700)
             if _is_in_lower_layer(path, None):
                 if scan.mount_under(path):  # On EXDEV, `mv` would copy the mount's files and then delete them.
                     raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
                 _copy_up(path)
-                for entry in scan.walk(path, paths=False):
-                    entry.enter(_rebuilding(entry))
+                _rebuild(guest, path)
         finally:
             clear_up()
 
