@@ -207,6 +207,24 @@ def test_a_lent_folder_keeps_its_owner(subordinate_host):
     assert lent.stat().st_uid == unprivileged.UID
 
 
+def test_the_plans_user_is_not_given_what_a_link_leads_to(subordinate_host):
+    with subordinate_host.client.computer(user="ada") as computer:
+        run(computer, "chmod 777 /home", user="root")
+        run(computer, "rmdir ~; ln -s /etc ~")
+        computer.sleep()
+        assert run(computer, "stat -c %U /etc") == "root\n"
+
+
+def test_a_real_user_starts_in_no_folder_that_it_cannot_reach(subordinate_host):
+    with subordinate_host.client.computer(user="ada", sudo=True) as computer:
+        run(computer, "mkdir -p /closed/open; touch /closed/open/file; chmod 700 /closed", user="root")
+        run(computer, "ln -s /closed/open link")
+        for cwd in ("/closed/open", "/workspace/link"):
+            code, said = fails(computer, "ls", cwd=cwd)
+            assert code == 126 and "Permission denied" in said
+        assert run(computer, "sudo -u nobody ls", cwd="/closed/open", user="root") == "file\n"
+
+
 def test_the_user_is_part_of_a_request(client):
     with client.computer() as computer:
         request_id = mint_request_id()

@@ -101,6 +101,7 @@ class _Running:
         if guest.terminating or len(fds) != 3:
             raise Refused("conflict", "the Computer is going to sleep, or has no descriptor to spare")
         launch, target = Launch(guest, "sudo", request["user"]), accounts.find(request["user"])
+        launch.starts_anywhere = True
         env = _environment(launch, request, caller, target)
         program, argv = _arguments(request, target, env)
         cwd = request["cwd"] or (target.home if os.path.isdir(target.home) else "/")

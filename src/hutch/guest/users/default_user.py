@@ -31,8 +31,9 @@ def prepare(guest: Guest, user: str) -> None:
         accounts.add_if_missing(user)
         account = accounts.find(user)
         has_own_home = account.home == f"/home/{account.name}"  # Others are shared, or are not meant to exist.
-        for folder in map(os.path.realpath, [guest.workspace, *([account.home] if has_own_home else [])]):
-            if account.uid and not _is_mounted(folder):
+        for path in [guest.workspace, *([account.home] if has_own_home else [])]:
+            # A link may be the user's own work, or that of a Computer that shares a mount.
+            if account.uid and not os.path.islink(path) and not _is_mounted(folder := os.path.realpath(path)):
                 os.makedirs(folder, exist_ok=True)
                 if _is_roots(guest, folder):
                     acting.give(guest, folder, account)

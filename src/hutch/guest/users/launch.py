@@ -45,6 +45,8 @@ class Launch:
             guest.before_launch()
         self._guest, self.account = guest, acting.account_for(guest, user)
         self._interceptor = None
+        self.starts_anywhere = False
+        """Even in a folder that its user cannot reach."""
         self.rules = rules = _rules(guest, command, self.account is not None, is_shell)
         if rules:
             from hutch.guest.intercept import Interceptor
@@ -85,6 +87,8 @@ class Launch:
         """`create` starts the process, and gives its pid. For a holder of the lock of `Children`."""
         account, dropped = self.account, self._guest.settings.get("droppedCapabilities", 0)
         real_user = None if acting.are_faked(self._guest) else account
+        if real_user and not self.starts_anywhere:
+            create = _if_in_reach(create, self._guest.settings.get("cwd"))
         if real_user or dropped:
             create = _in_own_thread(create, real_user, dropped)
         if real_user or not account:
@@ -99,6 +103,17 @@ class Launch:
 
     def _filtered(self, create: Callable[[], int]) -> int:
         return self._interceptor.run(create) if self._interceptor else create()
+
+
+def _if_in_reach(create: Callable[[], int], default: str | None) -> Callable[[], int]:
+    """Root has entered the job's folder, which may lie in one that is closed to the user. Only the `default` may."""
+
+    def run() -> int:
+        if (folder := os.getcwd()) != os.path.normpath(default or "/"):
+            os.stat(folder)
+        return create()
+
+    return run
 
 
 def _in_own_thread(create: Callable[[], int], account: Account | None, dropped: int) -> Callable[[], int]:
