@@ -8,7 +8,7 @@ from files.refusals import refused
 from hosts import Host, eventually, run
 
 import hutch
-from hutch.contract import MAX_WATCHES
+from hutch.contract.files import MAX_WATCHES
 from hutch.host.files import watching
 
 

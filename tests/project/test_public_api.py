@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 
 import click
+import msgspec
 
 import hutch.client
 from hutch.cli import main
@@ -59,7 +60,7 @@ def _python():
     for found in pkgutil.iter_modules(hutch.client.__path__):
         for kind in vars(importlib.import_module(f"hutch.client.{found.name}")).values():
             if inspect.isclass(kind) and issubclass(kind, Blocking) and kind is not Blocking:
-                yield from _methods(kind)
+                yield from (line for line in _methods(kind) if ".__init__:" not in line)  # Only the SDK makes these.
 
 
 def _commands(command, path):
@@ -70,10 +71,19 @@ def _commands(command, path):
             yield from _commands(command.get_command(None, name), f"{path} {name}")
 
 
-def surface():
-    routes = [
-        f"route {row.method} {row.path}: {row.input.__name__} {row.output.__name__}" for row in OPERATIONS.values()
+def _route(row):
+    """A shape that `hutch.contract` does not export is still public as JSON, so its keys are pinned here."""
+    _, shapes = msgspec.json.schema_components([row.input, row.output])
+    keys = [
+        f"{name}({' '.join(shape['properties'])})"
+        for name, shape in sorted(shapes.items())
+        if name not in hutch.contract.__all__ and shape.get("properties")
     ]
+    return f"route {row.method} {row.path}: {row.input.__name__} {row.output.__name__} {' '.join(keys)}"
+
+
+def surface():
+    routes = map(_route, OPERATIONS.values())
     return sorted({line.strip() for line in (*_python(), *_commands(main, "hutch"), *routes)})
 
 
