@@ -2,6 +2,7 @@ import base64
 import json
 
 import pytest
+from channel.binding import BINDING
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,14 +11,6 @@ from hutch.channel.envelope import Violation
 from hutch.channel.frames import DEADLINE_SECONDS, Channel
 from hutch.host.computers import link
 
-BINDING = {
-    "environment/ref": "computer:é",
-    "source/generation-ref": "generation:1",
-    "plan/digest": "sha256:" + "a" * 64,
-    "image/manifest-digest": "sha256:" + "b" * 64,
-    "guest/cid": 3,
-    "boot/nonce": "n" * 32,
-}
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
     lambda v: st.lists(v) | st.dictionaries(st.text(), v),

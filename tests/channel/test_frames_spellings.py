@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from channel.test_frames import BINDING
+from channel.binding import BINDING
 
 from hutch.channel.codecs import Codecs
 from hutch.channel.envelope import Violation

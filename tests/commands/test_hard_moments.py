@@ -12,6 +12,7 @@ from contextlib import closing
 
 import pytest
 import uvloop
+from channel.binding import BINDING
 from hosts import Host, eventually, run
 
 import hutch
@@ -20,11 +21,6 @@ from hutch.channel.frames import Channel
 from hutch.contract import MAX_OUTPUT_BYTES, MAX_PROCESS_RECORDS, TRUNCATION_MARKER_PATTERN
 from hutch.host.computers.link import Done, Link
 from hutch.host.jobs.commands import history
-
-BINDING = {
-    "environment/ref": "e", "source/generation-ref": "g", "guest/cid": 3, "boot/nonce": "n" * 32,
-    "plan/digest": "sha256:" + "0" * 64, "image/manifest-digest": "sha256:" + "0" * 64,
-}  # fmt: skip
 
 
 def test_a_host_that_stood_still_does_not_take_its_guest_for_silent():

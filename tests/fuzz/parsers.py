@@ -1,6 +1,7 @@
 """Coverage-guided fuzzing of what Hutch parses by itself. Any exception but a parser's own refusal is a fault.
 
 `python parsers.py` lists the parsers, and `python parsers.py NAME FOLDER [libFuzzer's flags]` fuzzes one.
+Both need `tests/` in PYTHONPATH.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import atheris
+from channel.binding import BINDING
 
 with atheris.instrument_imports(include=["hutch", "e2b_dockerfile_utils"]):
     from hutch.backends.images.settings import Settings
@@ -32,14 +34,6 @@ with atheris.instrument_imports(include=["hutch", "e2b_dockerfile_utils"]):
     from hutch.host.steps import ignoring
 
 PARSERS = {}
-BINDING = {
-    "environment/ref": "e",
-    "source/generation-ref": "g",
-    "plan/digest": "sha256:" + "a" * 64,
-    "image/manifest-digest": "sha256:" + "b" * 64,
-    "guest/cid": 3,
-    "boot/nonce": "n" * 32,
-}
 EMPTY_FOLDER = tempfile.TemporaryDirectory()
 
 

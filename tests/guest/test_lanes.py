@@ -11,16 +11,13 @@ import sys
 
 import pytest
 import uvloop
+from channel.binding import BINDING
 
 from hutch.channel import actions, payloads
 from hutch.channel.frames import Channel
 from hutch.host.computers.link import Done, Link
 from hutch.host.core.errors import GuestLost
 
-BINDING = {
-    "environment/ref": "e", "source/generation-ref": "g", "guest/cid": 3, "boot/nonce": "n" * 32,
-    "plan/digest": "sha256:" + "0" * 64, "image/manifest-digest": "sha256:" + "0" * 64,
-}  # fmt: skip
 GUEST = """
 import sys
 from hutch.channel.frames import Channel
