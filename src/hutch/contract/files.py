@@ -325,14 +325,16 @@ OPERATIONS = (
     Operation(
         "files.write", WriteFile, FileWritten, "Create or overwrite a file with up to 128 KiB. Makes missing folders.",
         effect="repeatable", tool="write", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
+        in_history="write", as_step="write",
     ),
     Operation(
         "files.writeBytes", WriteBytes, FileWritten, "Create or overwrite a file with the body, of up to 128 KiB.",
-        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True,
+        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True, in_history="write", as_step="write",
     ),
     Operation(
         "files.replace", ReplaceFile, FileWritten, "Overwrite a file of up to 128 KiB if it holds what you expect.",
         effect="once", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
+        in_history="write", as_step="edit",
     ),
     Operation("files.list", ListFiles, FileList, "List a folder by name, up to 256 entries a page.", tool="list"),
     Operation(
@@ -346,16 +348,18 @@ OPERATIONS = (
     Operation(
         "files.edit", EditFile, FileEdited, "Replace the one occurrence of a text in a file of up to 8 MiB.",
         effect="once", tool="edit", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
+        in_history="edit", as_step="edit",
     ),
     Operation(
         "files.patch", PatchFiles, PatchOutput,
         "Apply a unified diff or a '*** Begin Patch' envelope to files of up to 8 MiB. All change or none does. "
         "Relative paths start at /workspace.",
         effect="once", tool="patch", destructive=True, adds_to_disk=True, too_large=ComputerFileTooLargeError,
+        in_history="patch", as_step="patch",
     ),
     Operation(
         "mkdir", MakeFolder, FilePath, "Make a folder, and its missing parents.",
-        effect="once", tool="mkdir", adds_to_disk=True,
+        effect="once", tool="mkdir", adds_to_disk=True, in_history="mkdir", as_step="mkdir",
     ),
     Operation("files.stat", StatFile, FileInfo, "Describe a file, a folder or a symlink."),
     Operation(
@@ -364,21 +368,21 @@ OPERATIONS = (
     ),
     Operation(
         "files.setAttributes", SetAttributes, FilePath, "Change a path's mode, owner or extended attributes.",
-        effect="repeatable", destructive=True,
+        effect="repeatable", destructive=True, as_step="edit",
     ),
     Operation(
         "files.move", MoveFile, FilePath, "Move or rename a file, a folder or a symlink. Makes missing folders.",
-        effect="once", destructive=True,
+        effect="once", destructive=True, in_history="move", as_step="move",
     ),
     # It keeps no receipt, so that it still works when the disk is full.
     Operation(
         "files.remove", RemoveFile, FileRemoved, "Remove a file, a folder or a symlink, but never a link's target.",
-        effect="repeatable", destructive=True,
+        effect="repeatable", destructive=True, in_history="remove", as_step="remove",
     ),
     Operation("files.watch", WatchFiles, FileEvent, "Stream the changes to a folder or a file.", mode="events"),
     Operation(
         "files.upload", Upload, Transferred, "Store the body, of up to 64 GiB, as a file, or unpack it into a folder.",
-        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True,
+        effect="repeatable", mode="upload", destructive=True, adds_to_disk=True, in_history="upload", as_step="upload",
     ),
     Operation(
         "files.download", Download, bytes, "Stream a file's bytes, or a folder as a tar archive, of up to 64 GiB.",

@@ -6,13 +6,10 @@ from msgspec import Meta
 
 from hutch.contract.commands import CommandStatus, EndReason
 from hutch.contract.limits import MAX_ENTRIES
-from hutch.contract.operation import Operation
+from hutch.contract.operation import ChangeKind, Operation
 from hutch.contract.shape import Input, Reply, whole
 
-HistoryKind = Literal[
-    "command", "cell", "process", "write", "edit", "patch", "upload", "mkdir", "move", "remove", "restore", "rewind",
-    "revert",
-]  # fmt: skip
+HistoryKind = Literal["command", "cell", "process", ChangeKind]
 HistoryReason = Literal[EndReason, "sleep"]
 _Place = Annotated[str, Meta(pattern=whole(r"[0-9]{1,15}\.[0-9]{1,15}"), description="The `id` of an entry.")]
 

@@ -7,6 +7,8 @@ import msgspec
 from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.seam import Carried
 
+ChangeKind = Literal["write", "edit", "patch", "upload", "mkdir", "move", "remove", "restore", "rewind", "revert"]
+
 
 class Operation(msgspec.Struct, frozen=True):
     """Declares an operation once. Its route, OpenAPI entry, tool schema, retry rule and policy follow from this."""
@@ -42,6 +44,10 @@ class Operation(msgspec.Struct, frozen=True):
     """It is refused when the home's disk is nearly full."""
     leased: bool = False
     """What it makes belongs to the lease that the request names, if any."""
+    in_history: Literal[ChangeKind, "process"] | None = None
+    """Each request is noted in the history as this kind. Commands and cells have records of their own."""
+    as_step: ChangeKind | None = None
+    """Each request is made a step of this kind. Jobs, rewinds and reverts make their own."""
     too_large: type[HutchError] = InvalidRequestError
     """The error for a JSON body past the limit."""
 

@@ -120,7 +120,7 @@ class ProcessWaited(Reply, frozen=True):
 OPERATIONS = (
     Operation(
         "processes.start", StartProcess, Process, "Start a long-running command, such as a server. At most 16 run.",
-        effect="repeatable", tool="start_process", destructive=True, carries=True,
+        effect="repeatable", tool="start_process", destructive=True, carries=True, in_history="process",
     ),
     Operation(
         "processes.list", ListProcesses, ProcessList, "List processes and their state.",

@@ -76,7 +76,7 @@ OPERATIONS = (
     Operation(
         "snapshots.restore", SnapshotReference, Snapshot,
         "End a Computer's processes and replace its files with a snapshot's. Its history stays.",
-        effect="once", destructive=True,
+        effect="once", destructive=True, in_history="restore", as_step="restore",
     ),
     Operation(
         "snapshots.changes", CompareSnapshot, FileChange, "Stream what differs from a snapshot, in path order.",

@@ -5,14 +5,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from hutch.contract.limits import MAX_PATH_LENGTH
-from hutch.contract.operation import Operation
+from hutch.contract.operation import ChangeKind, Operation
 from hutch.contract.shape import Input, Path, Reply
 from hutch.contract.snapshots import CreateSnapshot, FileChange, Snapshot
 
-StepKind = Literal[
-    "start", "background", "command", "cell", "write", "edit", "patch", "upload", "mkdir", "move", "remove", "restore",
-    "rewind", "revert",
-]  # fmt: skip
+StepKind = Literal["start", "background", "command", "cell", ChangeKind]
 _Number = Annotated[int, Meta(ge=-(2**53), le=2**53, description="A step's number. -1 is the newest.")]
 _After = Annotated[int, Meta(ge=-1, le=2**53, description="Only those after the step with this number.")]
 _Under = Annotated[Path, Meta(description="Only what is at or under this path.")]
@@ -130,11 +127,11 @@ OPERATIONS = (
     ),
     Operation(
         "steps.rewind", RewindStep, Step, "Make the files as they were after a step. Processes go on.",
-        effect="once", destructive=True, adds_to_disk=True,
+        effect="once", destructive=True, adds_to_disk=True, in_history="rewind",
     ),
     Operation(
         "steps.revert", UndoStep, Step, "Take back one step, and keep later ones. A conflict changes nothing.",
-        effect="once", destructive=True, adds_to_disk=True,
+        effect="once", destructive=True, adds_to_disk=True, in_history="revert",
     ),
     Operation(
         "steps.snapshot", SnapshotStep, Snapshot, "Make a snapshot that has the files as they were after a step.",

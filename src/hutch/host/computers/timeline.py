@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from hutch.contract.errors import HutchError, OutcomeUnknownError
 from hutch.contract.files import BASES_FOLDER
 from hutch.contract.history import HistoryEntry, HistoryKind, HistoryList, ListHistory
+from hutch.contract.table import OPERATIONS
 from hutch.host.computers.computer import Computer
 from hutch.host.core.clock import Clock
 from hutch.host.core.handlers import Handler, handles
@@ -24,12 +25,6 @@ from hutch.host.ledger import Ledger
 KEPT_EVENTS = 10_000
 _MAX_ASKED = 2_000
 _BATCH_SECONDS = 0.1
-
-_KINDS: dict[str, HistoryKind] = {
-    "files.write": "write", "files.writeBytes": "write", "files.replace": "write", "files.edit": "edit",
-    "files.patch": "patch", "files.upload": "upload", "mkdir": "mkdir", "files.move": "move", "files.remove": "remove",
-    "processes.start": "process", "snapshots.restore": "restore", "steps.rewind": "rewind", "steps.revert": "revert",
-}  # fmt: skip
 
 _INSERT = (
     "INSERT OR IGNORE INTO events SELECT id, (SELECT coalesce(max(number), 0) + 1 FROM events WHERE computer = ?1), "
@@ -102,8 +97,9 @@ class Timeline:
         self._writing = asyncio.Lock()
 
     def note_requests(self, handlers: dict[str, Handler]) -> None:
-        for name in _KINDS.keys() & handlers.keys():
-            handlers[name] = handlers[name]._replace(function=self._noting(_KINDS[name], handlers[name].function))
+        for name, handler in handlers.items():
+            if kind := OPERATIONS[name].in_history:
+                handlers[name] = handler._replace(function=self._noting(kind, handler.function))
 
     def _noting(self, kind: HistoryKind, handler: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         async def noting(request: Request, computer: Computer, asked: Any) -> Any:

@@ -10,6 +10,7 @@ from hutch.contract.errors import HutchError, OutcomeUnknownError
 from hutch.contract.files import BASES_FOLDER, PatchOutput
 from hutch.contract.ids import mint_request_id
 from hutch.contract.steps import Step, StepKind
+from hutch.contract.table import OPERATIONS
 from hutch.host.computers.computer import Computer
 from hutch.host.core.handlers import Handler
 from hutch.host.core.locks import Locks
@@ -17,20 +18,8 @@ from hutch.host.core.request import Request
 from hutch.host.steps.recorder import Recorder
 from hutch.host.steps.recording import OpenStep
 
-_KINDS: dict[str, tuple[StepKind, str]] = {
-    "files.write": ("write", "path"),
-    "files.writeBytes": ("write", "path"),
-    "files.replace": ("edit", "path"),
-    "files.edit": ("edit", "path"),
-    "files.setAttributes": ("edit", "path"),
-    "files.patch": ("patch", "patch"),
-    "files.upload": ("upload", "path"),
-    "mkdir": ("mkdir", "path"),
-    "files.move": ("move", "path"),
-    "files.remove": ("remove", "path"),
-    "snapshots.restore": ("restore", "snapshot"),
-}
-"""Each operation's kind of step, and the field of its input that says what was asked."""
+_ASKED_FIELDS = {"patch": "patch", "restore": "snapshot"}
+"""By kind of step, the field of the input that says what was asked, where that is not `path`."""
 _Function = Callable[..., Awaitable[Any]]
 
 
@@ -40,8 +29,9 @@ class RequestSteps:
         self._keys = Locks()
 
     def wrap(self, handlers: dict[str, Handler]) -> None:
-        for name, (kind, field) in _KINDS.items():
-            handlers[name] = handlers[name]._replace(function=self._wrapped(handlers[name], kind, field))
+        for name, handler in handlers.items():
+            if kind := OPERATIONS[name].as_step:
+                handlers[name] = handler._replace(function=self._wrapped(handler, kind))
         write = handlers["processes.write"]
 
         async def write_later(request: Request, computer: Computer, asked: Any) -> Any:
@@ -50,7 +40,9 @@ class RequestSteps:
 
         handlers["processes.write"] = write._replace(function=write_later)
 
-    def _wrapped(self, handler: Handler, kind: StepKind, field: str) -> _Function:
+    def _wrapped(self, handler: Handler, kind: StepKind) -> _Function:
+        field = _ASKED_FIELDS.get(kind, "path")
+
         async def perform(request: Request, computer: Computer, asked: Any) -> Any:
             if not computer.plan.steps or getattr(asked, "path", "").startswith(BASES_FOLDER):
                 return await handler.function(request, computer, asked)
