@@ -4,7 +4,7 @@ import click
 
 import hutch
 from hutch.cli.options import computer_names
-from hutch.cli.show import json_option, print_json, print_table
+from hutch.cli.show import json_option, print_listing
 
 
 @click.command()
@@ -18,8 +18,5 @@ def backends(name: str, detach: str | None, as_json: bool) -> None:
         if detach and not computer.backends.detach(detach).detached:
             raise click.ClickException(f"{detach} is not attached to {name}. List its backends to see which are.")
         found = computer.backends.list().backends
-    if as_json:
-        print_json(found)
-    else:
-        rows = [(backend.id, backend.state, "yes" if backend.default else None, backend.detail) for backend in found]
-        print_table(("ID", "STATE", "DEFAULT", "DETAIL"), rows)
+    rows = [(backend.id, backend.state, "yes" if backend.default else None, backend.detail) for backend in found]
+    print_listing(found, as_json, ("ID", "STATE", "DEFAULT", "DETAIL"), rows)

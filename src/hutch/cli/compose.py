@@ -11,7 +11,7 @@ import click
 
 import hutch
 from hutch.cli.options import TAKES_A_COMMAND, command_text, variables
-from hutch.cli.show import json_option, print_json, print_table
+from hutch.cli.show import json_option, print_listing
 from hutch.contract import ConflictError, NotFoundError
 
 
@@ -103,9 +103,6 @@ def ps(as_json: bool) -> None:
     """List the services, with their Computers, health and published ports."""
     with hutch.connect() as client:
         states = sorted(client.compose.get(_name(client)).ps(), key=lambda each: each.name)
-    if as_json:
-        print_json(states)
-        return
     rows = [
         (
             each.name, each.computer, each.state + ("" if each.exit_code is None else f" ({each.exit_code})"),
@@ -114,7 +111,7 @@ def ps(as_json: bool) -> None:
         )
         for each in states
     ]  # fmt: skip
-    print_table(("SERVICE", "COMPUTER", "STATE", "HEALTH", "PORTS"), rows)
+    print_listing(states, as_json, ("SERVICE", "COMPUTER", "STATE", "HEALTH", "PORTS"), rows)
 
 
 def _last(text: str, count: int | None) -> str:
@@ -238,8 +235,5 @@ def ls(as_json: bool) -> None:
     """List projects."""
     with hutch.connect() as client:
         projects = client.compose.list()
-    if as_json:
-        print_json(projects)
-    else:
-        rows = [(each.name, len(each.services), len(each.volumes), each.origin) for each in projects]
-        print_table(("NAME", "SERVICES", "VOLUMES", "FOLDER"), rows)
+    rows = [(each.name, len(each.services), len(each.volumes), each.origin) for each in projects]
+    print_listing(projects, as_json, ("NAME", "SERVICES", "VOLUMES", "FOLDER"), rows)

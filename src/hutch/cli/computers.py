@@ -6,7 +6,7 @@ import click
 
 import hutch
 from hutch.cli.options import computer_names, plan_of, plan_options, variables
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 from hutch.contract import SLEEP_GRACE_SECONDS
 
 
@@ -32,13 +32,8 @@ def ls(label: str, as_json: bool) -> None:
     """List Computers."""
     with hutch.connect() as client:
         computers = client.computers(label=label)
-    if as_json:
-        print_json(computers)
-        return
-    print_table(
-        ("NAME", "STATE", "IMAGE", "BACKENDS", "CREATED"),
-        [(c.name, c.state, c.plan.image, ",".join(c.plan.backends), moment(c.created_at)) for c in computers],
-    )
+    rows = [(c.name, c.state, c.plan.image, ",".join(c.plan.backends), moment(c.created_at)) for c in computers]
+    print_listing(computers, as_json, ("NAME", "STATE", "IMAGE", "BACKENDS", "CREATED"), rows)
 
 
 @click.command()
@@ -88,20 +83,12 @@ def history(name: str, limit: int, everything: bool, as_json: bool) -> None:
         return
     with hutch.connect() as client:
         commands = client.get(name).commands.list(limit=limit).commands
-    if as_json:
-        print_json(commands)
-        return
-    print_table(
-        ("STARTED", "STATUS", "EXIT", "REASON", "COMMAND"),
-        [(moment(c.started_at), c.status, c.exit_code, c.reason, c.command[:200]) for c in reversed(commands)],
-    )
+    rows = [(moment(c.started_at), c.status, c.exit_code, c.reason, c.command[:200]) for c in reversed(commands)]
+    print_listing(commands, as_json, ("STARTED", "STATUS", "EXIT", "REASON", "COMMAND"), rows)
 
 
 def _whole_history(name: str, limit: int, as_json: bool) -> None:
     with hutch.connect() as client:
         entries = client.get(name).history.list(limit=limit).entries
-    if as_json:
-        print_json(entries)
-        return
     rows = [(moment(e.started_at), e.kind, e.status, e.exit_code, e.reason or e.error, e.asked[:200]) for e in entries]
-    print_table(("STARTED", "KIND", "STATUS", "EXIT", "REASON", "ASKED"), reversed(rows))
+    print_listing(entries, as_json, ("STARTED", "KIND", "STATUS", "EXIT", "REASON", "ASKED"), reversed(rows))

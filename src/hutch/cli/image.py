@@ -9,7 +9,7 @@ import click
 
 import hutch
 from hutch.cli.progress import BuildLog, local_faults, quiet_option, transfer
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 
 
 @click.group()
@@ -129,15 +129,12 @@ def ls(as_json: bool) -> None:
     """List images."""
     with hutch.connect() as client:
         images = client.images.list()
-    if as_json:
-        print_json(images)
-        return
     rows = [
         (name, found.digest.removeprefix("sha256:")[:12], f"{found.size / 2**20:.1f} MiB", moment(found.created_at))
         for found in images
         for name in found.names or ["-"]
     ]
-    print_table(("NAME", "DIGEST", "COMPRESSED", "STORED"), rows)
+    print_listing(images, as_json, ("NAME", "DIGEST", "COMPRESSED", "STORED"), rows)
 
 
 @image.command()

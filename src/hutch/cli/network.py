@@ -4,7 +4,7 @@ import click
 
 import hutch
 from hutch.cli.options import computer_names
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_json, print_listing, print_table
 
 
 @click.group()
@@ -42,16 +42,13 @@ def log(name: str, as_json: bool) -> None:
     """List a Computer's recent connections, and the secrets that each used."""
     with hutch.connect() as client:
         connections = client.get(name).network.log()
-    if as_json:
-        print_json(connections)
-        return
     rows = []
     for one in connections:
         state = "refused" if not one.allowed else "ended" if one.ended_at else "open"
         secrets = ", ".join([*one.secrets, *(f"{name} (stand-in only)" for name in one.stand_ins)])
         where = moment(one.started_at), one.host, one.port or "DNS"
         rows.append((*where, state, one.sent_bytes, one.received_bytes, secrets, one.note or ""))
-    print_table(("BEGAN", "HOST", "PORT", "STATE", "SENT", "RECEIVED", "SECRETS", "NOTE"), rows)
+    print_listing(connections, as_json, ("BEGAN", "HOST", "PORT", "STATE", "SENT", "RECEIVED", "SECRETS", "NOTE"), rows)
 
 
 @network.command()

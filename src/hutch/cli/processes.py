@@ -7,7 +7,7 @@ import click
 
 import hutch
 from hutch.cli.options import command_text, computer_names, user_option, variables
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 from hutch.contract import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, ComputerProcessNotFoundError, Restart
 
 _scope_option = click.option("--scope", default="default", help="The request scope. Default: default.")
@@ -52,13 +52,8 @@ def ps(name: str, scope: str, as_json: bool) -> None:
     """List a Computer's processes."""
     with hutch.connect() as client:
         processes = client.get(name).processes.list(request_scope=scope).processes
-    if as_json:
-        print_json(processes)
-        return
-    print_table(
-        ("ID", "STATE", "EXIT", "PORT", "STARTED", "COMMAND"),
-        [(p.id[-8:], p.state, p.exit_code, p.port, moment(p.started_at), p.command[:200]) for p in processes],
-    )
+    rows = [(p.id[-8:], p.state, p.exit_code, p.port, moment(p.started_at), p.command[:200]) for p in processes]
+    print_listing(processes, as_json, ("ID", "STATE", "EXIT", "PORT", "STARTED", "COMMAND"), rows)
 
 
 def _full_id(computer: "hutch.Computer", scope: str, ending: str | None) -> str:

@@ -6,7 +6,7 @@ import sys
 import click
 
 import hutch
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 from hutch.contract import DEFAULT_SECRET_HEADERS, MAX_SECRET_LENGTH
 
 
@@ -55,15 +55,12 @@ def ls(as_json: bool) -> None:
     """List secrets, without their values."""
     with hutch.connect() as client:
         secrets = client.secrets.list()
-    if as_json:
-        print_json(secrets)
-        return
     rows = []
     for info in secrets:
         headers = "default" if info.headers == DEFAULT_SECRET_HEADERS else ",".join(info.headers)
         when = moment(info.updated_at) if info.has_value else "no value: set it again"
         rows.append((info.name, ",".join(info.hosts) or "by rules", headers, when))
-    print_table(("NAME", "HOSTS", "HEADERS", "SET"), rows)
+    print_listing(secrets, as_json, ("NAME", "HOSTS", "HEADERS", "SET"), rows)
 
 
 @secret.command()

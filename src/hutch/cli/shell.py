@@ -16,7 +16,7 @@ import click
 
 import hutch
 from hutch.cli.options import command_text, computer_names, user_option
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 from hutch.contract import ConflictError, HostUnavailableError, NotFoundError, OutcomeUnknownError
 
 if TYPE_CHECKING:
@@ -82,13 +82,8 @@ def shell(
 
 def _list(computer: "hutch.Computer", as_json: bool) -> None:
     terminals = computer.terminals.list().terminals
-    if as_json:
-        print_json(terminals)
-        return
-    print_table(
-        ("ID", "STATE", "EXIT", "VIEWERS", "STARTED", "COMMAND"),
-        [(t.id[-8:], t.state, t.exit_code, t.viewers, moment(t.started_at), t.command) for t in terminals],
-    )
+    rows = [(t.id[-8:], t.state, t.exit_code, t.viewers, moment(t.started_at), t.command) for t in terminals]
+    print_listing(terminals, as_json, ("ID", "STATE", "EXIT", "VIEWERS", "STARTED", "COMMAND"), rows)
 
 
 def _full_id(computer: "hutch.Computer", ending: str) -> str:

@@ -31,6 +31,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     console.print(table)
 
 
+def print_listing(value: Any, as_json: bool, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print_table(columns, rows)
+
+
 def printable(text: str) -> str:
     return "".join([letter if letter.isprintable() else repr(letter)[1:-1] for letter in text])
 

@@ -8,7 +8,7 @@ import click
 import hutch
 from hutch.cli.options import F, computer_names, gitignore_option
 from hutch.cli.progress import quiet_option, transfer
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 
 _name_option = click.option("--name", help="A name to use in place of its id.")
 
@@ -34,11 +34,8 @@ def ls(computer: str | None, as_json: bool) -> None:
     """List snapshots, or those of one Computer."""
     with hutch.connect() as client:
         snapshots = client.snapshots.list(computer)
-    if as_json:
-        print_json(snapshots)
-        return
-    rows = [(each.id, each.name, each.computer, each.backend, moment(each.created_at)) for each in snapshots]
-    print_table(("ID", "NAME", "COMPUTER", "BACKEND", "TAKEN"), rows)
+    rows = ((each.id, each.name, each.computer, each.backend, moment(each.created_at)) for each in snapshots)
+    print_listing(snapshots, as_json, ("ID", "NAME", "COMPUTER", "BACKEND", "TAKEN"), rows)
 
 
 @snapshot.command()
@@ -100,10 +97,8 @@ def _show_changes(
             sys.stdout.buffer.flush()
             return
         changes = snapshots.changes(old, path, to=new, gitignore=gitignore)
-    if as_json:
-        print_json(changes)
-    else:
-        print_table(("CHANGE", "TYPE", "PATH"), [(each.change, each.type, each.path) for each in changes])
+    rows = [(each.change, each.type, each.path) for each in changes]
+    print_listing(changes, as_json, ("CHANGE", "TYPE", "PATH"), rows)
 
 
 @snapshot.command()

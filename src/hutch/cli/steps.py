@@ -10,7 +10,7 @@ import msgspec
 import hutch
 from hutch.cli.options import computer_names, plan_of, plan_options
 from hutch.cli.progress import transfer
-from hutch.cli.show import json_option, moment, print_json, print_table, printable
+from hutch.cli.show import json_option, moment, print_json, print_listing, print_table, printable
 from hutch.contract import CommandOutput, Step
 
 _TAKES_A_NUMBER = {"ignore_unknown_options": True}
@@ -118,10 +118,8 @@ def diff(
             sys.stdout.buffer.flush()
             return
         changes = recorded.changes(step, since=since, path=path, ignored=ignored)
-    if as_json:
-        print_json(changes)
-    else:
-        print_table(("CHANGE", "TYPE", "PATH"), [(each.change, each.type, each.path) for each in changes])
+    rows = [(each.change, each.type, each.path) for each in changes]
+    print_listing(changes, as_json, ("CHANGE", "TYPE", "PATH"), rows)
 
 
 @steps.command(context_settings=_TAKES_A_NUMBER)
@@ -176,10 +174,7 @@ def bisect(
         )
     if found is None:
         raise click.ClickException(f"The command passes after {'the newest step' if bad == -1 else f'step {bad}'}.")
-    if as_json:
-        print_json(found)
-    else:
-        print_table(_COLUMNS, [_row(found)])
+    print_listing(found, as_json, _COLUMNS, [_row(found)])
 
 
 @steps.command()

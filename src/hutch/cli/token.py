@@ -4,7 +4,7 @@ import click
 
 import hutch
 from hutch.cli.options import computer_names
-from hutch.cli.show import json_option, moment, print_json, print_table
+from hutch.cli.show import json_option, moment, print_listing
 
 
 @click.group()
@@ -45,15 +45,12 @@ def ls(as_json: bool) -> None:
     """List tokens."""
     with hutch.connect() as client:
         tokens = client.tokens.list().tokens
-    if as_json:
-        print_json(tokens)
-        return
     rows = []
     for info in tokens:
         reach = "all" if info.computers is None else ",".join(info.computers)
         budget = f"{info.budget.maximum_time_ms / 1000:g} s"
         rows.append((info.name, reach, budget, "yes" if info.carriage else "no", moment(info.expires_at)))
-    print_table(("NAME", "COMPUTERS", "BUDGET", "CARRIAGE", "EXPIRES"), rows)
+    print_listing(tokens, as_json, ("NAME", "COMPUTERS", "BUDGET", "CARRIAGE", "EXPIRES"), rows)
 
 
 @token.command()

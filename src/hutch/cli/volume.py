@@ -3,7 +3,7 @@
 import click
 
 import hutch
-from hutch.cli.show import json_option, print_json, print_table
+from hutch.cli.show import json_option, print_listing
 
 
 @click.group()
@@ -25,10 +25,8 @@ def ls(as_json: bool) -> None:
     """List volumes, and the Computers that have them."""
     with hutch.connect() as client:
         volumes = client.volumes.list()
-    if as_json:
-        print_json(volumes)
-    else:
-        print_table(("NAME", "COMPUTERS"), [(found.name, ", ".join(found.computers) or "-") for found in volumes])
+    rows = [(found.name, ", ".join(found.computers) or "-") for found in volumes]
+    print_listing(volumes, as_json, ("NAME", "COMPUTERS"), rows)
 
 
 @volume.command()
