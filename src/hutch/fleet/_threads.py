@@ -14,7 +14,7 @@ import hutch
 from hutch.fleet._rollouts import Machine, MachineLostError, Outcome, Work
 
 _LABEL = "fleet-pid"
-"""Marks a fleet's Computers, so that the user can find those that a killed program left behind."""
+"""Marks a fleet's Computers, so that the user can tell which program they belong to."""
 
 
 class ThreadRunner:
