@@ -4,6 +4,7 @@ import h11
 import pytest
 
 from hutch.host.network.parsing import guarded_connection
+from hutch.host.network.session import _ABSOLUTE
 
 CHUNKED = b"POST / HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -23,3 +24,10 @@ def test_heads_trailers_and_chunk_sizes_are_checked_before_h11_parses_them(befor
 
 def test_bodies_are_not_checked():
     assert events(CHUNKED + b"3\r\n\0\r\v\r\n0\r\n\r\n")[1].data == b"\0\r\v"
+
+
+def test_a_long_url_with_a_fragment_is_refused_in_one_pass():
+    """Trying each place at which its host might end would take hours."""
+    assert not _ABSOLUTE.fullmatch(b"http://" + b"a" * 2**21 + b"#")
+    for rest in (b"", b"/a?b", b"?b/c"):
+        assert _ABSOLUTE.fullmatch(b"http://example.com" + rest).groups() == (b"example.com", rest)

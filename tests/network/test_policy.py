@@ -209,3 +209,14 @@ def test_the_hosts_no_proxy_may_hold_ranges(monkeypatch, no_proxy, authority, di
 def test_a_refusal_is_lifted_only_by_what_it_lacked(to, entry, lifting, not_lifting):
     for allow in lifting + not_lifting:
         assert Policy(allow.split()).has_lifted(destination(to, None), entry) == (allow in lifting)
+
+
+@pytest.mark.parametrize(
+    "authority",
+    ["[" + ":" * 2**21, "".join(map(chr, range(0x4E00, 0x9F00))) * 100, "example.com" + "\xad" * 300],
+    ids=["colons", "ideographs", "padded"],
+)
+def test_an_overlong_destination_is_refused_unread(authority):
+    """Reading either of the first two would take hours."""
+    with pytest.raises(ValueError):  # noqa: PT011
+        destination(authority, 80)

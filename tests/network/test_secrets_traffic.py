@@ -161,6 +161,7 @@ def test_a_redirect_to_another_host_or_to_plain_http_carries_the_stand_in(trusti
     ("options", "note"),
     [
         ("-H 'Host: other.example.com' {url}", "its Host"),
+        ("-H 'Host: \xad{host}' {url}", "its Host"),  # IDNA would drop the soft hyphen, and a front end would not.
         ("--request-target https://other.example.com/ {url}", "its Host or its URL"),
         ("-k -H 'Host: {host}' --connect-to ::{host} https://other.example.com/", "its TLS name"),
     ],

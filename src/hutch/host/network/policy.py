@@ -20,6 +20,8 @@ _Hosts = str | IPv4Network | IPv6Network
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
 """The last label is no number, so that `2130706433` and `0x7f.1` are not taken for names."""
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<six>[^\]]*:[^\]]*)\]|(?P<host>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
+_MAX_AUTHORITY = 300
+"""More than any name with its port. That pattern, and IDNA, take quadratic time on what a guest may send."""
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 # What `is_global` gets wrong in some Python that Hutch runs on, and Azure's metadata service, whose address is public.
@@ -78,7 +80,7 @@ def is_public(address: Address) -> bool:
 
 
 def _split(text: str) -> tuple[str, int | None]:
-    match = _HOST_AND_PORT.fullmatch(text)
+    match = _HOST_AND_PORT.fullmatch(text) if len(text) <= _MAX_AUTHORITY else None
     if not match or not 0 < int(match["port"] or 1) <= 65535 or (match["six"] and not address_of(match["six"])):
         raise ValueError(text)
     return match["six"] or match["host"], int(match["port"]) if match["port"] else None

@@ -21,7 +21,8 @@ from hutch.host.network.secrets.grants import ONLY_ON_TLS
 from hutch.host.network.secrets.holdings import Holdings
 
 _READ_BYTES = 192 * 1024
-_ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
+_ABSOLUTE = re.compile(rb"http://([^/?#]*)([/?][^#]*|)", re.IGNORECASE)
+"""A target can be split in only one way. Otherwise a long one with a fragment would take quadratic time to refuse."""
 _FOR_ONE_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade", b"host"}
 _FRAMING = {b"content-length", b"transfer-encoding"}
 """h11 frames the body anew by these, so they go on even if `Connection` names them."""
@@ -66,7 +67,7 @@ class Session:
     async def _serve_plain(self, authority: bytes) -> bool:
         """False if it failed, which the client learns from a reset."""
         try:
-            to = destination(authority[:300].decode(), None)
+            to = destination(authority.decode(), None)
         except ValueError:
             return False
         try:

@@ -95,7 +95,7 @@ class Relay:
         if host != self._own_host:
             to = self._connection.to
             with contextlib.suppress(ValueError):
-                if destination(host.decode(), to.port) == to:
+                if destination(host.decode("ascii"), to.port) == to:
                     self._own_host = host
         return bool(host) and host == self._own_host and request.target.startswith(b"/")
 
