@@ -48,6 +48,18 @@ def test_nor_does_a_range_that_nat64_would_translate():
         assert reaches(rules, ["*"], address, address) == reached
 
 
+def test_an_address_that_is_taken_out_is_not_reached_by_way_of_nat64():
+    dressed = f"64:ff9b::{PUBLIC}"
+    for rules, ceiling, reached in [
+        ({}, ["*"], True),
+        ({"deny_out": [PUBLIC]}, ["*"], False),
+        ({"deny_out": ["93.184.0.0/16"], "allow_out": [PUBLIC]}, ["*"], True),
+        ({"allow_out": [dressed]}, ["*", f"!{PUBLIC}"], False),
+        ({"allow_out": ["64:ff9b::93.184.0.0/112"]}, ["*", f"!{PUBLIC}"], False),
+    ]:
+        assert [reaches(rules, ceiling, host, dressed) for host in (dressed, "example.com")] == [reached] * 2, rules
+
+
 @pytest.mark.parametrize(
     ("rules", "ceiling", "named", "other"),
     [

@@ -45,6 +45,7 @@ async def test_requests_go_on_through_the_hosts_own_proxy(upstream, folder):
         assert "answered 407" in await said(raw(r"CONNECT example.com:81 HTTP/1.0\r\n\r\n"))
         assert " 403 " in await said(raw(r"CONNECT example.org:80 HTTP/1.0\r\n\r\n"))
         assert "me:" not in await said("env")
+        assert "Hutch: a TRACE" in await said("curl -sS -X TRACE -H 'Max-Forwards: 0' http://example.com/a")
     sent = [(method, headers["Proxy-Authorization"]) for method, _, headers in upstream.requests]
     secret = "Basic bWU6cEBzcw=="
     assert sent == [("GET", secret), ("CONNECT", secret), ("GET", None), ("CONNECT", secret)]

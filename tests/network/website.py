@@ -16,6 +16,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             self.answer(404 if page is None else 200, page or b"")
 
+    def do_TRACE(self):
+        self.answer(200, str(self.headers).encode())
+
     def do_HEAD(self):
         self.answer(200, b"")
 

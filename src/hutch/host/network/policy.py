@@ -136,9 +136,16 @@ def _rule(entry: str) -> _Rule:
         ) from None
 
 
+def _translated(hosts: _Hosts) -> list[IPv4Network]:
+    """The addresses that NAT64 would make of these, if it would."""
+    if isinstance(hosts, IPv6Network) and hosts.subnet_of(_NAT64):
+        return [IPv4Network((hosts.network_address.packed[-4:], hosts.prefixlen - 96))]
+    return []
+
+
 def _is_public_range(addresses: IPv4Network | IPv6Network) -> bool:
-    if addresses.network_address in _NAT64 and isinstance(addresses, IPv6Network) and addresses.prefixlen >= 96:
-        return _is_public_range(IPv4Network((addresses.network_address.packed[-4:], addresses.prefixlen - 96)))
+    if translated := _translated(addresses):
+        return _is_public_range(*translated)
     ends_are = is_public(addresses.network_address) and is_public(addresses.broadcast_address)
     return ends_are and not any(block.network_address in addresses for block in (*_NOT_PUBLIC, *_INNER, *_RESERVED))
 
@@ -189,12 +196,14 @@ class Policy:
         if isinstance(hosts, str) and hosts[0] == "*":
             return False
         excepted = [rule.hosts for rule in self._rules if rule.excepts]
-        return any(_takes_in(other, hosts) or _takes_in(hosts, other) for other in excepted)
+        pairs = itertools.product(excepted, [hosts, *_translated(hosts)])
+        return any(_takes_in(other, listed) or _takes_in(listed, other) for other, listed in pairs)
 
     def _excepts(self, host: str, port: int) -> bool:
         asked = ipaddress.ip_network(host) if address_of(host) else host
-        return any(
-            rule.excepts and rule.port in (None, port) and _takes_in(rule.hosts, asked) for rule in self._rules
+        return (
+            any(rule.excepts and rule.port in (None, port) and _takes_in(rule.hosts, asked) for rule in self._rules)
+            or any(self._excepts(str(real.network_address), port) for real in _translated(asked))
         ) and not self.lists(host, port)
 
     def _hosts(self, port: int | None) -> list[_Hosts]:

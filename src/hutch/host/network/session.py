@@ -169,6 +169,8 @@ class Session:
         target = path if path.startswith(b"/") else b"/" + path
         headers = [(b"Host", host), *_onward(request), (b"Connection", b"close")]
         if chosen.upstream:
+            if chosen.upstream.headers and request.method.upper() == b"TRACE":  # Its answer is the request.
+                raise Declined(405, "a TRACE could echo the password for the proxy that the host uses")
             target, headers = b"http://" + host + target, headers + chosen.upstream.headers
         await server.send(h11.Request(method=request.method, target=target, headers=headers))
 

@@ -107,7 +107,7 @@ class Relay:
         grant, encoded = self._holdings.grant_at(connection.to), []
         if not self._is_for_destination(request, host):
             connection.note = "a request got no secret, because its Host or its URL is not the TLS name"
-        elif request.method != b"TRACE":  # Its answer is the request.
+        elif request.method.upper() != b"TRACE":  # Its answer is the request.
             swapped = Swapped(headers, grant)
             headers, encoded = swapped.headers, swapped.encoded
             connection.secrets.update(swapped.used)
