@@ -60,6 +60,24 @@ def test_values_rest_in_one_folder_outlast_a_kill_and_go_when_they_are_replaced_
             assert "backup" not in computer.bash(ask).output.stderr
 
 
+def test_a_change_reads_and_removes_only_its_own_value():
+    with Host() as host:
+        secrets, folder = host.client.secrets, host.home / "secrets"
+        secrets.set("OTHER", "value", hosts="example.com")
+        (other,) = folder.iterdir()
+        other.unlink()
+        other.mkdir()  # Reading it would fail.
+        host.restart()
+        computer = host.client.computer()
+        for value in (first := new_value(), second := new_value()):
+            secrets.set("OWN", value, hosts="example.com")
+            computer.network.set_rules({"example.com": {"X-Key": value}})
+        assert (files_with(first, folder), len(files_with(second, folder))) == ([], 2)
+        assert [one.name for one in secrets.list()] == ["OTHER", "OWN"]
+        computer.network.set_rules({})
+        assert secrets.delete("OWN").deleted and list(folder.iterdir()) == [other]
+
+
 def test_no_receipt_holds_a_hash_of_a_value(host, computer):
     rules = {"rules": {"example.com": {"X-Key": "guessable"}}}
     secret = {"name": "HASHED", "value": "guessable", "hosts": ["example.com"]}

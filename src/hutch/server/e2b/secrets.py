@@ -11,6 +11,7 @@ from hutch.contract.errors import ConflictError, InvalidRequestError, NotFoundEr
 from hutch.contract.network import SetHeaderRules
 from hutch.contract.secrets import DeleteSecret, SecretInfo, SetSecret
 from hutch.host.core.locks import Locks
+from hutch.host.network.secrets.store import info_of
 from hutch.server.e2b import wire
 from hutch.server.e2b.network import Rule
 from hutch.server.e2b.operations import Operations, made
@@ -47,17 +48,18 @@ class Secrets:
     async def _all(self) -> dict[str, SecretInfo]:
         return {secret.name: secret for secret in (await self._operations.call("secrets.list")).secrets}
 
-    async def _find(self, name: str) -> SecretInfo:
-        if not (secret := (await self._all()).get(name)):
+    def _find(self, name: str) -> SecretInfo:
+        if not (secret := info_of(self._operations.host.home.ledger, name)):
             raise NotFoundError(f"The secret {name[:128]!r} was not found.")
         return secret
 
     def _placeholder(self, secret: SecretInfo) -> str:
-        randomized = f"v2.{self._operations.token('secret', f'{secret.name}:{secret.created_at}')[:32]}"
-        return f"${{e2b.secrets.{randomized if _RANDOMIZED in secret.labels else secret.name}}}"
+        if _RANDOMIZED not in secret.labels:
+            return f"${{e2b.secrets.{secret.name}}}"
+        return f"${{e2b.secrets.v2.{self._operations.token('secret', f'{secret.name}:{secret.created_at}')[:32]}}}"
 
     async def header_rules(self, rules: Mapping[str, list[Rule]]) -> SetHeaderRules:
-        names = {self._placeholder(secret): name for name, secret in (await self._all()).items()}
+        names = {self._placeholder(secret): name for name, secret in (await self._all()).items()} if rules else {}
 
         def refer(found: re.Match[str]) -> str:
             if found[0] not in names:
@@ -83,14 +85,14 @@ class Secrets:
         labels = (asked.metadata or {}) | ({_RANDOMIZED: ""} if asked.randomized_placeholder else {})
         new = made(SetSecret, asked.name, asked.value, (), labels=labels)
         async with self._changing[new.name]:
-            if new.name in await self._all():
+            if info_of(self._operations.host.home.ledger, new.name):
                 raise ConflictError(f"There is a secret {new.name} already. Update it.")
             return reply(self._described(await self._operations.call("secrets.set", "", new)), 201)
 
     async def _update(self, http: web.BaseRequest, name: str) -> web.Response:
         asked = await wire.read(http, _Set)
         async with self._changing[name]:
-            old = await self._find(name)
+            old = self._find(name)
             kept = {key: value for key, value in old.labels.items() if asked.metadata is None or key == _RANDOMIZED}
             new = made(SetSecret, name, asked.value, old.hosts, old.headers, (asked.metadata or {}) | kept)
             return reply(self._described(await self._operations.call("secrets.set", "", new)))
@@ -101,9 +103,9 @@ class Secrets:
         return wire.page(found, asked.limit, lambda secret: secret.name, self._described)
 
     async def _get(self, http: web.BaseRequest, name: str) -> web.Response:
-        return reply(self._described(await self._find(name)))
+        return reply(self._described(self._find(name)))
 
     async def _delete(self, http: web.BaseRequest, name: str) -> web.Response:
         async with self._changing[name]:
-            await self._operations.call("secrets.delete", "", DeleteSecret((await self._find(name)).name))
+            await self._operations.call("secrets.delete", "", DeleteSecret(self._find(name).name))
         return reply()

@@ -33,12 +33,11 @@ class Views:
         return self._identity(sandbox) | tokens | {"domain": self._domain_for(http)}
 
     def size(self, sandbox: Sandbox) -> tuple[int, int]:
-        """Its CPUs and MiB, as they are enforced."""
+        """Its CPUs and MiB, as they are enforced. A container always has a limit of memory."""
         computer, backend_id = sandbox.computer, sandbox.computer.route(None)
         guest = computer.guests.get(backend_id)
         limits = self._host.backends[backend_id].limits(computer.spec(backend_id), guest.identity if guest else None)
-        machine_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
-        return math.ceil(limits.cpus.value or len(os.sched_getaffinity(0))), int(limits.memory_mib.value or machine_mib)
+        return math.ceil(limits.cpus.value or len(os.sched_getaffinity(0))), int(limits.memory_mib.value or 0)
 
     def listed(self, sandbox: Sandbox) -> dict[str, Any]:
         computer, deadline, (cpus, memory_mib) = sandbox.computer, sandbox.deadline, self.size(sandbox)

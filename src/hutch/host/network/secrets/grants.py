@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from hutch.contract.errors import InvalidRequestError
@@ -82,20 +82,20 @@ class Grant:
         return {secret.name: secret for secret in self.swaps.values()} | self.in_headers
 
 
-def grant_at(to: Destination, given: Iterable[str], rules: Rules, secrets: Mapping[str, Secret]) -> Grant:
+def grant_at(to: Destination, given: Iterable[str], rules: Rules, find: Callable[[str], Secret | None]) -> Grant:
     grant = Grant()
     if not rules.lost.refuses_host(to):
         grant.fault = f"the header rules for {to} were not in the backup that this home is from. Set them again"
 
     def why_not(name: str) -> str | None:
-        if not (secret := secrets.get(name)):
+        if not (secret := find(name)):
             return f"the secret {name} is gone"
         if secret.info.hosts and not secret.is_for(to):
             return f"the secret {name} is not for {to}"
         return None if secret.value else f"the secret {name} has no value, since a backup holds none. Set it again"
 
     for name in given:
-        if (secret := secrets.get(name)) and secret.is_for(to):
+        if (secret := find(name)) and secret.is_for(to):
             if secret.value:
                 grant.swaps[secret.info.stand_in.encode()] = secret
             else:
@@ -105,7 +105,7 @@ def grant_at(to: Destination, given: Iterable[str], rules: Rules, secrets: Mappi
         if reason := next(filter(None, map(why_not, names)), None):
             grant.fault = f"the rule for {header} was left out: {reason}"
             continue
-        value = _REFERENCE.sub(lambda match: secrets[match[1]].value.decode(), text)
+        grant.in_headers |= {name: secret for name in names if (secret := find(name))}
+        value = _REFERENCE.sub(lambda match: grant.in_headers[match[1]].value.decode(), text)
         grant.headers[header.lower().encode()] = header.encode(), value.encode()
-        grant.in_headers |= {name: secrets[name] for name in names}
     return grant

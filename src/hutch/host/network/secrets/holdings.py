@@ -37,8 +37,7 @@ class Holdings:
         if to not in self._grants:
             if len(self._grants) >= _KEPT_GRANTS:
                 self._grants.clear()
-            secrets = self._secrets.by_name() if self._has_any() else {}
-            self._grants[to] = grants.grant_at(to, self._given.values(), self.rules, secrets)
+            self._grants[to] = grants.grant_at(to, self._given.values(), self.rules, self._secrets.get)
         return self._grants[to]
 
     def forget_grants(self) -> None:

@@ -16,28 +16,34 @@ from hutch.host.ledger import Ledger
 from hutch.host.network.secrets.grants import Rules, Secret, matcher_of, stand_in_of
 from hutch.host.network.secrets.vault import Vault
 
+_SECRETS_FILE = "SELECT file FROM secrets WHERE name = ?"
+
+
+def info_of(ledger: Ledger, name: str) -> SecretInfo | None:
+    """As it was set, so `has_value` says nothing."""
+    row = ledger.one("SELECT info FROM secrets WHERE name = ?", name)
+    return msgspec.json.decode(row[0], type=SecretInfo) if row else None
+
 
 class Secrets:
     """Its handlers keep no receipt, because a request's hash would let a reader of the ledger test guesses."""
 
     def __init__(self, ledger: Ledger, clock: Clock, vault: Vault) -> None:
         self._ledger, self._clock, self._vault = ledger, clock, vault
-        self._loaded: dict[str, Secret] | None = None
+        self._loaded: dict[str, Secret] = {}
         self.on_change: Callable[[], None] = lambda: None
 
-    def by_name(self) -> dict[str, Secret]:
-        if self._loaded is None:
-            rows = self._ledger.read("SELECT name, info, file FROM secrets")
-            self._loaded = {
-                name: Secret(msgspec.json.decode(info, type=SecretInfo), self._vault.read(file))
-                for name, info, file in rows
-            }
-        return self._loaded
+    def get(self, name: str) -> Secret | None:
+        """Each is read when it is first needed."""
+        if name not in self._loaded:
+            for info, file in self._ledger.read("SELECT info, file FROM secrets WHERE name = ?", name):
+                self._loaded[name] = Secret(msgspec.json.decode(info, type=SecretInfo), self._vault.read(file))
+        return self._loaded.get(name)
 
     def _find(self, name: str) -> Secret:
-        if name not in self.by_name():
+        if not (secret := self.get(name)):
             raise NotFoundError(f"There is no secret {name!r}. Store it with `hutch secret set`.")
-        return self.by_name()[name]
+        return secret
 
     def check_plan(self, plan: Plan) -> None:
         for name in secret_variables(plan).values():
@@ -48,8 +54,8 @@ class Secrets:
     async def set(self, request: Request, asked: SetSecret) -> SecretInfo:
         matcher_of(asked.hosts)
         value = asked.value.encode()
-        async with self._vault.changing():
-            before, now = self.by_name().get(asked.name), self._clock.now_ms()
+        async with self._vault.replacing(_SECRETS_FILE, asked.name):
+            before, now = self.get(asked.name), self._clock.now_ms()
             version = before.info.version + (before.value != value) if before else 1
             info = SecretInfo(
                 asked.name, asked.hosts, asked.headers, asked.labels, stand_in_of(asked.name), version,
@@ -58,21 +64,22 @@ class Secrets:
             await request.accept()
             row = asked.name, msgspec.json.encode(info), await self._vault.write(value)
             await self._ledger.write(("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?)", row))
-            self.by_name()[asked.name] = Secret(info, value)
+            self._loaded[asked.name] = Secret(info, value)
             self.on_change()
         return info
 
     @handles("secrets.list")
     async def list_secrets(self, request: Request, _: Empty) -> SecretList:
-        secrets = sorted(self.by_name().values(), key=lambda secret: secret.name)
-        return SecretList([msgspec.structs.replace(secret.info, has_value=bool(secret.value)) for secret in secrets])
+        rows, files = self._ledger.read("SELECT info, file FROM secrets ORDER BY name"), self._vault.files()
+        found = [(msgspec.json.decode(info, type=SecretInfo), file in files) for info, file in rows]
+        return SecretList([msgspec.structs.replace(info, has_value=has_value) for info, has_value in found])
 
     @handles("secrets.delete")
     async def delete(self, request: Request, asked: DeleteSecret) -> SecretDeleted:
-        async with self._vault.changing():
-            secrets = self.by_name()
+        async with self._vault.replacing(_SECRETS_FILE, asked.name):
+            deleted = self.get(asked.name) is not None
             await self._ledger.write(("DELETE FROM secrets WHERE name = ?", (asked.name,)))
-            deleted = secrets.pop(asked.name, None) is not None
+            self._loaded.pop(asked.name, None)
             self.on_change()
         return SecretDeleted(asked.name, deleted)
 
@@ -91,7 +98,7 @@ class Secrets:
 
     async def keep_rules(self, computer: Computer, rules: Rules) -> None:
         """A rule's text may be a secret too, so it rests as one does."""
-        async with self._vault.changing():
+        async with self._vault.replacing("SELECT file FROM header_rules WHERE computer = ?", computer.id):
             if rules.headers:
                 file = await self._vault.write(msgspec.json.encode(rules.headers))
                 row = computer.id, msgspec.json.encode(list(rules.headers)), file

@@ -26,13 +26,21 @@ class Vault:
         except FileNotFoundError:
             return None
 
+    def files(self) -> set[str]:
+        try:
+            return set(os.listdir(self._folder))
+        except FileNotFoundError:
+            return set()
+
     @contextlib.asynccontextmanager
-    async def changing(self) -> AsyncIterator[None]:
-        """Around each `write` with the ledger's, and around the deletion of a row."""
+    async def replacing(self, query: str, key: str | int) -> AsyncIterator[None]:
+        """Around a `write` with the ledger's, or the deletion of a row. `query` finds the file that the row had."""
         async with self._lock:
+            old = self._ledger.one(query, key)
             yield
-            with contextlib.suppress(OSError):  # The change is made. The next tidy tries again.
-                self._remove_unnamed()
+            if old:
+                with contextlib.suppress(OSError):  # The change is made. The next tidy tries again.
+                    (self._folder / os.path.basename(old[0])).unlink()
 
     async def write(self, content: bytes) -> str:
         await asyncio.to_thread(self._write, file := os.urandom(16).hex(), content)
@@ -49,10 +57,11 @@ class Vault:
 
     async def sweep(self, *_: object) -> None:
         if self._folder.exists():
-            async with self.changing():
-                pass
+            async with self._lock:
+                with contextlib.suppress(OSError):
+                    self._remove_unnamed()
 
     def _remove_unnamed(self) -> None:
         named = {file for (file,) in self._ledger.read("SELECT file FROM secrets UNION SELECT file FROM header_rules")}
-        for file in set(os.listdir(self._folder)) - named:
+        for file in self.files() - named:
             (self._folder / file).unlink()
