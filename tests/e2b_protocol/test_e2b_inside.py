@@ -108,6 +108,13 @@ def test_all_members_of_a_gzip_body_are_written(sandbox):
     assert out(sandbox, "wc -c < joined; tail -c 2 joined") == "3000001\nab"
 
 
+@pytest.mark.parametrize("header", [b"no colon", b"A: " + b"a" * 99_999], ids=["malformed", "long"])
+def test_a_form_with_a_bad_header_is_its_senders_fault(sandbox, header):
+    form, kind = b"--b\r\n%b\r\n\r\nx\r\n--b--\r\n" % header, {"Content-Type": "multipart/form-data; boundary=b"}
+    reply = httpx.post(sandbox.upload_url("a"), content=form, headers=kind, timeout=60)
+    assert reply.status_code == 400 and "malformed" in reply.text
+
+
 def test_a_watch(sandbox):
     sandbox.files.make_dir("watched/deep")
     watch, seen = sandbox.files.watch_dir("watched", recursive=True), set()

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any
 
 from aiohttp import BodyPartReader, web
+from aiohttp.http import HttpProcessingError
 from msgspec import Meta
 
 from hutch.contract.errors import ComputerFileNotFoundError, InvalidRequestError
@@ -61,7 +62,7 @@ async def _parts(http: web.BaseRequest) -> AsyncIterator[tuple[str, AsyncIterato
 def _malformed_form() -> Iterator[None]:
     try:
         yield
-    except (ValueError, AssertionError, RuntimeError) as error:
+    except (ValueError, AssertionError, RuntimeError, HttpProcessingError) as error:
         raise InvalidRequestError(f"The form is malformed or cut off: {str(error)[:200]}") from None
 
 
