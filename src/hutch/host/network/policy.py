@@ -20,6 +20,8 @@ _Hosts = str | IPv4Network | IPv6Network
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)\Z)[a-z0-9_-]{1,63}")
 """The last label is no number, so that `2130706433` and `0x7f.1` are not taken for names."""
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<six>[^\]]*:[^\]]*)\]|(?P<host>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
+_MAX_AUTHORITY = 300
+"""More than any name with its port. That pattern, and IDNA, take quadratic time on what a guest may send."""
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 # What `is_global` gets wrong in some Python that Hutch runs on, and Azure's metadata service, whose address is public.
@@ -78,7 +80,7 @@ def is_public(address: Address) -> bool:
 
 
 def _split(text: str) -> tuple[str, int | None]:
-    match = _HOST_AND_PORT.fullmatch(text)
+    match = _HOST_AND_PORT.fullmatch(text) if len(text) <= _MAX_AUTHORITY else None
     if not match or not 0 < int(match["port"] or 1) <= 65535 or (match["six"] and not address_of(match["six"])):
         raise ValueError(text)
     return match["six"] or match["host"], int(match["port"]) if match["port"] else None
@@ -134,9 +136,16 @@ def _rule(entry: str) -> _Rule:
         ) from None
 
 
+def _translated(hosts: _Hosts) -> list[IPv4Network]:
+    """The addresses that NAT64 would make of these, if it would."""
+    if isinstance(hosts, IPv6Network) and hosts.subnet_of(_NAT64):
+        return [IPv4Network((hosts.network_address.packed[-4:], hosts.prefixlen - 96))]
+    return []
+
+
 def _is_public_range(addresses: IPv4Network | IPv6Network) -> bool:
-    if addresses.network_address in _NAT64 and isinstance(addresses, IPv6Network) and addresses.prefixlen >= 96:
-        return _is_public_range(IPv4Network((addresses.network_address.packed[-4:], addresses.prefixlen - 96)))
+    if translated := _translated(addresses):
+        return _is_public_range(*translated)
     ends_are = is_public(addresses.network_address) and is_public(addresses.broadcast_address)
     return ends_are and not any(block.network_address in addresses for block in (*_NOT_PUBLIC, *_INNER, *_RESERVED))
 
@@ -187,12 +196,14 @@ class Policy:
         if isinstance(hosts, str) and hosts[0] == "*":
             return False
         excepted = [rule.hosts for rule in self._rules if rule.excepts]
-        return any(_takes_in(other, hosts) or _takes_in(hosts, other) for other in excepted)
+        pairs = itertools.product(excepted, [hosts, *_translated(hosts)])
+        return any(_takes_in(other, listed) or _takes_in(listed, other) for other, listed in pairs)
 
     def _excepts(self, host: str, port: int) -> bool:
         asked = ipaddress.ip_network(host) if address_of(host) else host
-        return any(
-            rule.excepts and rule.port in (None, port) and _takes_in(rule.hosts, asked) for rule in self._rules
+        return (
+            any(rule.excepts and rule.port in (None, port) and _takes_in(rule.hosts, asked) for rule in self._rules)
+            or any(self._excepts(str(real.network_address), port) for real in _translated(asked))
         ) and not self.lists(host, port)
 
     def _hosts(self, port: int | None) -> list[_Hosts]:

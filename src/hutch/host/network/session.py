@@ -21,7 +21,8 @@ from hutch.host.network.secrets.grants import ONLY_ON_TLS
 from hutch.host.network.secrets.holdings import Holdings
 
 _READ_BYTES = 192 * 1024
-_ABSOLUTE = re.compile(rb"http://([^/?#]*)([^#]*)", re.IGNORECASE)
+_ABSOLUTE = re.compile(rb"http://([^/?#]*)([/?][^#]*|)", re.IGNORECASE)
+"""A target can be split in only one way. Otherwise a long one with a fragment would take quadratic time to refuse."""
 _FOR_ONE_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade", b"host"}
 _FRAMING = {b"content-length", b"transfer-encoding"}
 """h11 frames the body anew by these, so they go on even if `Connection` names them."""
@@ -66,7 +67,7 @@ class Session:
     async def _serve_plain(self, authority: bytes) -> bool:
         """False if it failed, which the client learns from a reset."""
         try:
-            to = destination(authority[:300].decode(), None)
+            to = destination(authority.decode(), None)
         except ValueError:
             return False
         try:
@@ -168,6 +169,8 @@ class Session:
         target = path if path.startswith(b"/") else b"/" + path
         headers = [(b"Host", host), *_onward(request), (b"Connection", b"close")]
         if chosen.upstream:
+            if chosen.upstream.headers and request.method.upper() == b"TRACE":  # Its answer is the request.
+                raise Declined(405, "a TRACE could echo the password for the proxy that the host uses")
             target, headers = b"http://" + host + target, headers + chosen.upstream.headers
         await server.send(h11.Request(method=request.method, target=target, headers=headers))
 

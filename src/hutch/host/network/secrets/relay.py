@@ -95,7 +95,7 @@ class Relay:
         if host != self._own_host:
             to = self._connection.to
             with contextlib.suppress(ValueError):
-                if destination(host.decode(), to.port) == to:
+                if destination(host.decode("ascii"), to.port) == to:
                     self._own_host = host
         return bool(host) and host == self._own_host and request.target.startswith(b"/")
 
@@ -107,7 +107,7 @@ class Relay:
         grant, encoded = self._holdings.grant_at(connection.to), []
         if not self._is_for_destination(request, host):
             connection.note = "a request got no secret, because its Host or its URL is not the TLS name"
-        elif request.method != b"TRACE":  # Its answer is the request.
+        elif request.method.upper() != b"TRACE":  # Its answer is the request.
             swapped = Swapped(headers, grant)
             headers, encoded = swapped.headers, swapped.encoded
             connection.secrets.update(swapped.used)
