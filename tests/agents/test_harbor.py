@@ -148,6 +148,9 @@ def test_a_tasks_allow_list_gets_nothing_that_the_callers_lacks():
     assert narrow.narrowed_to(["a.example.com", "10.1.2.0/24"]) == ["a.example.com", "10.1.2.0/24"]
     assert narrow.narrowed_to(["0.0.0.0/0"]) == narrow.allow
     beyond = {"10.0.0.0/8": public, "fe80::1": public, "host.hutch.internal": public, "example.org": narrow}
-    for host, options in (beyond | {"10.2.0.1": narrow}).items():
+    excepting = ProjectOptions(allow="*, !ads.example.com, !8.8.8.0/24")
+    assert excepting.narrowed_to(["*.example.com"]) == ["*.example.com", "!ads.example.com", "!8.8.8.0/24"]
+    beyond |= {"ads.example.com": excepting, "ADS.example.com.": excepting, "8.8.0.0/16": excepting}
+    for host, options in (beyond | {"10.2.0.1": narrow, "*.com": narrow, "192.88.99.1": public}).items():
         with pytest.raises(ValueError, match="HUTCH_EVAL_ALLOW"):
             options.narrowed_to([host])

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from hutch.contract import HutchError
+from hutch.host.network.policy import Policy
 from hutch.integrations import _users
 
 _FOR_FLAGS = {"give --ignore ": "set HUTCH_EVAL_IGNORE=", "give it as --allow-path": "add it to HUTCH_EVAL_ALLOW_PATHS"}
@@ -36,15 +37,6 @@ def _network(entry: str) -> Any:
         return None
 
 
-def _covers(entry: str, host: str) -> bool:
-    asked, given = _network(host), _network(entry)
-    if entry == "*":
-        return bool(asked.is_global) if asked else not host.endswith("hutch.internal")
-    if asked and given:
-        return bool(asked.version == given.version and asked.subnet_of(given))
-    return host == entry or (not asked and entry.startswith("*.") and host.endswith(entry[1:]))
-
-
 class ProjectOptions(BaseModel):
     """What the person who runs a task decides. Each default comes from a variable, since Inspect takes no options."""
 
@@ -65,18 +57,18 @@ class ProjectOptions(BaseModel):
 
     def narrowed_to(self, hosts: Iterable[str]) -> list[str]:
         """A task's own allow list. It may be a stranger's, so it gets nothing that `allow` does not give."""
-        kept = []
+        kept, ceiling = [], Policy(self.allow)
         for host in hosts:
             network = _network(host)
             if network and not network.prefixlen:
                 kept += self.allow
             elif host == "localhost" or (network and network.is_loopback):
                 continue  # The task means its own. On an allow list, it would be the host's machine.
-            elif any(_covers(entry, host) for entry in self.allow):
+            elif ceiling.covers(host) and (ceiling.lists(host) or not host.endswith("hutch.internal")):
                 kept.append(host)
             else:
                 raise ValueError(f"The task asks to reach {host}. To let it, add that to HUTCH_EVAL_ALLOW.")
-        return kept
+        return kept and list(dict.fromkeys([*kept, *(entry for entry in self.allow if entry.startswith("!"))]))
 
     def refuses_users(self, project: Any, service: str) -> bool:
         return not self.fake_users and project.details[service].users == "faked"

@@ -191,6 +191,10 @@ class Policy:
                 entries.append(_entry(most.hosts, own.port or most.port))
         return Policy(entries if any(entry[0] != "!" for entry in entries) else ())
 
+    def covers(self, entry: str) -> bool:
+        """Whether `entry` could be listed beside these exceptions, and would then allow nothing that this does not."""
+        return _rule(entry) in self._rules or _rule(entry) in Policy([entry]).within(self)._rules
+
     def _cuts_into(self, hosts: _Hosts) -> bool:
         """Whether listing `hosts` as such would undo an exception."""
         if isinstance(hosts, str) and hosts[0] == "*":
