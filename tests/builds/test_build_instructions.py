@@ -11,7 +11,7 @@ from hosts import plain_environment
 from images.samples import entry, link, tar
 from images.samples import folder as folder_entry
 
-from hutch.contract import BuildFailedError, Healthcheck
+from hutch.contract import BuildFailedError, ImageHealthcheck
 
 SURVEY = (
     "cd /; find app old tmp run srv home -type f -o -type d | sort | xargs stat -c '%n %a %u:%g %F'; "
@@ -93,7 +93,7 @@ def test_settings_and_variables(builder):
     assert (image.entrypoint, image.cmd) == (["/bin/sh", "-e", "-c", "exec serve"], [])
     assert (image.labels, image.volumes, image.stop_signal) == ({"a": "outer", "c d": "given"}, ["/data"], "SIGQUIT")
     assert image.exposed_ports == ["53/udp", "7000/tcp", "7001/tcp", "80/tcp"]
-    assert image.healthcheck == Healthcheck(["CMD-SHELL", "test -e /ready"], interval_ms=90_000, retries=2)
+    assert image.healthcheck == ImageHealthcheck(["CMD-SHELL", "test -e /ready"], interval_ms=90_000, retries=2)
 
 
 def test_stages_and_copies_between_them(builder):

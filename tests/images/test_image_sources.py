@@ -18,7 +18,7 @@ from images.samples import folder as folder_entry
 from needs import needs
 from snapshots.trees import is_reclaimed, kill_during, sh, stored
 
-from hutch.contract import BackendUnavailableError, Healthcheck, InvalidRequestError, NotFoundError
+from hutch.contract import BackendUnavailableError, ImageHealthcheck, InvalidRequestError, NotFoundError
 
 
 def push(registry, path, name, *options):
@@ -233,5 +233,5 @@ def test_an_image_tells_how_its_program_is_to_be_run(client, folder):
     image = client.images.get(client.images.import_(folder / "image").digest)
     assert (image.entrypoint, image.cmd, image.user, image.stop_signal) == (["sh", "-c"], [], "ada:staff", "SIGQUIT")
     assert (image.exposed_ports, image.volumes, image.labels) == (["80/tcp"], ["/data"], {"a": "b"})
-    assert image.healthcheck == Healthcheck(["CMD", "true"], interval_ms=2000, retries=4)
+    assert image.healthcheck == ImageHealthcheck(["CMD", "true"], interval_ms=2000, retries=4)
     client.images.delete(image.digest)

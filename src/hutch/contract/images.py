@@ -11,7 +11,7 @@ Digest = Annotated[str, Meta(pattern=whole("sha256:[0-9a-f]{64}"))]
 _Text = Annotated[str, Meta(min_length=1, max_length=512)]
 
 
-class Healthcheck(Reply, frozen=True):
+class ImageHealthcheck(Reply, frozen=True):
     """An image's way to tell that its program works. Null means that the image does not say."""
 
     test: Annotated[list[str], Meta(description="`CMD` and arguments, `CMD-SHELL` and a text, or `NONE`.")]
@@ -34,7 +34,7 @@ class Image(Reply, frozen=True):
     entrypoint: list[str] = []
     cmd: list[str] = []
     user: str | None = None
-    healthcheck: Healthcheck | None = None
+    healthcheck: ImageHealthcheck | None = None
     exposed_ports: Annotated[list[str], Meta(description="Such as 80/tcp.")] = []
     volumes: list[str] = []
     stop_signal: str | None = None

@@ -58,7 +58,7 @@ class ServiceTmpfs(Input, frozen=True):
     mode: Annotated[int, Meta(ge=0, le=0o7777)] = 0o1777
 
 
-class HealthCheck(Input, frozen=True):
+class ServiceHealthcheck(Input, frozen=True):
     command: CommandText
     interval_ms: _Amount = 30_000
     timeout_ms: _Amount = 30_000
@@ -80,7 +80,7 @@ class Service(Input, frozen=True):
     stop_grace_seconds: Annotated[float, Meta(ge=0, le=600)] = 10
     stop_signal: Annotated[StopSignal, Meta(description="What a sleep sends to its `command`.")] = "SIGTERM"
     command: Annotated[CommandText, Meta(description="A record: the client starts it.")] | None = None
-    health_check: Annotated[HealthCheck, Meta(description="A record: the client runs it.")] | None = None
+    health_check: Annotated[ServiceHealthcheck, Meta(description="A record: the client runs it.")] | None = None
     read_only: Annotated[bool, Meta(description="Only its mounts, /tmp, /run and /dev/shm can be written.")] = False
     cap_drop: Annotated[tuple[LinuxCapability, ...], Meta(max_length=16, description="No job has these.")] = ()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from hutch.contract.images import Healthcheck
+from hutch.contract.images import ImageHealthcheck
 
 
 class Health(msgspec.Struct, rename="pascal", frozen=True, omit_defaults=True):
@@ -18,10 +18,12 @@ class Health(msgspec.Struct, rename="pascal", frozen=True, omit_defaults=True):
     start_interval: int = 0
     retries: int = 0
 
-    def public(self) -> Healthcheck | None:
+    def public(self) -> ImageHealthcheck | None:
         times = self.interval, self.timeout, self.start_period, self.start_interval
         interval, timeout, period, early = (time // 1_000_000 or None for time in times)
-        return Healthcheck(self.test, interval, timeout, period, early, self.retries or None) if self.test else None
+        return (
+            ImageHealthcheck(self.test, interval, timeout, period, early, self.retries or None) if self.test else None
+        )
 
 
 class Settings(msgspec.Struct, rename="pascal", omit_defaults=True):

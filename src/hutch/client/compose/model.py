@@ -96,7 +96,7 @@ class ServiceDefinition:
     depends_on: dict[str, Dependency] = field(default_factory=dict)
     health_test: list[str] | None = None
     health_timing: dict[str, int] = field(default_factory=dict)
-    """Those fields of a `HealthCheck` that the file gives."""
+    """Those fields of a `ServiceHealthcheck` that the file gives."""
     restart: Literal["no", "on-failure", "always"] = "no"
     most_restarts: int = 0
     stop_grace_seconds: float = 10

@@ -13,7 +13,7 @@ from hutch.contract.computers import Plan
 from hutch.contract.errors import InvalidRequestError
 from hutch.contract.images import Image
 from hutch.contract.mounts import Mount
-from hutch.contract.services import ExtraHost, HealthCheck, Service, ServiceNetwork
+from hutch.contract.services import ExtraHost, Service, ServiceHealthcheck, ServiceNetwork
 from hutch.contract.shape import keeping_env
 
 _SUBNETS = ipaddress.IPv4Network("172.28.0.0/14")
@@ -101,13 +101,13 @@ def _command(service: ServiceDefinition, image: Image | None) -> str | None:
     return run
 
 
-def _health_check(service: ServiceDefinition, image: Image | None) -> HealthCheck | None:
+def _health_check(service: ServiceDefinition, image: Image | None) -> ServiceHealthcheck | None:
     own = image.healthcheck if image else None
     kind, *words = service.health_test or (own and own.test) or ["NONE"]
     if kind == "NONE" or not words:
         return None
     timing = {key: amount for key in _HEALTH_TIMING if (amount := getattr(own, key, None))} | service.health_timing
-    return HealthCheck(_exec(words, service, image) if kind == "CMD" else words[0], **timing)
+    return ServiceHealthcheck(_exec(words, service, image) if kind == "CMD" else words[0], **timing)
 
 
 def asked_signal(service: ServiceDefinition, image: Image | None) -> str:

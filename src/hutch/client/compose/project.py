@@ -17,7 +17,7 @@ from hutch.contract.errors import ConflictError, NotFoundError
 from hutch.contract.limits import ORDINARY_BUDGET_MS
 from hutch.contract.processes import Process
 from hutch.contract.projects import CreateProject, DeleteProject, ProjectInfo, ProjectMember, ProjectName
-from hutch.contract.services import HealthCheck, Service
+from hutch.contract.services import Service, ServiceHealthcheck
 from hutch.contract.shape import Empty
 
 SCOPE = "compose"
@@ -61,7 +61,9 @@ async def main_process(computer: AsyncComputer) -> Process | None:
     return found[-1] if found else None
 
 
-async def run_check(computer: AsyncComputer, check: HealthCheck, most_ms: float = ORDINARY_BUDGET_MS) -> CommandResult:
+async def run_check(
+    computer: AsyncComputer, check: ServiceHealthcheck, most_ms: float = ORDINARY_BUDGET_MS
+) -> CommandResult:
     return await computer.exec(
         check.command, timeout_ms=max(int(min(check.timeout_ms, most_ms, ORDINARY_BUDGET_MS)), 1)
     )
