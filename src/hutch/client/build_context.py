@@ -15,7 +15,6 @@ from hutch.contract.builds import MAX_CONTEXT_FILES, MAX_DOCKERFILE_LENGTH, Cont
 from hutch.contract.errors import InvalidRequestError
 
 _PIECE_BYTES = 512 * 1024
-_EVERYTHING = Reach(["."])
 
 
 Fence = Callable[[str], Path]
@@ -64,9 +63,10 @@ class Context:
         self.files: list[ContextFile] = []
         if folder is not None and (sources := _sources(self._instructions)):
             self._ignored = self._read_ignored(dockerfile)
-            self.files = self._list(reach := Reach(sources))
+            self.files = self._list(sources)
+            reach = Reach(sources)
             if any(file.link and reach.follows(file.path) for file in self.files):
-                self.files = self._list(_EVERYTHING)
+                self.files = self._list(["."])
         self._sizes = {file.path: file.size for file in self.files if file.digest}
 
     def images(self, build_args: Mapping[str, str]) -> list[str]:
@@ -92,19 +92,21 @@ class Context:
         except ValueError as error:
             raise InvalidRequestError(f"{path}: {error}.") from None
 
-    def _list(self, reach: Reach) -> list[ContextFile]:
+    def _list(self, sources: Sequence[str]) -> list[ContextFile]:
         found: list[tuple[ContextFile, bool]] = []
-        folders = [""]
+        folders = [("", [Reach([source]) for source in dict.fromkeys(sources)])]  # Each with the sources that reach it.
         while folders:
-            fd = unlinked.opener(os.path.join(self._folder, above := folders.pop()), os.O_RDONLY | os.O_DIRECTORY)
+            above, reaches = folders.pop()
+            fd = unlinked.opener(os.path.join(self._folder, above), os.O_RDONLY | os.O_DIRECTORY)
             with contextlib.ExitStack() as stack:
                 stack.callback(os.close, fd)
                 for entry in sorted(stack.enter_context(os.scandir(fd)), key=lambda entry: entry.name):
-                    if not reach.includes(path := above + entry.name):
+                    path = above + entry.name
+                    if not (reaching := [reach for reach in reaches if reach.includes(path)]):
                         continue
                     is_ignored = self._ignored.matches(path)
                     if entry.is_dir(follow_symlinks=False) and (not is_ignored or self._ignored.may_match_under(path)):
-                        folders.append(f"{path}/")
+                        folders.append((f"{path}/", reaching))
                     elif is_ignored or not (entry.is_symlink() or entry.is_file()):
                         continue
                     if len(found) >= MAX_CONTEXT_FILES:

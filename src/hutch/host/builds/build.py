@@ -66,6 +66,7 @@ class Build:
         self._given = running.Given(
             asked.allow, asked.limits, asked.secrets, proxies, hook_context, self._print, asked.sudo
         )
+        self._listing = context.Listing(asked.files)
         self._stages: dict[Stage, _Built] = {}
         self._keys: list[str] = []
         self._tail = ""
@@ -146,7 +147,7 @@ class Build:
         if source := stage.sources.get(instruction.start_line):
             origin = (await self._find(source, instruction)).digest
         elif isinstance(step, Copy):
-            files = context.select(self._asked.files, step.sources)
+            files = self._listing.select(step.sources)
         self._keys.append(key := fingerprint(parent, step, origin, context.identity(files)))
         async with cache.keys[key]:
             if not self._asked.no_cache and (digest := cache.find(key)):

@@ -29,10 +29,25 @@ def check(files: Sequence[ContextFile]) -> None:
             folders.add(file.path)
 
 
-def select(files: Sequence[ContextFile], sources: Sequence[str]) -> list[ContextFile]:
-    reach = Reach(sources)
-    selected = [file for file in files if reach.includes(file.path)]
-    return list(files) if any(file.link and reach.follows(file.path) for file in selected) else selected
+class Listing:
+    """Checked files by folder, so that a COPY looks only into the folders that it reaches."""
+
+    def __init__(self, files: Sequence[ContextFile]) -> None:
+        self._files = files
+        self._inside: dict[str, list[int]] = {}
+        for place, file in enumerate(files):
+            self._inside.setdefault(file.path.rpartition("/")[0], []).append(place)
+
+    def select(self, sources: Sequence[str]) -> list[ContextFile]:
+        """In the order of the listing."""
+        reach, places, left = Reach(sources), [], list(self._inside.get("", ()))
+        while left:
+            if reach.includes((file := self._files[place := left.pop()]).path):
+                if file.link and reach.follows(file.path):
+                    return list(self._files)
+                places.append(place)
+                left += self._inside.get(file.path, ())
+        return [self._files[place] for place in sorted(places)]
 
 
 def identity(files: Sequence[ContextFile]) -> Sequence[object]:
