@@ -82,3 +82,15 @@ async def test_too_many_folders_and_a_cut_link_are_told(folder, monkeypatch):
                 pass
             assert (await anext(events)).reason == "limit"
         await computer.delete()
+
+
+def test_a_folder_that_is_moved_away_takes_just_what_is_in_it_out_of_the_watch(computer):
+    kept = ["a-b", "a.b", "a0", "ab/c"]
+    run(computer, f"mkdir -p top/a/b/c && cd top && mkdir -p {' '.join(kept)}")
+    with contextlib.closing(computer.files.watch("top")) as events:
+        next(events)
+        run(computer, "mv top/a away")
+        assert next(events).kind == "removed"
+        run(computer, f"mkdir away/new away/b/c/new; cd top; for each in {' '.join(kept)} .; do mkdir $each/new; done")
+        seen = [next(events).path.removeprefix("/workspace/top/") for _ in range(len(kept) + 1)]
+        assert seen == [*(f"{each}/new" for each in kept), "new"]

@@ -5,6 +5,7 @@ While the host takes no more, nothing is read. The kernel's queue is then the on
 
 from __future__ import annotations
 
+import bisect
 import os
 import select
 import struct
@@ -38,6 +39,8 @@ class _Watch:
         self._recursive = call.header["recursive"] and not self._only
         self._folders: dict[int, str] = {}
         """By watch descriptor: the path from the top, with a slash before each name."""
+        self._in_order: list[tuple[str, int]] = []
+        """The same, with a slash after each path. Sorted, so that a folder and all in it are one slice."""
         self._unsent = bytearray()
         self._last = b""
 
@@ -71,7 +74,9 @@ class _Watch:
                 if (number := libc("inotify_add_watch", self._fd, b"/proc/self/fd/%d" % entry.fd(), _MASK)) < 0:
                     missed = "limit"
                     continue
+                self._forget(number)  # A folder that has moved keeps its number.
                 self._folders[number] = path
+                bisect.insort(self._in_order, (f"{path}/", number))
                 with os.scandir(entry.fd()) as found:
                     inside = {
                         it.name: it.is_dir(follow_symlinks=False) for it in found if not it.name.startswith(_STAGED)
@@ -86,15 +91,20 @@ class _Watch:
             entry.enter([name for name, is_folder in inside.items() if is_folder and self._recursive])
         return missed
 
+    def _forget(self, number: int) -> None:
+        if (path := self._folders.pop(number, None)) is not None:
+            del self._in_order[bisect.bisect_left(self._in_order, (f"{path}/", number))]
+
     def _drop(self, start: str) -> None:
-        for number, path in list(self._folders.items()):
-            if f"{path}/".startswith(f"{start}/"):
-                libc("inotify_rm_watch", self._fd, number)
-                del self._folders[number]
+        first, past = (bisect.bisect_left(self._in_order, (start + end, 0)) for end in "/0")  # `0` follows the slash.
+        for _, number in self._in_order[first:past]:
+            libc("inotify_rm_watch", self._fd, number)
+            del self._folders[number]
+        del self._in_order[first:past]
 
     def _watch_all(self, first_word: str) -> None:
         """`first_word` goes out once the watches stand, so that whoever then looks at the files misses nothing."""
-        before, self._folders = self._folders, {}
+        before, self._folders, self._in_order = self._folders, {}, []
         missed = self._add("", is_new=False)
         for number in before.keys() - self._folders.keys():
             libc("inotify_rm_watch", self._fd, number)
@@ -106,7 +116,7 @@ class _Watch:
         if mask & _OVERFLOW:
             self._watch_all("overflow")
         elif mask & _IGNORED:
-            self._folders.pop(number, None)
+            self._forget(number)
         elif name and number in self._folders and not name.startswith(_STAGED) and self._only in ("", name):
             path, is_folder = f"{self._folders[number]}/{name}", bool(mask & _ISDIR)
             if mask & (_CREATE | _MOVED_TO):
