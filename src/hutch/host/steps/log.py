@@ -125,6 +125,10 @@ class Log:
         for (step,) in self._db.execute("SELECT step FROM steps WHERE number > ? ORDER BY number", (after,)):
             yield msgspec.json.decode(step, type=Step)
 
+    def newest_first(self) -> Iterator[Step]:
+        for (step,) in self._db.execute("SELECT step FROM steps ORDER BY number DESC"):
+            yield msgspec.json.decode(step, type=Step)
+
     def step_with(self, key: str) -> Step | None:
         row = self._db.execute("SELECT step FROM steps WHERE key = ? ORDER BY number DESC", (key,)).fetchone()
         return msgspec.json.decode(row[0], type=Step) if row else None

@@ -18,9 +18,24 @@ def _after_undo(held: list[int], kind: str, place: int) -> int:
     return held[-1] & ~(after & ~before) | before & ~after
 
 
+def _may_cross_a_base(log: Log, since: int) -> bool:
+    """Whether any was brought after the step `since`, or after the earliest that an undo since then went back to."""
+    first = log.oldest() - 1
+    for step in log.newest_first():
+        if step.number <= since:
+            break
+        if step.kind in ("rewind", "revert"):
+            since = min(since, step.input["step"] - (step.kind == "revert"))
+            if step.status != "succeeded" or since < first:
+                return True
+        elif step.kind == "restore" or (step.kind == "upload" and step.input.get("archive")):
+            return True
+    return False
+
+
 def marks_for(log: Log, kind: Literal["rewind", "revert"], number: int) -> list[tuple[bytes, bytes]]:
     """Orders, each with its path. Where steps cover the bases, those go back by themselves."""
-    if log.entry(BASES_FOLDER.encode(), log.newest):
+    if log.entry(BASES_FOLDER.encode(), log.newest) or not _may_cross_a_base(log, number - (kind == "revert")):
         return []
     first, every = log.oldest() - 1, f"{BASES_FOLDER}/*"
     held = [0]  # After each step from `first` on: the uploads and restores that the files have.
