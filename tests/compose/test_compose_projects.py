@@ -11,6 +11,7 @@ from compose.projects import IMAGE, box, import_image, said, server, up
 from hosts import eventually
 
 import hutch
+from hutch.client.transport import Waiting
 from hutch.contract import BackendUnavailableError, ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
 
 
@@ -137,6 +138,24 @@ def test_services_start_when_those_they_depend_on_are_ready(client):
             "migrate": ("exited", 0, None),
             "db": ("running", None, "healthy"),
         }
+
+
+def test_a_service_waits_for_another_without_polling(client, monkeypatch):
+    pauses = []
+
+    async def sleep(_, seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(Waiting, "sleep", sleep)
+    with up(client, {"c": box(depends_on=["a", "b"]), "b": box(depends_on=["a"]), "a": box()}) as project:
+        assert not pauses and {each.state for each in project.ps()} == {"running"}
+
+
+async def test_the_async_client_starts_services_in_order_and_goes_on_without_an_optional_one(host, client):
+    optional = {"a": {"condition": "service_completed_successfully", "required": False}}
+    services, lines = {"c": box(depends_on=["b"]), "b": box(depends_on=optional), "a": box(command="false")}, []
+    async with hutch.connect_async(home=host.home) as other, up(other, services, on_progress=lines.append):
+        assert lines[-4:] == ["a: started", "a: exited with 1", "b: started", "c: started"]
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,26 @@ from hutch.contract.processes import Process, Restart
 
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.05, 0.5
 """Between looks at a service. It is a twentieth of the time since that started."""
-_DEPENDENCY_PAUSE_SECONDS = 0.01
 _LOG_BYTES = 2000
+
+
+class _Gate:
+    """Opened once, for works that are side by side: in threads if they block, and otherwise in tasks."""
+
+    def __init__(self, blocks: bool) -> None:
+        if not blocks:
+            import asyncio  # It is slow to import.
+
+        self._event = threading.Event() if blocks else asyncio.Event()
+
+    def open(self) -> None:
+        self._event.set()
+
+    async def wait(self) -> None:
+        if isinstance(self._event, threading.Event):
+            self._event.wait()
+        else:
+            await self._event.wait()
 
 
 class _Run:
@@ -138,14 +156,19 @@ async def start(project: AsyncProject, definition: Definition, options: UpOption
 
     runs = {name: _Run(project, service, say) for name, service in definition.services.items()}
     goals = _goals(runs, options.get("wait", True))
+    gates = {goal: _Gate(waiting.blocks) for goal in goals}
 
-    def is_settled(name: str, condition: Condition) -> bool:
-        return condition in runs[name].reached or (runs[name].failure is not None and not goals[name, condition])
+    def settle(name: str, run: _Run) -> bool:
+        """Open the gate of each of its goals that is settled. Returns whether all are."""
+        own = [goal for goal in goals if goal[0] == name]
+        settled = [goal for goal in own if goal[1] in run.reached or (run.failure is not None and not goals[goal])]
+        for goal in settled:
+            gates[goal].open()
+        return settled == own
 
     async def bring_up(name: str, run: _Run) -> None:
-        needed = [(other, dependency.condition) for other, dependency in run.definition.depends_on.items()]
-        while not (is_over or all(is_settled(*goal) for goal in needed)):
-            await waiting.sleep(_DEPENDENCY_PAUSE_SECONDS)
+        for other, dependency in run.definition.depends_on.items():
+            await gates[other, dependency.condition].wait()
         if is_over:
             return
         with about(name):
@@ -153,7 +176,7 @@ async def start(project: AsyncProject, definition: Definition, options: UpOption
         if run.plan.ports:
             await _check_ports(project)
         run.reached.add("service_started")
-        while not (is_over or all(is_settled(*goal) for goal in goals if goal[0] == name)):
+        while not (is_over or settle(name, run)):
             if run.failure:
                 raise await run.error(run.failure)
             if time.monotonic() >= deadline:
@@ -165,6 +188,8 @@ async def start(project: AsyncProject, definition: Definition, options: UpOption
         await waiting.side_by_side([bring_up(name, run) for name, run in runs.items()])
     finally:
         is_over = True  # A thread cannot be cancelled.
+        for gate in gates.values():
+            gate.open()
 
 
 async def _check_ports(project: AsyncProject) -> None:
