@@ -8,9 +8,8 @@ from __future__ import annotations
 import bisect
 import os
 import select
-import struct
 
-from hutch.guest import scan
+from hutch.guest import inotify, scan
 from hutch.guest.calls import Refused
 from hutch.guest.files.paths import on_path, shown
 from hutch.guest.libc import libc
@@ -20,10 +19,6 @@ if TYPE_CHECKING:
     from hutch.channel import headers
     from hutch.guest.calls import Call, Reply
 
-_MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
-_OVERFLOW, _IGNORED, _EXCL_UNLINK, _ISDIR = 0x4000, 0x8000, 0x4000000, 0x40000000
-_MASK = _MODIFY | _ATTRIB | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _EXCL_UNLINK
-_EVENT = struct.Struct("iIII")
 _STAGED = ".hutch-"
 """Hutch's own writes pass through such names."""
 _SEND_BYTES = 64 * 1024
@@ -71,7 +66,9 @@ class _Watch:
                 if len(self._folders) >= self._call.header["folders"] or len(os.fsencode(path)) >= scan.PATH_MAX:
                     missed = "limit"
                     continue
-                if (number := libc("inotify_add_watch", self._fd, b"/proc/self/fd/%d" % entry.fd(), _MASK)) < 0:
+                if (
+                    number := libc("inotify_add_watch", self._fd, b"/proc/self/fd/%d" % entry.fd(), inotify.CHANGES)
+                ) < 0:
                     missed = "limit"
                     continue
                 self._forget(number)  # A folder that has moved keeps its number.
@@ -113,19 +110,19 @@ class _Watch:
             self._tell(missed)
 
     def _handle(self, number: int, mask: int, name: str) -> None:
-        if mask & _OVERFLOW:
+        if mask & inotify.OVERFLOW:
             self._watch_all("overflow")
-        elif mask & _IGNORED:
+        elif mask & inotify.IGNORED:
             self._forget(number)
         elif name and number in self._folders and not name.startswith(_STAGED) and self._only in ("", name):
-            path, is_folder = f"{self._folders[number]}/{name}", bool(mask & _ISDIR)
-            if mask & (_CREATE | _MOVED_TO):
+            path, is_folder = f"{self._folders[number]}/{name}", bool(mask & inotify.ISDIR)
+            if mask & (inotify.CREATE | inotify.MOVED_TO):
                 self._tell("created", path, is_folder)
                 if is_folder and self._recursive and (missed := self._add(path, is_new=True)):
                     self._tell(missed, path, True)
-            elif mask & (_DELETE | _MOVED_FROM):
+            elif mask & (inotify.DELETE | inotify.MOVED_FROM):
                 self._tell("removed", path, is_folder)
-                if is_folder and mask & _MOVED_FROM:
+                if is_folder and mask & inotify.MOVED_FROM:
                     self._drop(path)
             # A file that has no name yet, as one of O_TMPFILE, is reported by its inode's number.
             elif not (name.startswith("#") and name[1:].isdigit()) or os.path.lexists(self._top + path):
@@ -154,11 +151,8 @@ class _Watch:
                 if in_place:
                     continue
                 return
-            data, at = os.read(self._fd, 64 * 1024), 0
-            while at < len(data):
-                number, mask, _, length = _EVENT.unpack_from(data, at)
-                at += _EVENT.size + length
-                self._handle(number, mask, os.fsdecode(data[at - length : at].rstrip(b"\0")))
+            for number, mask, name in inotify.events(os.read(self._fd, 64 * 1024)):
+                self._handle(number, mask, os.fsdecode(name))
 
 
 @on_path

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import os
 import stat
-import struct
 import time
 
 from hutch.channel.steps import MAX_PATH_BYTES, SEEN, TREE, ancestors, is_under, pack
-from hutch.guest import scan
+from hutch.guest import inotify, scan
 from hutch.guest.children import read_proc
 from hutch.guest.libc import libc
 from hutch.guest.steps.folders import ABSENT, Folders
@@ -23,10 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
-_OVERFLOW, _IGNORED, _EXCL_UNLINK, _ISDIR = 0x4000, 0x8000, 0x4000000, 0x40000000
-_MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _EXCL_UNLINK
-_EVENT = struct.Struct("iIII")
+_MASK = inotify.CHANGES | inotify.CLOSE_WRITE
 _SECOND = 10**9
 _FLUSHED_WITHIN = 60 * _SECOND
 _OWN_NAMES = (b".hutch-staged", b".hutch-rebuilding", b".hutch-run", b".hutch-rewind")
@@ -66,16 +62,13 @@ class Watcher:
     def _events(self) -> Iterator[tuple[int, int, bytes]]:
         for _ in range(256):  # More than the queue holds. A writer could keep it from ever being empty.
             try:
-                data, at = os.read(self._fd, 64 * 1024), 0
+                data = os.read(self._fd, 64 * 1024)
             except OSError:
                 return
-            while at < len(data):
-                number, mask, _, length = _EVENT.unpack_from(data, at)
-                at += _EVENT.size + length
-                yield number, mask, data[at - length : at].rstrip(b"\0")
+            yield from inotify.events(data)
             if len(data) < 60 * 1024:
                 return
-        yield -1, _OVERFLOW, b""
+        yield -1, inotify.OVERFLOW, b""
 
     def _replaced_tops(self) -> list[bytes]:
         """No watch is on the folder above them."""
@@ -99,15 +92,15 @@ class Watcher:
         self._mappings.look()
         touched |= self._mappings.mapped
         for number, mask, name in self._events():
-            if mask & _OVERFLOW:
+            if mask & inotify.OVERFLOW:
                 whole = True
-            elif mask & _IGNORED:
+            elif mask & inotify.IGNORED:
                 trees.update([self._watches.pop(number)] if number in self._watches else [])
             elif (folder := self._watches.get(number)) and not _is_hutchs_own(name):
                 touched.add(path := folder.rstrip(b"/") + b"/" + name if name else folder)
-                if mask & (_CREATE | _DELETE | _MOVED_FROM | _MOVED_TO):
+                if mask & (inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO):
                     trees.add(path)
-                if mask & _ISDIR and mask & _MOVED_FROM:
+                if mask & inotify.ISDIR and mask & inotify.MOVED_FROM:
                     moved.add(path)
         if whole or self._mappings.hidden:
             trees = set(self._tops)
