@@ -77,7 +77,7 @@ class Creation:
         definition, options, plans = self._definition, self._options, {}
         placed = planning.addresses(definition, [service_of(info) for info in existing.values()])
         backends = tuple(listed(options.get("backends", Plan().backends)))
-        is_fixed = any(network.subnet for network in definition.networks.values())
+        is_fixed = any(definition.networks.values())
         if len(placed) == 1 and not is_fixed and (self._is_temporary or backends[:1] != Plan().backends):
             placed = {name: {} for name in placed}  # It will never have a peer, and starts sooner with no network.
         for name, service in definition.services.items():

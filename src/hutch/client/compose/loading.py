@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from hutch.client.compose import planning
 from hutch.client.compose.merging import Document, Gatherer, files_in
-from hutch.client.compose.model import Definition, Network, ServiceDefinition, VolumeMount
+from hutch.client.compose.model import Definition, ServiceDefinition, VolumeMount
 from hutch.client.compose.reading import Reader
 from hutch.client.compose.services import ServiceReader, Surroundings
 from hutch.client.compose.values import mapping, shaped, switch, text, texts, within
@@ -173,7 +173,8 @@ def _builders(around: Surroundings, services: dict[str, ServiceDefinition]) -> d
     return found
 
 
-def _network(around: Surroundings, name: str) -> Network:
+def _network(around: Surroundings, name: str) -> str | None:
+    """Check it, and return its subnet."""
     with within(f"networks.{name}"):
         given = mapping(mapping(around.document.get("networks")).get(name))
         pools: list[Document] = shaped(mapping(given.get("ipam")).get("config") or [], list[dict[str, Any]])
@@ -189,7 +190,7 @@ def _network(around: Surroundings, name: str) -> Network:
         ):
             if is_refused:
                 around.faults.append(f"networks.{name}.{reason}")
-        return Network(switch(given.get("internal")), next((str(each) for each in subnets if each.version == 4), None))
+        return next((str(each) for each in subnets if each.version == 4), None)
 
 
 def _is_external(given: Document) -> bool:

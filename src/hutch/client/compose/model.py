@@ -60,11 +60,6 @@ class Dependency(NamedTuple):
     is_required: bool = True
 
 
-class Network(NamedTuple):
-    is_internal: bool = False
-    subnet: str | None = None
-
-
 @dataclass
 class ServiceDefinition:
     name: str
@@ -114,7 +109,8 @@ class Definition:
     """The same as `folder`, unless its COMPOSE_FILE leads to another."""
     folder: Path
     services: dict[str, ServiceDefinition]
-    networks: dict[str, Network]
+    networks: dict[str, str | None]
+    """Each with its subnet, if the file gives one."""
     external_volumes: dict[str, str]
     """The home's names for them, by their keys in the file."""
     extensions: dict[str, Any]

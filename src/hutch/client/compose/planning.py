@@ -53,7 +53,7 @@ def volume_name(project: str, definition: Definition, service: str, mount: Volum
 def addresses(definition: Definition, existing: Sequence[Service]) -> dict[str, dict[str, str]]:
     """By service and network, with their prefixes. Services that exist keep theirs, if the file lets them."""
     before = {(each.name, one.name): ipaddress.IPv4Interface(one.address) for each in existing for one in each.networks}
-    stated = {name: ipaddress.IPv4Network(each.subnet) for name, each in definition.networks.items() if each.subnet}
+    stated = {name: ipaddress.IPv4Network(subnet) for name, subnet in definition.networks.items() if subnet}
     subnets = {network: address.network for (_, network), address in before.items()} | stated
     found: dict[str, dict[str, str]] = {name: {} for name in definition.services}
     for network in definition.networks:
