@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hosts import Host, eventually, run
@@ -58,16 +57,6 @@ def test_a_new_computer_takes_the_spare_unless_it_is_of_another_kind_or_dead():
         assert run(host.client.computer("next", limits={"memory_mib": 64}), "echo fine") == "fine\n"
         spare = spare_of(host)
     assert not is_running(spare)
-
-
-def test_a_burst_gets_a_sandbox_for_each_computer_and_leaves_one_spare(own_host):
-    def mark(n):
-        return run(own_host.client.computer(f"burst-{n}"), f"echo {n} >> mark; cat mark")
-
-    mark(0)
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(mark, range(1, 13))) == [f"{n}\n" for n in range(1, 13)]
-    eventually(lambda: len(list(own_host.home.glob("store/spares/*"))) == 2)  # Its folder and its identity.
 
 
 def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host):

@@ -2,7 +2,6 @@
 
 New Computers tend to be alike, so the spare is made like the last one. It is a whole sandbox on a folder of its
 own, and has run nothing. Claiming it renames that folder, which its mounts follow. If the host dies, it exits.
-While Computers are made faster than one guest boots, several boot side by side.
 """
 
 import asyncio
@@ -22,16 +21,16 @@ from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import HutchError
 
 _KEPT_SECONDS = 600
-_FURTHER_KEPT_SECONDS = 2
-_MOST = min(len(os.sched_getaffinity(0)), 4)
 _BOOT_DELAY_SECONDS = 0.025
 """Unless claims are frequent, the next spare waits this long, to leave the CPU to a new Computer's first command."""
 
 
 class _Waiting(NamedTuple):
+    key: object
     folder: Path
     boot: "asyncio.Task[Started | None]"
     due: asyncio.Event
+    expiry: asyncio.TimerHandle
 
 
 def _boot_key(spec: Spec) -> object:
@@ -58,9 +57,7 @@ class Spare:
     ) -> None:
         self._store, self._launch, self._stop = store, launch, stop
         self._folder = store.path / "spares"
-        self._key: object = None
-        self._waiting: list[_Waiting] = []
-        self._expiries: list[asyncio.TimerHandle] = []
+        self._waiting: _Waiting | None = None
         self._claimed_at = 0.0
         self._claims_are_frequent = False
         self._cleanups: set[asyncio.Task[object]] = set()
@@ -71,26 +68,15 @@ class Spare:
 
     def prepare(self, like: Spec) -> None:
         """Begin to start a spare, unless there is one that suits `like`."""
-        if (key := _boot_key(like)) != self._key:
-            self._drop()
-            self._key = key
-        if not self._waiting:
-            self._add(like)
-
-    def _add(self, like: Spec) -> None:
+        key = _boot_key(like)
+        if self._waiting and self._waiting.key == key:
+            return
+        self._drop()
         spec = msgspec.structs.replace(like, folder=self._folder / os.urandom(8).hex() / like.folder.name)
         loop, due = asyncio.get_running_loop(), asyncio.Event()
         loop.call_later(0 if self._claims_are_frequent else _BOOT_DELAY_SECONDS, due.set)
-        self._waiting.append(_Waiting(spec.folder.parent, loop.create_task(self._boot(spec, due)), due))
-        self._cancel_expiries()
-        self._expiries = [
-            loop.call_later(_KEPT_SECONDS, self._drop),
-            loop.call_later(_FURTHER_KEPT_SECONDS, self._drop, 1),
-        ]
-
-    def _cancel_expiries(self) -> None:
-        while self._expiries:
-            self._expiries.pop().cancel()
+        boot, expiry = loop.create_task(self._boot(spec, due)), loop.call_later(_KEPT_SECONDS, self._drop)
+        self._waiting = _Waiting(key, spec.folder.parent, boot, due, expiry)
 
     async def _boot(self, spec: Spec, due: asyncio.Event) -> Started | None:
         """None if it fails. The start that then finds no spare will meet the fault itself, and report it."""
@@ -107,17 +93,16 @@ class Spare:
 
     async def claim(self, spec: Spec) -> Started | None:
         """The spare, with its files at `spec.folder`, if it suits `spec`. The next one is begun."""
-        if not self._waiting or self._key != _boot_key(spec) or spec.folder.parent.exists():
+        if not (waiting := self._waiting) or waiting.key != _boot_key(spec) or spec.folder.parent.exists():
             self._claims_are_frequent = False
             return None
-        waiting, now = self._waiting.pop(0), time.monotonic()
+        self._waiting, now = None, time.monotonic()
         self._claims_are_frequent, self._claimed_at = now - self._claimed_at < 3 * _BOOT_DELAY_SECONDS, now
+        waiting.expiry.cancel()
         waiting.due.set()
         claimed = None
         try:
-            self._add(spec)
-            if self._claims_are_frequent and not waiting.boot.done() and len(self._waiting) < _MOST:
-                self._add(spec)
+            self.prepare(spec)
             started = await asyncio.shield(waiting.boot)
             if started and processes.is_alive(started.identity["process"]):
                 _identity_file(waiting.folder).unlink()
@@ -129,9 +114,11 @@ class Spare:
                 self._in_background(self._discard(waiting))
         return claimed
 
-    def _drop(self, kept: int = 0) -> None:
-        while len(self._waiting) > kept:
-            if (waiting := self._waiting.pop()).due.is_set():
+    def _drop(self) -> None:
+        waiting, self._waiting = self._waiting, None
+        if waiting:
+            waiting.expiry.cancel()
+            if waiting.due.is_set():
                 self._in_background(self._discard(waiting))
             else:
                 waiting.boot.cancel()
@@ -151,6 +138,5 @@ class Spare:
         cleanup.add_done_callback(self._cleanups.discard)
 
     async def close(self) -> None:
-        self._cancel_expiries()
         self._drop()
         await asyncio.gather(*self._cleanups, return_exceptions=True)
