@@ -53,7 +53,7 @@ def measures(client, folder):
     host, crowd = client.info().pid, [client.computer() for _ in range(CROWD)]
     for each in crowd:
         each.bash("true")
-    time.sleep(3)  # Until the host has only one spare.
+    time.sleep(1)
     yield f"an idle Computer's PSS, among {CROWD}", "MiB", 2, idle_mib
     own = {host, *start.children(host)}.difference(start.sandboxes_of(host)[0])
     yield "the host's PSS meanwhile, with its set-up stage", "MiB", 2, lambda: sum(map(memory_mib, own))

@@ -82,7 +82,7 @@ def crowds(client):
         for n in range(awake, size):
             client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
         awake = size
-        time.sleep(3)  # Until the host has only one spare.
+        time.sleep(1)
         outer, pids = sandboxes_of(host)
         each, share = sum(map(memory_mib, pids)) / len(outer), max(memory_mib(host) - host_before, 0) / size
         figure = f"{each + share:.2f} MiB, of which {share:.2f} is in the host"
