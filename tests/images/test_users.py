@@ -215,6 +215,18 @@ def test_the_plans_user_is_not_given_what_a_link_leads_to(subordinate_host):
         assert run(computer, "stat -c %U /etc") == "root\n"
 
 
+def test_a_workspace_that_is_roots_link_is_given_to_the_user_and_worked_in(subordinate_host):
+    with subordinate_host.client.computer(user="ada") as computer:
+        run(
+            computer,
+            "mkdir -p /closed/app; chmod 700 /closed; rmdir /workspace; ln -s closed/app /workspace",
+            user="root",
+            cwd="/",
+        )
+        computer.sleep()
+        assert run(computer, "touch new; stat -c %U . new") == "ada\nada\n"
+
+
 def test_a_real_user_starts_in_no_folder_that_it_cannot_reach(subordinate_host):
     with subordinate_host.client.computer(user="ada", sudo=True) as computer:
         run(computer, "mkdir -p /closed/open; touch /closed/open/file; chmod 700 /closed", user="root")

@@ -182,13 +182,27 @@ def test_a_link_in_a_targets_path_leads_nowhere_outside(request, kind):
             run(rescued, "test -f a")
 
 
-def test_a_users_link_does_not_move_a_mount(host):
+@pytest.mark.parametrize(
+    "steer", ["mkdir a; ln -s /etc a/b", "mkdir a; ln -s /etc/new a/b", "mkdir a; mv roots/link a/b", "mv sealed a"]
+)
+def test_a_users_link_does_not_move_a_mount(host, steer):
     needs_root("for real users")
     with host.client.computer(user="ada", **lend(folder_for(host), "/workspace/a/b")) as computer:
-        run(computer, "mv a aside; mkdir a; ln -s /etc a/b")
+        run(computer, "mkdir roots")
+        run(computer, "ln -s /etc roots/link; mkdir sealed; ln -s /etc sealed/b", user="root")
+        run(computer, f"mv a aside; {steer}")
         computer.sleep()
-        with pytest.raises(BackendUnavailableError, match="link that is not root's"):
+        with pytest.raises(BackendUnavailableError, match="link that a user can change"):
             computer.wake()
+
+
+@pytest.mark.parametrize("own", ["/home/ada", "/home/ada/new/deeper"])
+def test_a_mount_follows_a_users_link_to_a_place_of_that_users(host, own):
+    needs_root("for real users")
+    with host.client.computer(user="ada", **lend(folder_for(host, "lent"), "/workspace/a/b")) as computer:
+        run(computer, f"mv a aside; mkdir a; ln -s {own} a/b")
+        computer.sleep()
+        assert run(computer, f"ls {own}", user="root") == "lent\n"
 
 
 def test_a_targets_path_may_be_deep_but_not_endless(host):

@@ -236,34 +236,55 @@ def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...
     os.umask(0o022)
     making = f"make the target a {'file' if is_file else 'folder'}"
     place, reached, ahead, links = os.open("/", os.O_PATH), "/", _names(target), 0
+    above: set[str] = set()  # The users who can change the way so far.
+    steering: set[str] = set()  # Those who could have made or moved a link on it.
     while ahead:
         name = ahead.pop()
+        above |= (here := _writers(place))
+        if is_missing := not os.access(name, os.F_OK, dir_fd=place, follow_symlinks=False):
+            _check_is_theirs(steering, here)
+            steering.clear()  # What follows is new.
         with step(making):
             if (path := os.path.normpath(os.path.join(reached, name))) in reserved:
                 raise OSError(errno.EBUSY, "")
             with contextlib.suppress(FileExistsError):
-                if is_file and not ahead:
+                if is_missing and is_file and not ahead:
                     os.mknod(name, stat.S_IFREG | 0o644, dir_fd=place)
-                else:
+                elif is_missing:
                     os.mkdir(name, dir_fd=place)
             found = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place)
-            if not stat.S_ISLNK((status := os.fstat(found)).st_mode):
+            if not stat.S_ISLNK(os.fstat(found).st_mode):
                 os.close(place)
                 place, reached = found, path
                 continue
             if (links := links + 1) > _MOST_LINKS:
                 raise OSError(errno.ELOOP, "")
             ahead += _names(text := os.readlink("", dir_fd=found))
-        # A user could otherwise have a folder that it writes put over /etc. The `host` image's /usr is nobody's.
-        if status.st_uid and not (status.st_uid == _NOBODY and os.fstatvfs(found).f_flag & os.ST_RDONLY):
-            raise OSError(errno.EACCES, "reach the target through a link that is not root's")
+        steering |= above | _writers(found)
         if text.startswith("/"):
             place, reached = os.open("/", os.O_PATH), "/"
+    _check_is_theirs(steering, _writers(place))
     if reached == "/":
         raise OSError(errno.EBUSY, making)
     if not (stat.S_ISREG if is_file else stat.S_ISDIR)(os.fstat(place).st_mode):
         raise OSError(errno.EEXIST, making)
     return place
+
+
+def _writers(fd: int) -> set[str]:
+    """Who but root can change it. The `host` image's /usr is nobody's, and read-only."""
+    status = os.fstat(fd)
+    if status.st_uid == _NOBODY and os.fstatvfs(fd).f_flag & os.ST_RDONLY:
+        return set()
+    shared = 0 if stat.S_ISLNK(status.st_mode) or status.st_mode & stat.S_ISVTX else status.st_mode
+    can = {f"user {status.st_uid}": status.st_uid, f"group {status.st_gid}": status.st_gid and shared & stat.S_IWGRP}
+    return {who for who, may in (can | {"anyone": shared & stat.S_IWOTH}).items() if may}
+
+
+def _check_is_theirs(steering: set[str], writers: set[str]) -> None:
+    """A user could otherwise have a folder that it writes put over /etc."""
+    if steering - writers and "anyone" not in writers:
+        raise OSError(errno.EACCES, "follow a link that a user can change to a place that the user cannot")
 
 
 def _names(path: str) -> list[str]:

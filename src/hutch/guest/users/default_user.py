@@ -6,7 +6,7 @@ import os
 
 from hutch.guest.calls import Refused
 from hutch.guest.children import read_proc
-from hutch.guest.users import accounts, acting
+from hutch.guest.users import accounts, acting, links
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ def prepare(guest: Guest, user: str) -> None:
         account = accounts.find(user)
         has_own_home = account.home == f"/home/{account.name}"  # Others are shared, or are not meant to exist.
         for path in [guest.workspace, *([account.home] if has_own_home else [])]:
-            # A link may be the user's own work, or that of a Computer that shares a mount.
-            if account.uid and not os.path.islink(path) and not _is_mounted(folder := os.path.realpath(path)):
+            # In a mount, even root's link may be another Computer's work.
+            if account.uid and not _is_mounted(path) and (folder := links.resolve(path)) and not _is_mounted(folder):
                 os.makedirs(folder, exist_ok=True)
                 if _is_roots(guest, folder):
                     acting.give(guest, folder, account)

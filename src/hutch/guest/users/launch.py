@@ -88,7 +88,7 @@ class Launch:
         account, dropped = self.account, self._guest.settings.get("droppedCapabilities", 0)
         real_user = None if acting.are_faked(self._guest) else account
         if real_user and not self.starts_anywhere:
-            create = _if_in_reach(create, self._guest.settings.get("cwd"))
+            create = _if_in_reach(create, self._guest.settings.get("cwd") or self._guest.workspace)
         if real_user or dropped:
             create = _in_own_thread(create, real_user, dropped)
         if real_user or not account:
@@ -105,11 +105,14 @@ class Launch:
         return self._interceptor.run(create) if self._interceptor else create()
 
 
-def _if_in_reach(create: Callable[[], int], default: str | None) -> Callable[[], int]:
+def _if_in_reach(create: Callable[[], int], default: str) -> Callable[[], int]:
     """Root has entered the job's folder, which may lie in one that is closed to the user. Only the `default` may."""
+    from hutch.guest.users import links
+
+    exempt = links.resolve(default)
 
     def run() -> int:
-        if (folder := os.getcwd()) != os.path.normpath(default or "/"):
+        if (folder := os.getcwd()) != exempt:
             os.stat(folder)
         return create()
 
