@@ -35,11 +35,25 @@ def starts(client, rounds, pause):
     return statistics.median(times[1:])
 
 
-def wakes(client, rounds, **plan):
+def wakes(client, rounds, *baselines, **plan):
+    """The median seconds of a wake, and of each baseline in turns with it."""
     computer = client.computer(**plan)
-    times = [computer.sleep() and seconds(lambda: computer.exec("echo up")) for _ in range(rounds + 1)]
     assert computer.exec("echo up").output.stdout == "up\n"
-    return statistics.median(times[1:])
+    works = lambda: computer.exec("echo up"), *baselines
+    times = [computer.sleep() and list(map(seconds, works)) for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def full_wake(client, rounds, folder):
+    client.images.import_(root := peers.root_in(folder), name="base")
+    baselines = {("bare bwrap", 6): bare}
+    if shutil.which("podman") and not QUICK:
+        run = *peers.podman_in(folder, "vfs"), "run", "--user=1000", *peers.podman_options(root), "echo"
+        baselines["podman with no network", 0.2] = spawn(*run)
+    plan = {"image": "base", "network": {"allow": ["example.com"]}, "user": "agent"}
+    ours, *times = wakes(client, rounds, *baselines.values(), **plan)
+    for (name, within), theirs in zip(baselines, times, strict=True):
+        ratio("the same on an image, with a network and a user", ours, name, theirs, within)
 
 
 def after_pause(work, rounds):
@@ -97,24 +111,19 @@ def crowds(client):
 def main():
     with running_host() as client:
         starts(client, 1, 0)  # The first start in a home builds the guest's runtime.
-        (baseline,) = medians(ROUNDS, bare)
-        ratio("create to first output, sustained", starts(client, ROUNDS, 0), "bare bwrap", baseline, 2)
+        turns = [
+            (starts(client, ROUNDS // 5 + 1, 0), *medians(ROUNDS // 5 + 1, bare)) for _ in range(1 if QUICK else 5)
+        ]
+        sustained, baseline = map(statistics.median, zip(*turns, strict=True))
+        ratio("create to first output, sustained", sustained, "bare bwrap", baseline, 2)
         rounds = max(ROUNDS // 3, 1)
         paused = starts(client, rounds, PAUSE)
         ratio("create to first output, after a pause", paused, "bare bwrap after one", after_pause(bare, rounds), 2)
-        ratio("the same, beside bubblewrap with no pause", paused, "bare bwrap", baseline)
-
-        ratio("wake to first output, which takes no spare", wakes(client, rounds), "bare bwrap", baseline, 3)
+        waking, baseline = wakes(client, rounds, bare)
+        ratio("wake to first output, which takes no spare", waking, "bare bwrap", baseline, 3)
         if shutil.which("busybox"):
             with scratch() as folder:
-                client.images.import_(root := peers.root_in(folder), name="base")
-                full = wakes(client, rounds, image="base", network={"allow": ["example.com"]}, user="agent")
-                ratio(what := "the same on an image, with a network and a user", full, "bare bwrap", baseline, 6)
-                if shutil.which("podman") and not QUICK:
-                    run = spawn(
-                        *peers.podman_in(folder, "vfs"), "run", "--user=1000", *peers.podman_options(root), "echo"
-                    )
-                    ratio(what, full, "podman with no network", medians(15, run)[0], 0.2)
+                full_wake(client, rounds, folder)
     alone()
     with running_host() as client:  # A fresh one, which has no freed memory to hide its growth in.
         starts(client, 1, 0)
