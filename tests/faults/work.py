@@ -58,6 +58,22 @@ def process(computer, record, step, chance):
         asked.reply = computer.processes.wait(asked.reply.id, timeout_ms=100_000).process
 
 
+@kind(every=100)
+def typing(computer, record, step, chance):
+    """What is written to a process reaches it once."""
+    processes, lines = computer.processes, (f"{step}\n", "last\n")
+    with contextlib.suppress(*UNSURE, ConflictError, ComputerProcessNotFoundError):
+        cat = processes.start("cat", open_stdin=True).id
+        try:
+            for line in lines:
+                processes.write(cat, line, end=line == lines[-1])
+            ended = processes.wait(cat, timeout_ms=100_000).process
+            if (ended.exit_code, ended.sync) == (0, "synced"):
+                assert (text := processes.logs(cat).text) == "".join(lines), f"input was lost or repeated: {text!r}"
+        finally:
+            processes.kill(cat)
+
+
 @kind(every=10)
 def edit(computer, record, step, chance):
     """Its old text is still there afterwards, so an edit that was applied twice would show twice."""
@@ -124,6 +140,8 @@ def cancel(computer, record, step, chance):
 def cell(computer, record, step, chance):
     """An image with no Python refuses it, which is a result too."""
     code, request_id = f"print({step}, file=open('/workspace/cells', 'a')); {step}", mint_request_id()
+    with contextlib.suppress(*UNSURE):
+        chance.choice([computer.code.interrupt, computer.code.reset])()
     with contextlib.suppress(BackendUnavailableError):
         first, again = [computer.code.run(code, request_id=request_id, timeout_ms=100_000) for _ in range(2)]
         assert first == again, f"a result changed: {first} {again}"
@@ -233,6 +251,25 @@ def build_and_commit(computer, record, step, chance):
             result = made.exec("cat /built", timeout_ms=100_000)
         assert result.status != "succeeded" or result.output.stdout == f"one\n{step}\n", result
         assert result.status != "failed", result
+
+
+@kind(every=400)
+def project(computer, record, step, chance):
+    """Its services share a volume, and all of it goes with `down`, however far `up` came."""
+    if computer.name != "image":
+        return
+    client, service = record.client, {"image": "busybox", "command": "sleep 1000", "stop_grace_period": "0s"}
+    services = dict.fromkeys("ab", service | {"volumes": ["data:/data"]})
+    with contextlib.suppress(*UNSURE, ConflictError):
+        up = client.compose.up({"services": services, "volumes": {"data": {}}}, name="storm")
+        up.services["a"].files.write("/data/step", str(step))
+        assert up.services["b"].files.read("/data/step").content == str(step), "a write to a volume was lost"
+    client.compose.down("storm", volumes=True)
+    client.volumes.create("alone")
+    assert [volume.name for volume in client.volumes.list()] == ["alone"], "a volume was lost or left"
+    with contextlib.suppress(OutcomeUnknownError):
+        client.volumes.delete("alone")
+    assert not client.compose.list(), "a project outlasted its `down`"
 
 
 @kind(every=400)
