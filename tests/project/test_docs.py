@@ -31,6 +31,19 @@ def test_examples_run(page):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_first_example_can_be_run_again_and_spares_other_work(own_host):
+    def run_it():
+        argv = [sys.executable, "-c", blocks(PAGES[0], "python")[0]]
+        assert subprocess.check_output(argv, env=own_host.env, text=True).endswith("<h1>hello</h1>\n")
+
+    run_it()
+    (site := own_host.client.get("site")).files.write("mine", "kept")
+    run_it()
+    site.sleep()
+    run_it()
+    assert site.files.read("mine").content == "kept"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_named_tests_exist(page):
     text = page.read_text()
