@@ -22,6 +22,8 @@ def completed(host, *words):
 
 
 def test_bash_completes_commands_and_computers(host, computer):
+    for command, end in {"steps": "", "ssh": "", "apply": "", "cp": ":"}.items():
+        assert completed(host, command, computer.name[:-1]) == [computer.name + end]
     assert completed(host, "sn") == ["snapshot"]
     for words in (["logs"], ["run", "-c"], ["snapshot", "create"]):
         assert completed(host, *words, computer.name[:-1]) == [computer.name]

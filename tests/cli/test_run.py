@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 from hosts import eventually, run
+from images import samples
+from needs import needs
 
 
 def test_output_and_exit_code_and_nothing_is_left(each_host):
@@ -43,6 +45,23 @@ def test_with_a_folder(host, folder):
     (folder / "a é.txt").write_text("copied")
     assert host.cli("run", "--with", folder, "cat a*; rm a*").stdout == "copied"
     assert (folder / "a é.txt").exists()
+
+
+def test_with_a_folder_says_if_the_image_starts_elsewhere(host, folder):
+    needs("busybox", "skopeo", "umoci")
+    samples.layout(host.folder / "elsewhere", samples.tar(*samples.busybox()), WorkingDir="/app")
+    host.client.images.import_(host.folder / "elsewhere", name="elsewhere")
+    options = "run", "--image", "elsewhere", "--with", folder
+    done = host.cli(*options, "pwd")
+    assert done.stdout == "/app\n" and "the copy is in /workspace" in done.stderr
+    assert host.cli(*options, "--cwd", "/workspace", "true").stderr == ""
+    host.client.images.delete("elsewhere")
+
+
+def test_removing_a_name_that_is_not_there_removes_nothing_and_says_so(host, computer):
+    done = host.cli("rm", computer.name, "mistyped")
+    assert done.returncode == 1 and "'mistyped', so nothing was removed" in done.stderr
+    assert computer.info()
 
 
 def test_a_lasting_computer(host):

@@ -5,13 +5,13 @@ import signal
 import click
 
 import hutch
-from hutch.cli.options import exclude_option
+from hutch.cli.options import computer_names, exclude_option
 from hutch.cli.progress import transfer
 from hutch.cli.show import print_table
 
 
 @click.command()
-@click.argument("source", metavar="NAME[:PATH]")
+@click.argument("source", metavar="NAME[:PATH]", shell_complete=computer_names)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False))
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--since", metavar="SNAPSHOT", help="Take the changes since then. Default: since it was sent or applied.")

@@ -7,7 +7,7 @@ import click
 import hutch
 from hutch.cli.options import computer_names, plan_of, plan_options, variables
 from hutch.cli.show import json_option, moment, print_listing
-from hutch.contract import SLEEP_GRACE_SECONDS
+from hutch.contract import SLEEP_GRACE_SECONDS, ComputerNotFoundError
 
 
 @click.command()
@@ -67,7 +67,12 @@ def resume(name: str) -> None:
 def rm(names: tuple[str, ...]) -> None:
     """Delete Computers, with their files and history."""
     with hutch.connect() as client:
-        for computer in [client.get(name) for name in names]:
+        try:
+            computers = [client.get(name) for name in names]
+        except ComputerNotFoundError as error:
+            error.message = f"{error.message.partition('. ')[0]}, so nothing was removed. See `hutch ls`."
+            raise
+        for computer in computers:
             computer.delete()
 
 

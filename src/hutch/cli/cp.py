@@ -1,17 +1,24 @@
 """`hutch cp`."""
 
+import glob
 import os
 import re
 import signal
 
 import click
+from click.shell_completion import CompletionItem
 
 import hutch
-from hutch.cli.options import base_is_optional, exclude_option, gitignore_option, user_option
+from hutch.cli.options import base_is_optional, computer_names, exclude_option, gitignore_option, user_option
 from hutch.cli.progress import quiet_option, transfer
 from hutch.contract import ComputerFileNotFoundError
 
 _REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
+
+
+def _places(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    names = computer_names(context, parameter, typed) if typed and not glob.glob(f"{glob.escape(typed)}*") else []
+    return [CompletionItem(f"{name}:") for name in names] or [CompletionItem(typed, type="file")]
 
 
 @click.command()
@@ -19,7 +26,7 @@ _REMOTE = re.compile(r"([a-z0-9][a-z0-9-]{0,62}):(.*)", re.DOTALL)
 @user_option
 @exclude_option
 @gitignore_option
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, shell_complete=_places)
 @click.argument("destination")
 def cp(
     quiet: bool, user: str | None, exclude: tuple[str, ...], gitignore: bool, sources: tuple[str, ...], destination: str

@@ -39,7 +39,7 @@ _PLAN_OPTIONS = (
 )
 
 
-def computer_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+def computer_names(context: click.Context, parameter: click.Parameter | None, typed: str) -> list[str]:
     """For the shell's completion, which neither starts a host nor waits for one."""
     try:
         with hutch.connect(start=False, retry_seconds=0) as client:

@@ -17,7 +17,7 @@ _scope_option = click.option("--scope", default="default", help="The request sco
 @click.argument("name", shell_complete=computer_names)
 @click.argument("command", nargs=-1, required=True)
 @click.option("-p", "--port", type=int, help="A port that it will listen on, to admit for preview.")
-@click.option("--cwd", metavar="PATH", help="Default: /workspace.")
+@click.option("--cwd", metavar="PATH", help="Default: the image's WORKDIR, or else /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this process. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
 @user_option

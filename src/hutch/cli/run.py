@@ -47,7 +47,7 @@ def _raise(number: int, _: object) -> None:
 @exclude_option
 @gitignore_option
 @click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, 86_400), help="Default: the whole budget.")
-@click.option("--cwd", metavar="PATH", help="Default: /workspace.")
+@click.option("--cwd", metavar="PATH", help="Default: the image's WORKDIR, or else /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
 @click.option("--shell", metavar="NAME", help="A named shell, which keeps its folder and variables. Use it with -c.")
@@ -79,6 +79,8 @@ def run(
                 files = computer.files.as_user(options["user"])
                 with base_is_optional():
                     files.upload(folder, "/workspace", exclude=exclude, gitignore=gitignore, keep_base=bool(name))
+                if not (cwd or shell):
+                    _say_if_elsewhere(client, computer)
             result = _stream(computer, command_text(command), options)
     except _Signalled as signalled:
         sys.exit(128 + signalled.args[0])
@@ -90,6 +92,13 @@ def run(
     if result.output is None:
         raise OutcomeUnknownError("The guest was lost while the command ran, so how it ended is unknown.")
     sys.exit(result.output.exit_code)
+
+
+def _say_if_elsewhere(client: "hutch.Client", computer: "hutch.Computer") -> None:
+    with contextlib.suppress(hutch.HutchError):  # The token may not see images, or the name may have gone.
+        image = computer.info().plan.image
+        if image != "host" and (start := client.images.get(image).working_dir) not in (None, "/workspace"):
+            click.echo(f"hutch: the copy is in /workspace, and the image starts in {start!r}. See --cwd.", err=True)
 
 
 def _piped_stdin() -> BinaryIO | None:

@@ -45,7 +45,7 @@ class _Options(click.Command):
 @click.command(cls=_Options)
 @click.argument("name", shell_complete=computer_names)
 @click.argument("command", nargs=-1)
-@click.option("--cwd", metavar="PATH", help="Default: /workspace.")
+@click.option("--cwd", metavar="PATH", help="Default: the image's WORKDIR, or else /workspace.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")
 @user_option
 @click.option("--attach", metavar="ID", help="Join a terminal, with its recent output.")

@@ -32,7 +32,13 @@ def _token(file: str | None) -> str | None:
 )
 @_token_option
 @click.option("--stdio", is_flag=True, help="Be ssh's ProxyCommand: serve one connection on stdin and stdout.")
-@click.argument("words", metavar="[SSH'S OPTIONS] [USER@]NAME [COMMAND]", nargs=-1, type=click.UNPROCESSED)
+@click.argument(
+    "words",
+    metavar="[SSH'S OPTIONS] [USER@]NAME [COMMAND]",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    shell_complete=computer_names,
+)
 def ssh(token_file: str | None, stdio: bool, words: tuple[str, ...]) -> None:
     """Run ssh to the Computer NAME, which needs no sshd.
 

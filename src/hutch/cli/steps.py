@@ -6,6 +6,7 @@ from typing import Literal
 
 import click
 import msgspec
+from click.shell_completion import CompletionItem
 
 import hutch
 from hutch.cli.options import computer_names, plan_of, plan_options
@@ -26,6 +27,9 @@ class _Steps(click.Group):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         is_listing = arguments and arguments[0] not in (*self.commands, "-h", "--help")
         return super().parse_args(context, ["ls", *arguments] if is_listing else arguments)
+
+    def shell_complete(self, context: click.Context, typed: str) -> list[CompletionItem]:
+        return [*super().shell_complete(context, typed), *map(CompletionItem, computer_names(context, None, typed))]
 
 
 @click.group(cls=_Steps)

@@ -133,7 +133,7 @@ class Bases:
             raise ConflictError(
                 f"A rewind, a revert or a fork has taken back an upload to {origin.path!r}, or a restore, so applying "
                 "could take your own edits out of your files. Name that folder, as in NAME:PATH, and give `since` a "
-                "step or a snapshot from before the work that you want."
+                "step (--since-step) or a snapshot (--since) from before the work that you want."
             )
         return await self._read_base(origin, "sent") | await self._read_base(origin, key(folder))
 
@@ -150,7 +150,7 @@ class Bases:
         if not origins:
             raise NotFoundError(
                 f"Nothing says what {path or 'the folder'} held at first. Send it with `hutch cp`, `--with` or "
-                "`keep_base=True`, or give `since` a snapshot or a step."
+                "`keep_base=True`, or give `since` a snapshot (--since) or a step (--since-step)."
             )
         if len(origins) > 1:
             paths = ", ".join(sorted(repr(origin.path) for origin in origins))
