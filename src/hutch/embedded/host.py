@@ -159,10 +159,10 @@ class Host(Client):
 
     async def _wind_up(self, sleep: bool) -> None:
         await self._host.close(sleep=sleep)
-        waiting = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in waiting:
-            task.cancel()
-        await asyncio.gather(*waiting, return_exceptions=True)
+        while waiting := asyncio.all_tasks() - {asyncio.current_task()}:  # One may start another as it ends.
+            for task in waiting:
+                task.cancel()
+            await asyncio.gather(*waiting, return_exceptions=True)
 
     def trusted(
         self, computer: Computer, *, budget: Budget | None = None, context: Any = None,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from hutch import _linux
-from hutch.backends import processes, runtime
+from hutch.backends import processes, runtime, threads
 from hutch.backends.isolation import bubblewrap, diagnosis, host_image, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError, ConflictError, DiskFullError
@@ -67,7 +67,7 @@ async def stream(
                 yield data
             code = await asyncio.to_thread(outer.wait)
         finally:
-            await asyncio.shield(_end(starting))
+            await threads.uninterrupted(_end(starting))
         stderr.seek(max(0, stderr.tell() - 1000))
         text = stderr.read(1000).rstrip(b"\0").decode(errors="replace").strip()
     if code and any(words in text.lower() for words in ("no space left on device", "quota exceeded")):
@@ -93,6 +93,8 @@ def start(store: Store, arguments: stage.Tree, command: Sequence[str], stderr: I
 
 async def _end(starting: "asyncio.Future[bubblewrap.Started]") -> None:
     outer, name = await starting
-    if name:
-        await processes.end(name)
-    await asyncio.to_thread(outer.__exit__, None, None, None)
+    try:
+        if name:
+            await processes.end(name)
+    finally:  # Closing its stdin ends it too.
+        await asyncio.to_thread(outer.__exit__, None, None, None)

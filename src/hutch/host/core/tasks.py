@@ -1,7 +1,6 @@
 """The tasks that a host owns."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -25,17 +24,6 @@ async def survive(step: Callable[[], Awaitable[object]]) -> bool:
     else:
         return True
     return False
-
-
-async def uninterrupted(work: Awaitable[T]) -> T:
-    """A caller that is cancelled, as when the host closes, still waits for the end of the work."""
-    running = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(running)
-    finally:
-        while not running.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([running])
 
 
 class Tasks:

@@ -15,11 +15,11 @@ from typing import Any, Literal, ParamSpec, TypeVar
 import msgspec
 
 from hutch.backends.store import Store, sync_folder
+from hutch.backends.threads import uninterrupted
 from hutch.contract.computers import StepOptions
 from hutch.contract.errors import HostUnavailableError
 from hutch.contract.steps import StepKind
 from hutch.host.computers.computer import Computer
-from hutch.host.core.tasks import uninterrupted
 from hutch.host.steps.log import Log, explained
 
 P = ParamSpec("P")

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 
 from hutch.backends.backend import Identity, Spec
 from hutch.backends.store import Store
+from hutch.backends.threads import uninterrupted
 from hutch.contract.errors import BackendUnavailableError
 from hutch.host.computers.backends import Backends
 from hutch.host.computers.computer import Computer, make_spec
 from hutch.host.computers.link import Link
-from hutch.host.core.tasks import uninterrupted
 from hutch.host.storage.sources import Sources
 
 
