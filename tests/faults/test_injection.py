@@ -29,6 +29,11 @@ def test_a_sample_of_the_trials(part):
     assert sum(struck for _, struck, _ in outcomes) > len(outcomes) / 2
 
 
+@pytest.mark.parametrize("scenario", ["create_a_volume", "delete_a_volume", "create_a_project"])
+def test_a_full_disk_refuses_no_change_of_a_volume_that_took_effect(scenario):
+    assert not [failure for _, _, failure in sweep([scenario], ["space"], ["until a restart"]) if failure]
+
+
 def test_the_trials_catch_a_result_that_is_given_up_on_when_the_ledger_is_busy(monkeypatch):
     async def try_once(ledger, work, _):
         try:

@@ -29,3 +29,5 @@ async def uninterrupted(work: Awaitable[T]) -> T:
         while not running.done():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([running])
+        if not running.cancelled():
+            running.exception()  # Or asyncio would log one that a cancelled caller did not hear of.

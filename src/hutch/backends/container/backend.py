@@ -87,8 +87,7 @@ class ContainerBackend(Backend):
             try:
                 await threads.run(mounts.attach, self._store, spec, started.identity)
             except BaseException:
-                started.stream.close()
-                await self._stop(started.identity)
+                await self._abandon(started)
                 raise
         return started
 
@@ -102,12 +101,16 @@ class ContainerBackend(Backend):
         try:
             await threads.run(root.make_durable, spec.folder)  # While the guest boots.
         except (OSError, asyncio.CancelledError):
-            started.stream.close()
-            await self._stop(started.identity)
+            await self._abandon(started)
             raise
         if not (copies.find(spec.folder) and (spec.image or spec.snapshot)):  # A spare would take as much disk again.
             self._spare.prepare(spec)
         return started
+
+    async def _abandon(self, started: Started) -> None:
+        """To the end, even if the host closes meanwhile: no later one would know of it."""
+        started.stream.close()
+        await threads.uninterrupted(self._stop(started.identity))
 
     async def _launch_in_thread(self, spec: Spec) -> Started:
         """A thread cannot be cancelled. If the host closes meanwhile, the guest that it starts is ended."""
@@ -173,8 +176,7 @@ class ContainerBackend(Backend):
     async def close(self) -> None:
         for started in await asyncio.gather(*self._unwanted, return_exceptions=True):
             if isinstance(started, Started):
-                started.stream.close()
-                await self._stop(started.identity)
+                await self._abandon(started)
         await self._spare.close()
         while self._routing_sockets:
             self._routing_sockets.popitem()[1].close()

@@ -98,7 +98,12 @@ class Ledger:
             f"{self._path.with_name('store')}. Restore the ledger from a backup, or try sqlite3 .recover."
         )
 
+    def _check_open(self) -> None:
+        if not self._thread.is_alive():
+            raise HostUnavailableError("The host has stopped.")
+
     def read(self, sql: str, *parameters: Any) -> list[sqlite3.Row]:
+        self._check_open()
         try:
             return self._reader.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
@@ -113,8 +118,7 @@ class Ledger:
 
     async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on the ledger's thread, as one transaction. Cancelling the wait does not cancel the work."""
-        if not self._thread.is_alive():
-            raise HostUnavailableError("The host has stopped.")
+        self._check_open()
         done: asyncio.Future[T] = self._loop.create_future()
         self._queue.put((work, done))
         return await done

@@ -9,7 +9,7 @@ import msgspec
 
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.computers import Plan
-from hutch.contract.errors import ConflictError, ForbiddenError, NotFoundError
+from hutch.contract.errors import ConflictError, ForbiddenError, NotFoundError, OutcomeUnknownError
 from hutch.contract.mounts import Volume, VolumeList, VolumeName
 from hutch.contract.shape import Empty
 from hutch.host.computers.registry import Computers
@@ -98,5 +98,10 @@ class Volumes:
                 "Delete those Computers first."
             )
         self._store.discard(self._store.volumes / volume.name)
-        await asyncio.to_thread(sync_folder, self._store.volumes)
+        try:
+            await asyncio.to_thread(sync_folder, self._store.volumes)
+        except OSError as error:
+            raise OutcomeUnknownError(
+                f"The volume {volume.name} has gone, but may be back after a power cut: {error.strerror}."
+            ) from None
         return volume
