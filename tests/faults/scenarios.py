@@ -305,7 +305,8 @@ def set_attributes(stage):
 @scenario("e2b.serve")
 def serve_e2b(stage):
     stage.restart(listen="auto")
-    return {"allow": []}, lambda: int(stage.host.serve_e2b().allow == [])
+    allow = [f"{stage.key}.example.com"]  # The home keeps an earlier trial's.
+    return {"allow": allow}, lambda: int(stage.host.serve_e2b().allow == allow)
 
 
 @scenario("requests.identify")

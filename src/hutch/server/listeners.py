@@ -76,12 +76,10 @@ class Listeners:
         """It has a port of its own, since old SDKs speak both plain HTTP and TLS to it."""
         from hutch.server.e2b import Face
 
-        ledger = self._host.home.ledger
-        if not (key := ledger.meta("e2b:key")):
-            await ledger.set_meta("e2b:key", key := f"e2b_{os.urandom(20).hex()}")
+        key, ceiling = self._host.home.ledger.meta("e2b:key"), self._e2b_ceiling()
         self._own_certificates = self._own_certificates or FromAuthority(self._host.authorities, "127.0.0.1", ())
         tcp = await self._bind_remembered("e2b:port")
-        self._e2b = Face(self._host, key, tcp.getsockname()[1], self._e2b_ceiling())
+        self._e2b = Face(self._host, key, tcp.getsockname()[1], ceiling)
         await survive(self._e2b.recover)
         self._serve(tcp, self._e2b.answer, self._own_certificates, plain_too=True)
         return self._e2b
@@ -91,8 +89,12 @@ class Listeners:
 
     async def _serve_e2b(self, asked: ServeE2b) -> E2bAccess:
         async with self._opening_e2b:
+            ledger = self._host.home.ledger
+            changes: dict[str, object] = {} if ledger.meta("e2b:key") else {"e2b:key": f"e2b_{os.urandom(20).hex()}"}
             if asked.allow is not None:
-                await self._host.home.ledger.set_meta("e2b:allow", msgspec.json.encode(Policy(asked.allow).allow))
+                changes["e2b:allow"] = msgspec.json.encode(Policy(asked.allow).allow)
+            if changes:  # In one commit, so that a refusal leaves neither.
+                await ledger.write(*[("INSERT OR REPLACE INTO meta VALUES (?, ?)", row) for row in changes.items()])
             face = self._e2b or await self._open_e2b()
             if asked.allow is not None:
                 await face.narrow(self._e2b_ceiling())
