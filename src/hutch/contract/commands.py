@@ -21,7 +21,7 @@ _NAMED = "A named shell keeps its folder, variables, functions and jobs."
 
 class CommandRequest(AsUser, frozen=True):
     command: CommandText
-    cwd: Annotated[Path, Meta(description="Default: the image's WORKDIR, or else /workspace.")] | None = None
+    cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     backend: BackendId | None = None
     timeout_ms: Annotated[int, Meta(ge=1, le=OWNER_BUDGET_MS, description="Default: 10000.")] | None = None
     request_id: RequestId | None = None

@@ -17,7 +17,7 @@ _RESTART = "`wake`: start it again at each wake, in forks too, until it is kille
 
 class StartProcess(AsUser, frozen=True):
     command: CommandText
-    cwd: Annotated[Path, Meta(description="Default: the image's WORKDIR, or else /workspace.")] | None = None
+    cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     port: Annotated[Port, Meta(description="A port that it will listen on, to admit for preview.")] | None = None
     backend: BackendId | None = None
     request_id: Annotated[str, Meta(min_length=1, max_length=256)] | None = None

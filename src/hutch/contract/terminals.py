@@ -41,7 +41,7 @@ _TerminalId = Annotated[str, Meta(min_length=1, max_length=256)]
 
 class OpenTerminal(AsUser, frozen=True):
     command: Annotated[CommandText, Meta(description="Default: an interactive bash, or else sh.")] | None = None
-    cwd: Annotated[Path, Meta(description="Default: the image's WORKDIR, or else /workspace.")] | None = None
+    cwd: Annotated[Path, Meta(description="Default: /workspace.")] | None = None
     backend: BackendId | None = None
     columns: _Cells = 80
     rows: _Cells = 24
