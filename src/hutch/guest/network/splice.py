@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 
 _MOST_BYTES = 1 << 20
+_FILLS_IN_A_TURN = 16
+"""A larger pipe would do as well, but Linux counts its size against a quota that all of a user's Computers share."""
 
 
 class Splice:
@@ -17,10 +19,11 @@ class Splice:
 
     def move(self, source: int, target: int) -> bool:
         """Move what can be moved at once. False at the source's end. Raises BlockingIOError if either makes it wait."""
-        self.held = self.held or self._fill(source)
-        if not self.held:
-            return False
-        self.held -= os.splice(self._out, target, self.held, flags=os.SPLICE_F_NONBLOCK)
+        for _ in range(_FILLS_IN_A_TURN):
+            self.held = self.held or self._fill(source)
+            if not self.held:
+                return False
+            self.held -= os.splice(self._out, target, self.held, flags=os.SPLICE_F_NONBLOCK)
         return True
 
     def _fill(self, source: int) -> int:
