@@ -112,8 +112,9 @@ class Storm:
         client, done = self.host.client, collections.Counter()
         for name, record in self.records.items():
             done += history.check(client.get(name), record)
-        for name in self.records:
-            client.get(name).delete()
+        for name, record in self.records.items():
+            for each in (name, *record.kept):
+                client.get(each).delete()
         for snapshot in client.snapshots.list():
             client.snapshots.delete(snapshot)
         assert not client.computers(), "a fork was left"

@@ -18,6 +18,7 @@ def _lines(computer, path):
 def check(computer, record):
     """Returns counts of what was checked."""
     counts = collections.Counter(forks=record.forks, sleeps=len(record.sleeps), restores=len(record.undone))
+    counts.update(forwarded=record.forwarded, kept=len(record.kept))
     if computer.info().plan.steps:
         _check_steps(computer, record, counts)
     _check_commands(computer, record, counts)

@@ -52,7 +52,9 @@ class Record:
         """By path, and then by content."""
         self.snapshots = {}
         self.cancelled = set()
-        self.forks = 0
+        self.forks = self.forwarded = 0
+        self.kept = []
+        """The names of unnamed Computers that were taken from their leases."""
         self.sleeps = []
         """Spans in which it was put to sleep, restored or deleted, which ends its jobs."""
         self.going_back = threading.Lock()

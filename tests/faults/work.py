@@ -11,18 +11,29 @@ from faults import history
 from faults.record import PATCHED, Record, process_text, run_command
 
 from hutch.client.secrets import AsyncSecrets, Secrets
+from hutch.client.transport import drive
 from hutch.contract import (
     BackendUnavailableError,
     BuildFailedError,
     ComputerNotFoundError,
     ComputerProcessNotFoundError,
     ConflictError,
+    HostUnavailableError,
+    NotFoundError,
     OutcomeUnknownError,
     mint_request_id,
 )
 
 UNSURE = (OutcomeUnknownError, BackendUnavailableError)
-_PORT = 8123
+_PORT, _FORWARDED_PORT = 8123, 8124
+_SERVED = str(list(range(200_000))).encode()
+_SERVER = f"""
+import contextlib, socket
+listener = socket.create_server(("127.0.0.1", {_FORWARDED_PORT}))
+while True:
+    with listener.accept()[0] as peer, contextlib.suppress(OSError):
+        peer.sendall(str(list(range(200_000))).encode())
+"""
 KINDS = {}
 """Each function, with how many steps of other work it waits for between its own, on average."""
 
@@ -106,11 +117,51 @@ def details(computer, record, step, chance):
         computer.call("files.setAttributes", {"path": "/workspace/cells", "mode": 0o644})
         assert computer.set_labels({**computer.info().labels, "step": str(step)}).labels["step"] == str(step)
         assert all(each.pid for each in computer.call("running.list").running)
+        shell = computer.call("shells.describe", {"shell": "storm"})
+        assert shell.cwd == shell.start_cwd, shell
         computer.ports.expose(_PORT)
         computer.ports.preview(_PORT)
         for preview in computer.ports.previews().previews:
             computer.ports.revoke(preview.id)
         assert not computer.ports.previews().previews, "a preview outlasted its revocation"
+
+
+@kind(every=200)
+def forward(computer, record, step, chance):
+    """A forwarded connection, long enough for a lane, may be cut. What it delivers is in order, and comes once."""
+    if computer.name != "plain":
+        return
+    processes, received = computer.processes, b""
+    with contextlib.suppress(*UNSURE, ConflictError, NotFoundError, ComputerProcessNotFoundError):
+        server = processes.start(f"exec python3 -c '{_SERVER}'").id
+        try:
+            processes.wait(server, port=_FORWARDED_PORT, timeout_ms=100_000)
+            stream = drive(computer.ports._inner._connect(_FORWARDED_PORT))
+            with contextlib.closing(stream), contextlib.suppress(HostUnavailableError):
+                while piece := drive(stream.receive()):
+                    received += piece
+        finally:
+            processes.kill(server)
+    assert _SERVED.startswith(received), "a forwarded connection lost or repeated bytes"
+    record.forwarded += received == _SERVED
+
+
+@kind(every=200)
+def serve_e2b(computer, record, step, chance):
+    if computer.name == "plain":
+        client, allow = record.client, [f"{step}.example.com"]
+        key = client.serve_e2b(allow=allow).env["E2B_API_KEY"]
+        again = client.serve_e2b()
+        assert (again.env["E2B_API_KEY"], again.allow) == (key, allow), "E2B's key or its ceiling was lost"
+
+
+@kind(every=400)
+def keep(computer, record, step, chance):
+    """Its lease is released by `keep`, so a Computer that the host still counted as leased would go."""
+    if computer.name == "plain":
+        with contextlib.suppress(*UNSURE), record.client.computer() as kept:
+            kept.keep()
+            record.kept.append(kept.name)
 
 
 @kind(every=500)
