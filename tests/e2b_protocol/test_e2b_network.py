@@ -1,10 +1,12 @@
 """Network rules, secrets and volumes."""
 
+import contextlib
 import ipaddress
+import sqlite3
 
 import pytest
 from e2b import NotFoundException, Sandbox, SandboxException, Secret, Volume
-from e2b_protocol.pointing import ask
+from e2b_protocol.pointing import ask, point_at
 from network.secure import heard, new_value, secure_site
 from network.website import serving
 
@@ -109,6 +111,21 @@ def test_a_sandbox_whose_rules_do_not_fit_the_owners_new_list_reaches_nothing(e2
         e2b_host.client.serve_e2b(allow=narrower)
         lists = [e2b_host.client.computer(each.sandbox_id).network.get().allow for each in (long, later)]
         assert lists == [[], narrower]
+
+
+def test_a_host_that_died_while_it_narrowed_the_lists_finishes_that_once(own_host, monkeypatch):
+    """No command runs here."""
+    point_at(own_host, monkeypatch)
+    own_host.client.serve_e2b(allow=["*.example.com"])
+    name = Sandbox.create().sandbox_id
+    own_host.kill()
+    with contextlib.closing(sqlite3.connect(own_host.home / "ledger.db")) as db, db:  # Its first commit was made.
+        db.execute("UPDATE meta SET value = ? WHERE key = 'e2b:allow'", (b'["api.example.com"]',))
+    own_host.start()
+    assert own_host.client.get(name).network.get().allow == ["api.example.com"]
+    own_host.client.get(name).network.allow("own.example.com")
+    own_host.restart()
+    assert own_host.client.get(name).network.get().allow == ["api.example.com", "own.example.com"]
 
 
 def test_a_rule_sends_a_secret_that_the_sandbox_never_sees(e2b_host):
