@@ -121,10 +121,13 @@ def test_a_host_that_died_while_it_narrowed_the_lists_finishes_that_once(own_hos
     own_host.kill()
     with contextlib.closing(sqlite3.connect(own_host.home / "ledger.db")) as db, db:  # Its first commit was made.
         db.execute("UPDATE meta SET value = ? WHERE key = 'e2b:allow'", (b'["api.example.com"]',))
+        db.execute("INSERT INTO meta VALUES ('e2b:narrowing', 1)")
     own_host.start()
+    own_host.client.serve_e2b()  # It waits for the narrowing.
     assert own_host.client.get(name).network.get().allow == ["api.example.com"]
     own_host.client.get(name).network.allow("own.example.com")
     own_host.restart()
+    own_host.client.serve_e2b()
     assert own_host.client.get(name).network.get().allow == ["api.example.com", "own.example.com"]
 
 

@@ -112,7 +112,9 @@ class Storm:
         client, done = self.host.client, collections.Counter()
         for name, record in self.records.items():
             done += history.check(client.get(name), record)
+        leased = {name for (name,) in self.host.query("SELECT name FROM computers JOIN owned ON computer = id")}
         for name, record in self.records.items():
+            assert leased.isdisjoint(record.kept), "keeps were lost"
             for each in (name, *record.kept):
                 client.get(each).delete()
         for snapshot in client.snapshots.list():

@@ -152,12 +152,11 @@ def serve_e2b(computer, record, step, chance):
         client, allow = record.client, [f"{step}.example.com"]
         key = client.serve_e2b(allow=allow).env["E2B_API_KEY"]
         again = client.serve_e2b()
-        assert (again.env["E2B_API_KEY"], again.allow) == (key, allow), "E2B's key or its ceiling was lost"
+        assert (again.env["E2B_API_KEY"], again.allow) == (key, allow), "E2B's settings were lost"
 
 
 @kind(every=400)
 def keep(computer, record, step, chance):
-    """Its lease is released by `keep`, so a Computer that the host still counted as leased would go."""
     if computer.name == "plain":
         with contextlib.suppress(*UNSURE), record.client.computer() as kept:
             kept.keep()

@@ -64,7 +64,9 @@ class Listeners:
         self._serve(tcp, functools.partial(routes.answer, host, authenticator), certificates)
         host.faces.e2b = self._serve_e2b
         if host.home.ledger.meta("e2b:key"):
-            await survive(self._reopen_e2b)
+            await survive(self._open_e2b)
+        if host.home.ledger.meta("e2b:narrowing"):
+            host.tasks.spawn(self._resume_narrowing())  # A silent guest would hold up the start.
         unix = socket.socket(socket.AF_UNIX)
         (host.home.path / SOCKET).unlink(missing_ok=True)  # This host holds the home's lock, so that one is stale.
         with socket_address(host.home.path / SOCKET) as address:
@@ -84,18 +86,15 @@ class Listeners:
         self._serve(tcp, self._e2b.answer, self._own_certificates, plain_too=True)
         return self._e2b
 
-    async def _narrow_e2b(self, face: "Face") -> None:
-        """Until `e2b:held` is the ceiling, each host that starts does this again."""
-        ledger = self._host.home.ledger
+    async def _narrow(self, face: "Face") -> None:
         await face.narrow(self._e2b_ceiling())
-        with contextlib.suppress(HutchError):
-            await ledger.set_meta("e2b:held", ledger.meta("e2b:allow"))
+        with contextlib.suppress(HutchError):  # The next host does it again.
+            await self._host.home.ledger.write(("DELETE FROM meta WHERE key = 'e2b:narrowing'", ()))
 
-    async def _reopen_e2b(self) -> None:
-        async with self._opening_e2b:  # A request may come over TCP meanwhile.
-            face, ledger = self._e2b or await self._open_e2b(), self._host.home.ledger
-            if ledger.meta("e2b:held") != ledger.meta("e2b:allow"):
-                await self._narrow_e2b(face)
+    async def _resume_narrowing(self) -> None:
+        async with self._opening_e2b:
+            if self._e2b:
+                await self._narrow(self._e2b)
 
     def _e2b_ceiling(self) -> list[str]:
         return msgspec.json.decode(self._host.home.ledger.meta("e2b:allow") or b'["*"]', type=list[str])
@@ -105,12 +104,12 @@ class Listeners:
             ledger = self._host.home.ledger
             changes: dict[str, object] = {} if ledger.meta("e2b:key") else {"e2b:key": f"e2b_{os.urandom(20).hex()}"}
             if asked.allow is not None:
-                changes["e2b:allow"] = msgspec.json.encode(Policy(asked.allow).allow)
+                changes |= {"e2b:allow": msgspec.json.encode(Policy(asked.allow).allow), "e2b:narrowing": 1}
             if changes:  # In one commit, so that a refusal leaves neither.
                 await ledger.write(*[("INSERT OR REPLACE INTO meta VALUES (?, ?)", row) for row in changes.items()])
             face = self._e2b or await self._open_e2b()
             if asked.allow is not None:
-                await self._narrow_e2b(face)
+                await self._narrow(face)
         self._host.status.stays |= asked.stay
         assert self._own_certificates
         return E2bAccess(face.variables(), self._own_certificates.root(), self._e2b_ceiling())
