@@ -17,7 +17,7 @@ def live_guests(host, name):
     return [processes.pid_of(process) for process in names if processes.is_alive(process)]
 
 
-def _processes_of(host, mark):
+def processes_of(host, mark):
     """Those that inherited the host's environment, or that have a folder of its home mounted."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
@@ -37,8 +37,8 @@ def check(host, mark):
     used = descriptors()
     host.stop()
     with contextlib.suppress(AssertionError):
-        eventually(lambda: not _processes_of(host, mark), 150)  # A VM whose host died as it started waits for 120 s.
-    assert not (left := _processes_of(host, mark)), f"processes were left: {left}"
+        eventually(lambda: not processes_of(host, mark), 150)  # A VM whose host died as it started waits for 120 s.
+    assert not (left := processes_of(host, mark)), f"processes were left: {left}"
     assert host.folder.name not in Path("/proc/self/mountinfo").read_text()
     assert host.query("SELECT * FROM guests") == host.query("SELECT * FROM commands WHERE status = 'running'") == []
     assert host.query("PRAGMA integrity_check") == [("ok",)]

@@ -88,7 +88,7 @@ SNAPSHOTS_READ: Action[headers.ReadEntry] = Action("snapshots.read", "file-read"
 
 STEPS_LOOK: Action[headers.LookForSteps] = Action("steps.look", "file-snapshot")
 STEPS_READ: Action[headers.StepRoots] = Action("steps.read", "file-read")
-STEPS_STAGE: Action[headers.StageRewind] = Action("steps.stage", "patch-stage")
+STEPS_STAGE: Action[headers.StepRoots] = Action("steps.stage", "patch-stage")
 STEPS_APPLY: Action[headers.StepRoots] = Action("steps.apply", "patch-stage")
 STEPS_DISCARD: Action[headers.StepRoots] = Action("steps.discard", "patch-stage")
 

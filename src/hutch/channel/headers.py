@@ -265,8 +265,6 @@ class ScanWorkspace(TypedDict):
 
 
 class Manifest(OnPath):
-    passing: bool
-    """The guest was booted for this comparison alone, and exits when the host disconnects."""
     gitignore: NotRequired[bool]
     """Put a minus sign before the mode of whatever git ignores."""
 
@@ -288,8 +286,3 @@ class StepRoots(TypedDict):
 class LookForSteps(StepRoots):
     token: str
     """That of the last look, if the host has recorded what it found."""
-
-
-class StageRewind(StepRoots):
-    passing: bool
-    """As in `Manifest`."""

@@ -15,7 +15,7 @@ from hutch.guest.calls import Connection
 from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
-from hutch.guest.state import KEPT_RUN, REBUILDING_PATH, STAGING_PATHS, Guest
+from hutch.guest.state import KEPT_RUN, ORPHAN_SECONDS, REBUILDING_PATH, STAGING_PATHS, Guest
 from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
@@ -135,7 +135,8 @@ class Agent(Guest):
     def _disconnected(self, connection: Connection) -> None:
         if connection is self._host:
             self._host = None
-            self._orphaned = self.loop.later(self.orphan_seconds, self.exit)
+            is_temporary = self.settings.get("temporary")  # It is on no record, so no later host would end it.
+            self._orphaned = self.loop.later(0 if is_temporary else ORPHAN_SECONDS, self.exit)
         if self.on_disconnect:
             self.on_disconnect()
         elif self.binding is None:

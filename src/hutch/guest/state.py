@@ -43,8 +43,6 @@ class Guest:
         """Where `/workspace` really is."""
         self.memory_watch: MemoryWatch | None = None
         """Only where the kernel does not bound the Computer's memory."""
-        self.orphan_seconds: float = ORPHAN_SECONDS
-        """How long it waits for a new host before it exits."""
         self.rebuilding = _thread.allocate_lock()
         """Held while `renames.py` has a folder in pieces, and while a snapshot is taken."""
         self.hang_ups: set[Callable[[], None]] = set()

@@ -73,8 +73,6 @@ def _rows(call: Call[headers.Manifest], top: str) -> Iterator[bytes]:
 @threaded
 def manifest(call: Call[headers.Manifest]) -> Reply:
     """Stream `mode size fingerprint path` and a NUL for everything at and under a path, in order of its parts."""
-    if call.header.get("passing"):  # This guest is on no record, so no later host would end it.
-        call.guest.orphan_seconds = 0
     batch, sent_at = bytearray(), time.monotonic()
     for row in _rows(call, call.header["path"]):
         batch += row

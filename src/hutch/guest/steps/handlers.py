@@ -74,9 +74,7 @@ def read(call: Call[headers.StepRoots]) -> Result:
 
 
 @threaded
-def stage(call: Call[headers.StageRewind]) -> Reply:
-    if call.header["passing"]:  # This guest is on no record, so no later host would end it.
-        call.guest.orphan_seconds = 0
+def stage(call: Call[headers.StepRoots]) -> Reply:
     with _turn:
         try:
             try:

@@ -81,8 +81,8 @@ def _records(log: Log, work: Work) -> Iterator[bytes]:
     yield from (pack(kind, path) for kind, path in work.marks if kind == steps.UNMARK)
 
 
-async def stage(link: Link, roots: list[str], log: Log, work: Work, passing: bool = False) -> None:
-    records, header = _records(log, work), headers.StageRewind(roots=roots, passing=passing)
+async def stage(link: Link, roots: list[str], log: Log, work: Work) -> None:
+    records, header = _records(log, work), headers.StepRoots(roots=roots)
     with link.open(actions.STEPS_STAGE, header, patience=PATIENCE) as exchange:
         while data := await next_piece(records, 4 * PIECE_BYTES):
             await exchange.send(data)

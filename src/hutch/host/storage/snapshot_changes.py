@@ -48,8 +48,8 @@ _Difference = tuple[_Entry, _Entry | None, _Entry | None]
 """What to call it by, what it was, and what it is."""
 
 
-async def _manifest(link: Link, path: str, temporary: bool, gitignore: bool) -> AsyncGenerator[_Entry, None]:
-    header, rest = headers.Manifest(path=path, passing=temporary, gitignore=gitignore), b""
+async def _manifest(link: Link, path: str, gitignore: bool) -> AsyncGenerator[_Entry, None]:
+    header, rest = headers.Manifest(path=path, gitignore=gitignore), b""
     with link.open(actions.SNAPSHOTS_MANIFEST, header, patience=_PATIENCE) as exchange:
         async for piece in exchange:
             *rows, rest = (rest + piece).split(b"\0")
@@ -101,7 +101,7 @@ class SnapshotChanges:
                 link = await computer.link()
                 if gitignore:
                     (await computer.guest()).require_release(2, "`gitignore`")
-            yield await stack.enter_async_context(contextlib.aclosing(_manifest(link, top, bool(snapshot), gitignore)))
+            yield await stack.enter_async_context(contextlib.aclosing(_manifest(link, top, gitignore)))
 
     async def _differences(
         self, request: Request, computer: Computer, asked: CompareSnapshot

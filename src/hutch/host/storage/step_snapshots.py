@@ -113,7 +113,7 @@ class StepSnapshots:
     ) -> Snapshot:
         roots = self._recorder.of(computer).roots
         async with self._temporary_guests.start(computer, present.id) as (link, spec, identity):
-            await orders.stage(link, roots, log, work, passing=True)
+            await orders.stage(link, roots, log, work)
             if failure := await orders.apply(link, roots):
                 raise ConflictError(f"No snapshot of that step was taken: {failure}.")
             snapshot, disk = await self._begin(computer, present.name, kept)

@@ -33,7 +33,8 @@ class TemporaryGuests:
             try:
                 started = await asyncio.shield(starting)
                 binding = computer.new_binding(backend_id, started.image_digest)
-                link = await Link.over(started.stream, binding, {"bind": started.settings}, backend.patience)
+                greeting = {"bind": started.settings | {"temporary": True}}
+                link = await Link.over(started.stream, binding, greeting, backend.patience)
                 with contextlib.closing(link):
                     if link.closed:
                         raise BackendUnavailableError(f"A guest did not start from {snapshot_id}. Try again.")
