@@ -26,13 +26,14 @@ from hutch.contract import (
 
 UNSURE = (OutcomeUnknownError, BackendUnavailableError)
 _PORT, _FORWARDED_PORT = 8123, 8124
-_SERVED = str(list(range(200_000))).encode()
+_NUMBERS = 200_000
+_SERVED = str(list(range(_NUMBERS))).encode()
 _SERVER = f"""
 import contextlib, socket
 listener = socket.create_server(("127.0.0.1", {_FORWARDED_PORT}))
 while True:
     with listener.accept()[0] as peer, contextlib.suppress(OSError):
-        peer.sendall(str(list(range(200_000))).encode())
+        peer.sendall(str(list(range({_NUMBERS}))).encode())
 """
 KINDS = {}
 """Each function, with how many steps of other work it waits for between its own, on average."""

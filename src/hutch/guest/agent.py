@@ -15,13 +15,16 @@ from hutch.guest.calls import Connection
 from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
-from hutch.guest.state import KEPT_RUN, ORPHAN_SECONDS, REBUILDING_PATH, STAGING_PATHS, Guest
+from hutch.guest.state import KEPT_RUN, REBUILDING_PATH, STAGING_PATHS, Guest
 from hutch.guest.stdlib import accept_connection, socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_ORPHAN_SECONDS = 600
+"""How long it waits for a new host before it exits."""
 
 
 class Agent(Guest):
@@ -136,7 +139,7 @@ class Agent(Guest):
         if connection is self._host:
             self._host = None
             is_temporary = self.settings.get("temporary")  # It is on no record, so no later host would end it.
-            self._orphaned = self.loop.later(0 if is_temporary else ORPHAN_SECONDS, self.exit)
+            self._orphaned = self.loop.later(0 if is_temporary else _ORPHAN_SECONDS, self.exit)
         if self.on_disconnect:
             self.on_disconnect()
         elif self.binding is None:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from hutch.guest.intercept import Rule
     from hutch.guest.memory_watch import MemoryWatch
 
-ORPHAN_SECONDS = 600
 KEPT_RUN = "/.hutch-run"
 """The folders that /run had at the last sleep or snapshot."""
 STAGING_PATHS = ("/workspace/.hutch-staged", "/root/.hutch-staged", "/.hutch-staged")
