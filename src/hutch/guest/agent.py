@@ -11,7 +11,7 @@ import resource
 
 from hutch.channel.envelope import Violation
 from hutch.channel.frames import Channel
-from hutch.guest.calls import Connection
+from hutch.guest.connection import Connection
 from hutch.guest.handlers import find_handler
 from hutch.guest.jobs.job import JOBS
 from hutch.guest.loop import READ, Timer
