@@ -9,11 +9,10 @@ import contextlib
 import shlex
 import signal
 from collections.abc import AsyncGenerator, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta
 
 from hutch.contract.commands import (
     CommandInput,
@@ -37,97 +36,47 @@ from hutch.host.core.locks import Locks
 from hutch.host.core.tasks import Tasks
 from hutch.server.e2b import wire
 from hutch.server.e2b.operations import LONGEST_MS
+from hutch.server.e2b.process_messages import (
+    KEEPALIVE,
+    Config,
+    Input,
+    Request,
+    Selector,
+    Start,
+    StreamedInput,
+    end_event,
+    make_event,
+)
 from hutch.server.e2b.sandboxes import Sandbox
-from hutch.server.e2b.wire import Failure, Message, reply
+from hutch.server.e2b.wire import Failure, reply
 
 _COMMAND_BYTES = 131_000
 """Linux hands a program no longer argument or variable."""
 _INPUT_BYTES = 512 * 1024
 _REMEMBERED = 1024
-_KEEPALIVE: dict[str, Any] = {"event": {"keepalive": {}}}
 _CANCELLED = b"[hutch: cancelled]\n"
-_Cells = Annotated[int, Meta(ge=1, le=10_000)]
 _Events = AsyncGenerator[dict[str, Any], None]
-
-
-class _Config(Message):
-    cmd: str = ""
-    args: list[str] = []
-    envs: dict[str, str] = {}
-    cwd: str | None = None
-
-
-class _Size(Message):
-    cols: _Cells = 80
-    rows: _Cells = 24
-
-
-class _Pty(Message):
-    size: _Size = msgspec.field(default_factory=_Size)
-
-
-class _Start(Message):
-    process: _Config
-    pty: _Pty | None = None
-    tag: str | None = None
-    stdin: bool = True
-
-
-class _Selector(Message):
-    pid: int | None = None
-    tag: str | None = None
-
-
-class _Input(Message):
-    stdin: bytes = b""
-    pty: bytes = b""
-
-
-class _Request(Message):
-    """Any of those about one process."""
-
-    process: _Selector = msgspec.field(default_factory=_Selector)
-    input: _Input = msgspec.field(default_factory=_Input)
-    pty: _Pty = msgspec.field(default_factory=_Pty)
-    signal: Literal["SIGNAL_SIGKILL", "SIGNAL_SIGTERM"] = "SIGNAL_SIGKILL"
-
-
-class _StreamedInput(Message):
-    start: _Request | None = None
-    data: _Request | None = None
 
 
 class _Started:
     """What this host has seen of one sandbox's processes, by their ids."""
 
     def __init__(self) -> None:
-        self.latest: collections.OrderedDict[str, tuple[Running, _Start]] = collections.OrderedDict()
+        self.latest: collections.OrderedDict[str, tuple[Running, Start]] = collections.OrderedDict()
         self.viewers: dict[str, Socket] = {}
         self.feeding = Locks()
 
-    def note(self, running: Running, asked: _Start) -> None:
+    def note(self, running: Running, asked: Start) -> None:
         self.latest[running.id] = running, asked
         if len(self.latest) > _REMEMBERED:
             self.latest.popitem(last=False)
-
-
-def _event(kind: str, **fields: Any) -> dict[str, Any]:
-    return {"event": {kind: fields}}
-
-
-def _end(exit_code: int | None) -> dict[str, Any]:
-    """None stands for a kill."""
-    if exit_code is None:
-        return _event("end", exitCode=-1, exited=False, status="signal: killed", error="signal: killed")
-    status = f"exit status {exit_code}"
-    return _event("end", exitCode=exit_code, exited=True, status=status, **({"error": status} if exit_code else {}))
 
 
 def _timed_out() -> Failure:
     return Failure(504, "The process ran past its timeout, and was killed", "deadline_exceeded")
 
 
-def _text_of(config: _Config) -> tuple[str, bool]:
+def _text_of(config: Config) -> tuple[str, bool]:
     """The command for a shell, and whether that is to be a login shell."""
     login = config.cmd == "/bin/bash" and config.args[:-1] == ["-l", "-c"]
     text = config.args[-1] if login else f"exec {shlex.join([config.cmd, *config.args])}"
@@ -156,7 +105,7 @@ class Processes:
         found: list[Running] = (await sandbox.call("running.list", ListRunning(only))).running
         return [running for running in found if running.kind != "process"]
 
-    async def _find(self, sandbox: Sandbox, selector: _Selector, or_ended: bool = False) -> Running:
+    async def _find(self, sandbox: Sandbox, selector: Selector, or_ended: bool = False) -> Running:
         latest = self._started[sandbox.computer].latest
         ended = [running for running, _ in reversed(latest.values())] if or_ended else []
         for running in (*await self._running(sandbox), *ended):
@@ -166,12 +115,12 @@ class Processes:
         raise NotFoundError(f"No process with {'the tag' if selector.tag else f'the pid {selector.pid}'} is running.")
 
     async def _start(self, http: web.BaseRequest, sandbox: Sandbox) -> web.StreamResponse:
-        asked, user = await wire.only_message(http, _Start), sandbox.user_of(http)
+        asked, user = await wire.only_message(http, Start), sandbox.user_of(http)
         cwd = await sandbox.cwd(asked.process.cwd, user)
         run = self._run_terminal if asked.pty else self._run_command
-        return await wire.rpc_stream(http, run(sandbox, asked, user, cwd, wire.timeout_ms(http)), _KEEPALIVE)
+        return await wire.rpc_stream(http, run(sandbox, asked, user, cwd, wire.timeout_ms(http)), KEEPALIVE)
 
-    async def _run_command(self, sandbox: Sandbox, asked: _Start, user: str, cwd: str, timeout: int | None) -> _Events:
+    async def _run_command(self, sandbox: Sandbox, asked: Start, user: str, cwd: str, timeout: int | None) -> _Events:
         (text, login), request_id = _text_of(asked.process), mint_request_id()
         request = StreamRequest(
             text, cwd, timeout_ms=min(timeout or LONGEST_MS, LONGEST_MS), request_id=request_id, shell="auto",
@@ -181,7 +130,7 @@ class Processes:
             first = await anext(events)
             for running in await self._running(sandbox, request_id):
                 self._started[sandbox.computer].note(running, asked)
-                yield _event("start", pid=running.pid)
+                yield make_event("start", pid=running.pid)
                 async with contextlib.aclosing(self._output(sandbox, events, (0, 0))) as output:
                     async for event in output:
                         yield event
@@ -197,10 +146,10 @@ class Processes:
         async for event in events:
             if chunk := event.chunk:
                 if (missed := chunk.offset - seen[chunk.stream]) > 0:
-                    yield _event("data", stderr=f"[hutch: {missed} bytes of {chunk.stream} were missed]\n".encode())
+                    yield make_event("data", stderr=f"[hutch: {missed} bytes of {chunk.stream} were missed]\n".encode())
                 seen[chunk.stream] = chunk.offset + len(chunk.data)
                 if data := chunk.data.removesuffix(_CANCELLED):
-                    yield _event("data", **{chunk.stream: data})
+                    yield make_event("data", **{chunk.stream: data})
             elif event.result:
                 yield await self._command_end(sandbox, event.result)
 
@@ -210,12 +159,12 @@ class Processes:
         if result.output is None:
             raise Failure(500, "The sandbox's guest was lost, so the command's outcome is unknown.", "unknown")
         if result.output.status != "cancelled":
-            return _end(result.output.exit_code)
+            return end_event(result.output.exit_code)
         if result.output.exit_code == 124:
             raise _timed_out()
-        return _end(None)
+        return end_event(None)
 
-    async def _run_terminal(self, sandbox: Sandbox, asked: _Start, user: str, cwd: str, timeout: int | None) -> _Events:
+    async def _run_terminal(self, sandbox: Sandbox, asked: Start, user: str, cwd: str, timeout: int | None) -> _Events:
         assert asked.pty
         is_shell = (asked.process.cmd, asked.process.args) == ("/bin/bash", ["-i", "-l"])
         command, size = None if is_shell else _text_of(asked.process)[0], asked.pty.size
@@ -226,7 +175,7 @@ class Processes:
         timer = loop.call_at(ends, lambda: self._tasks.spawn(self._close_terminal(sandbox, terminal.id)))
         for running in await self._running(sandbox, terminal.id):
             self._started[sandbox.computer].note(running, asked)
-            yield _event("start", pid=running.pid)
+            yield make_event("start", pid=running.pid)
         async with contextlib.aclosing(self._view(sandbox, terminal.id, 0)) as events:
             async for event in events:
                 if "end" in event["event"] and loop.time() >= ends:
@@ -244,26 +193,26 @@ class Processes:
         try:
             while (message := await viewer.receive()) is not None:
                 if isinstance(message, bytes):
-                    yield _event("data", pty=message)
+                    yield make_event("data", pty=message)
                 elif (said := msgspec.json.decode(message))["type"] == "exit":
                     await sandbox.check_not_stopped()
                     killed = said["exitCode"] in (None, 128 + signal.SIGHUP, 128 + signal.SIGKILL)
-                    yield _end(None if killed else said["exitCode"])
+                    yield end_event(None if killed else said["exitCode"])
         finally:
             viewer.close()
             if viewers.get(terminal_id) is viewer:
                 del viewers[terminal_id]
 
     async def _connect(self, http: web.BaseRequest, sandbox: Sandbox) -> web.StreamResponse:
-        asked = await wire.only_message(http, _Request)
-        return await wire.rpc_stream(http, self._follow(sandbox, asked.process), _KEEPALIVE)
+        asked = await wire.only_message(http, Request)
+        return await wire.rpc_stream(http, self._follow(sandbox, asked.process), KEEPALIVE)
 
-    async def _follow(self, sandbox: Sandbox, selector: _Selector) -> _Events:
+    async def _follow(self, sandbox: Sandbox, selector: Selector) -> _Events:
         """From now on, as on E2B. One that has just ended gives only its end."""
         running = await self._find(sandbox, selector, or_ended=True)
         if running.kind == "terminal" and not (found := await self._running(sandbox, running.id)):
             raise NotFoundError(f"The terminal with the pid {running.pid} has ended.")
-        yield _event("start", pid=running.pid)
+        yield make_event("start", pid=running.pid)
         async with contextlib.AsyncExitStack() as stack:
             if running.kind == "terminal":
                 events = self._view(sandbox, running.id, found[0].output_bytes[0])
@@ -281,9 +230,9 @@ class Processes:
         while unknown and before:  # An earlier host started them, and the history has all but their variables.
             history = await sandbox.call("commands.list", ListCommands(MAX_ENTRIES, before))
             for record in (record for record in history.commands if record.request_id in unknown):
-                configs[record.request_id] = _Config(cmd="/bin/bash", args=["-l", "-c", record.command], cwd=record.cwd)
+                configs[record.request_id] = Config(cmd="/bin/bash", args=["-l", "-c", record.command], cwd=record.cwd)
             unknown, before = unknown - configs.keys(), history.next_before
-        shell = _Config(cmd="/bin/bash", args=["-i", "-l"])
+        shell = Config(cmd="/bin/bash", args=["-i", "-l"])
         tags = {key: asked.tag for key, (_, asked) in latest.items()}
         processes = [{"pid": it.pid, "tag": tags.get(it.id), "config": configs.get(it.id, shell)} for it in found]
         return reply({"processes": processes})
@@ -296,7 +245,7 @@ class Processes:
         with contextlib.closing(passing):
             await passing.send(message)
 
-    async def _feed(self, sandbox: Sandbox, selector: _Selector, given: _Input, end: bool = False) -> None:
+    async def _feed(self, sandbox: Sandbox, selector: Selector, given: Input, end: bool = False) -> None:
         data = given.stdin or given.pty
         async with self._started[sandbox.computer].feeding[f"{selector.pid} {selector.tag}"]:
             running = await self._find(sandbox, selector)
@@ -316,14 +265,14 @@ class Processes:
             raise ConflictError(f"The process {running.pid} has no open stdin. Start it with `stdin` set to true.")
 
     async def _send_input(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
-        asked = await wire.read(http, _Request)
+        asked = await wire.read(http, Request)
         await self._feed(sandbox, asked.process, asked.input)
         return reply({})
 
     async def _stream_input(self, http: web.BaseRequest, sandbox: Sandbox) -> web.StreamResponse:
         async def feed() -> _Events:
-            selector = _Selector()
-            async for message in wire.messages(http, _StreamedInput):
+            selector = Selector()
+            async for message in wire.messages(http, StreamedInput):
                 if message.start:
                     await self._find(sandbox, selector := message.start.process)
                 elif message.data:
@@ -333,11 +282,11 @@ class Processes:
         return await wire.rpc_stream(http, feed())
 
     async def _close_stdin(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
-        await self._feed(sandbox, (await wire.read(http, _Request)).process, _Input(), end=True)
+        await self._feed(sandbox, (await wire.read(http, Request)).process, Input(), end=True)
         return reply({})
 
     async def _send_signal(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
-        asked = await wire.read(http, _Request)
+        asked = await wire.read(http, Request)
         running = await self._find(sandbox, asked.process)
         if asked.signal == "SIGNAL_SIGTERM":  # To its group, since the pid is that of the shell around the program.
             await sandbox.call("exec", CommandRequest(f"kill -s TERM -- -{running.pid}", "/", user="root"))
@@ -348,7 +297,7 @@ class Processes:
         return reply({})
 
     async def _resize(self, http: web.BaseRequest, sandbox: Sandbox) -> web.Response:
-        asked = await wire.read(http, _Request)
+        asked = await wire.read(http, Request)
         if (running := await self._find(sandbox, asked.process)).kind != "terminal":
             raise InvalidRequestError(f"The process {running.pid} has no terminal to resize.")
         size = TerminalResize(asked.pty.size.cols, asked.pty.size.rows)
@@ -356,5 +305,5 @@ class Processes:
         return reply({})
 
 
-def _carriage(config: _Config, open_stdin: bool) -> Carriage:
+def _carriage(config: Config, open_stdin: bool) -> Carriage:
     return convert({"env": config.envs, "openStdin": open_stdin}, Carriage)
