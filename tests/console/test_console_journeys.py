@@ -230,9 +230,12 @@ def test_a_long_list_is_not_laid_out_once_for_each_row(page, host, computer):
     page.route("**/v1/computers", lambda route: route.fulfill(json={"computers": many, "nextAfter": None}))
     browser = page.context.new_cdp_session(page)
     browser.send("Performance.enable")
-    visit(page, host)
-    expect(page.get_by_text("200 Computers")).to_be_visible()
+    # No `expect` until the count is read. Playwright's own look at the page lays out each row that is out of sight.
+    page.goto(f"{host.url}/#token={host.token}")
+    eventually(lambda: "200 Computers" in page.evaluate("document.body.textContent"), 60)
     for _ in range(2):
         page.wait_for_event("request")
     metrics = {metric["name"]: metric["value"] for metric in browser.send("Performance.getMetrics")["metrics"]}
     assert metrics["LayoutCount"] < 100
+    expect(page.get_by_role("heading", name="All Computers")).to_be_visible()
+    expect(page.get_by_text("200 Computers")).to_be_visible()
