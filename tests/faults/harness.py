@@ -45,8 +45,8 @@ PLACES = {
 class Storm:
     """One round, on new Computers."""
 
-    def __init__(self, chance, host, places, strikes):
-        self.random, self.host, self.strikes = chance, host, strikes
+    def __init__(self, chance, host, places, strikes, kinds):
+        self.random, self.host, self.strikes, self.kinds = chance, host, strikes, kinds
         self.records = {name: Record() for name in places}
         self.relay = Relay(host.port)
         self._progress, self._steps, self._calm = threading.Condition(), 0, False
@@ -62,14 +62,14 @@ class Storm:
         with (
             self.relay,
             hutch.connect(self.relay.url, self.host.token, retry_seconds=120) as client,
-            ThreadPoolExecutor(len(work.KINDS) * len(self.records)) as pool,
+            ThreadPoolExecutor(len(self.kinds) * len(self.records)) as pool,
         ):
             for record in self.records.values():
                 record.client = client
             workers = [
                 pool.submit(self._work, kind, client.get(name), random.Random(self.random.random()))
                 for name in self.records
-                for kind in work.KINDS
+                for kind in self.kinds
             ]
             try:
                 while struck.total() < faults and not any(worker.done() for worker in workers):
@@ -123,7 +123,15 @@ class Storm:
         return done
 
 
-def weather(seed, faults, places=("plain", "image", "steps"), strikes=STRIKES, steps_between=(1, 10), **options):
+def weather(
+    seed,
+    faults,
+    places=("plain", "image", "steps"),
+    strikes=STRIKES,
+    steps_between=(1, 10),
+    kinds=work.KINDS,
+    **options,
+):
     """Run a storm and check its history. Returns the counts of faults and of work."""
     mark, chance = f"storm-{os.urandom(6).hex()}", random.Random(seed)
     struck, done, began = collections.Counter(), collections.Counter(), time.monotonic()
@@ -134,7 +142,7 @@ def weather(seed, faults, places=("plain", "image", "steps"), strikes=STRIKES, s
         if "vm" in places:
             cached.install(host)
         while left := faults - struck.total():
-            storm = Storm(chance, host, places, strikes)
+            storm = Storm(chance, host, places, strikes, kinds)
             struck += storm.run(min(left, _FAULTS_IN_A_ROUND), steps_between)
             done += storm.check()
             print(f"{struck.total()} faults in {time.monotonic() - began:.0f} s", file=sys.stderr)

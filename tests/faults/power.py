@@ -16,7 +16,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from faults import harness, strikes
+from faults import harness, strikes, work
 from hosts import eventually, scratch
 
 from hutch.backends import processes
@@ -74,7 +74,7 @@ def _kill_descendants():
                     os.kill(processes.pid_of(name), signal.SIGKILL)
 
 
-def cut_power(cuts, seed):
+def cut_power(cuts, seed, kinds):
     """Returns counts of cuts, of controls that were lost, and of the work that was checked."""
     lost = []
 
@@ -100,7 +100,9 @@ def cut_power(cuts, seed):
         disk = Disk(folder)
         disk.mount()
         try:
-            struck, done = harness.weather(seed, cuts, strikes={cut: 1}, steps_between=(5, 60), home=disk.path / "home")
+            struck, done = harness.weather(
+                seed, cuts, strikes={cut: 1}, steps_between=(5, 60), kinds=kinds, home=disk.path / "home"
+            )
         finally:
             disk.unmount()
     return {"cuts": struck.total(), "controls lost": sum(lost), **dict(sorted(done.items()))}
@@ -123,6 +125,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cuts", type=int, default=10)
+    parser.add_argument("--kinds", nargs="+", type=lambda name: getattr(work, name), default=work.KINDS)
     arguments = parser.parse_args()
     _keep_mounts_private()
     _adopt_orphans()

@@ -24,12 +24,12 @@ if sys.orig_argv[-1] == "serve":
 """
 
 
-def cut_power(cuts, **env):
+def cut_power(cuts, *options, **env):
     needs_root("to mount a disk image")
     needs("mkfs.ext4", "losetup", "busybox", "skopeo", "umoci")
     if not os.path.exists("/dev/loop-control"):
         pytest.skip("this machine has no loop devices")
-    argv = [sys.executable, "-m", "faults.power", "--cuts", str(cuts)]
+    argv = [sys.executable, "-m", "faults.power", "--cuts", str(cuts), *options]
     return subprocess.run(argv, cwd=Path(__file__).parent.parent, env=os.environ | env, capture_output=True, text=True)
 
 
@@ -41,7 +41,8 @@ def test_power_cuts_lose_what_was_not_synced_and_nothing_that_was_acknowledged()
 
 
 def test_power_cuts_catch_a_ledger_that_is_not_synced(folder):
+    """Commands alone: other work may sync the whole disk just before a cut, or trip over the loss in its own way."""
     (folder / "sitecustomize.py").write_text(WITHOUT_SYNCING_THE_LEDGER)
-    done = cut_power(4, PYTHONPATH=str(folder))
-    signs = "ran twice", "a replay ran", "a result changed", "were lost", "NotFoundError"
+    done = cut_power(4, "--kinds", "command", PYTHONPATH=str(folder))
+    signs = "ran twice", "a replay ran", "a result changed"
     assert done.returncode and any(sign in done.stderr.splitlines()[-1] for sign in signs), done.stderr
