@@ -29,6 +29,7 @@ def test_a_service_runs_its_images_entry_point_as_its_user(each_client):
         plain, changed, _ = project.services.values()
         eventually(lambda: states(project)["replaced"] == ("exited", 0, None))
         assert states(project)["plain"] == ("running", None, "healthy")
+        eventually(lambda: all(map(project.logs, services)))
         assert list(map(project.logs, services)) == [
             "entry as app in /srv\n",
             "entry as root in /new/place\n",

@@ -1,4 +1,5 @@
 import itertools
+import math
 import os
 import pickle
 import subprocess
@@ -135,10 +136,12 @@ def test_a_worker_that_cannot_start_computers_costs_few_items_and_no_wrong_one(c
     (folder / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (folder / "bwrap").chmod(0o755)
     with cluster.joined_by("broken", env={"PATH": f"{folder}:{os.environ['PATH']}"}):
-        fleet = Fleet(cluster.client, source=client, retries=0)
+        fleet, began = Fleet(cluster.client, source=client, retries=0), time.monotonic()
         outcomes = list(fleet.map(lambda computer, _: computer.bash("true", timeout_ms=60_000).status, range(48)))
+        # Each of its 3 threads pauses after a loss, for as long as the worker has failed and at least 0.25 s.
+        most = 3 * (1 + math.log2((time.monotonic() - began) / 0.25))
     lost = [it for it in outcomes if it.value != "succeeded"]
-    assert 0 < len(lost) < 20 and all(isinstance(it.error, MachineLostError) for it in lost)
+    assert 0 < len(lost) <= most and all(isinstance(it.error, MachineLostError) for it in lost)
 
 
 def test_a_plans_limits_must_fit_the_worker(cluster, client):
@@ -177,5 +180,8 @@ def test_nothing_is_left_when_the_fleets_own_program_is_killed(cluster, host):
     )
     assert subprocess.run([sys.executable, "-c", program], env=host.env).returncode == -9
     eventually(lambda: not cluster.homes() and not cluster.descendants())
-    parts = cluster.client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.plugins, *dask_scheduler.handlers])
-    assert not [name for name in parts if name.startswith("hutch")]
+
+    def parts(dask_scheduler):
+        return [name for name in (*dask_scheduler.plugins, *dask_scheduler.handlers) if name.startswith("hutch")]
+
+    eventually(lambda: not cluster.client.run_on_scheduler(parts))

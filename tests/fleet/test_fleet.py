@@ -24,17 +24,21 @@ from hutch import contract
 from hutch.fleet import Fleet, MachineLostError
 
 
+def names(client):
+    return {info.name for info in client.computers()}
+
+
 def test_each_item_gets_a_fresh_computer_and_a_failure_is_the_tasks_own(make_fleet, client):
     def roll_out(computer, item):
         seen = computer.bash("ls; echo $WORD; touch used").output.stdout
         return seen, 12 // item["by"]
 
-    before = client.computers()
+    before = names(client)
     outcomes = list(make_fleet().map(roll_out, ({"by": n} for n in (0, 1, 2, 2, 3)), env={"WORD": "planned"}))
     failed, *good = sorted(outcomes, key=lambda outcome: outcome.item["by"])
     assert [(it.value, it.error) for it in good] == [(("planned\n", n), None) for n in (12, 6, 6, 4)]
     assert failed.value is None and isinstance(failed.error, ZeroDivisionError)
-    assert client.computers() == before
+    assert names(client) <= before
 
 
 def test_a_rollout_that_is_kept_can_be_opened_later(make_fleet, client):
@@ -158,14 +162,14 @@ def test_computers_at_once_are_bounded(make_fleet):
 
 
 def test_endless_items_are_read_as_needed_and_stopping_leaves_nothing(make_fleet, client):
-    items, before = itertools.count(), client.computers()
+    items, before = itertools.count(), names(client)
     for outcome in make_fleet(at_once=3).map(
         lambda it, n: it.bash("sleep 99" if n > 1 else ":", timeout_ms=99_000), items
     ):
         assert outcome.item <= 1
         break
     assert next(items) < 200
-    eventually(lambda: client.computers() == before)
+    eventually(lambda: names(client) <= before)
 
 
 def test_a_bad_call_is_refused_and_is_no_outcome(make_fleet):

@@ -72,6 +72,7 @@ def test_postgresql_starts_and_knows_its_local_clients(server):
 def test_sshd_lets_a_user_in_to_a_repository_of_their_own(server):
     run(server, "su - ada -c 'ssh-keygen -qt ed25519 -N \"\" -f ~/.ssh/key; cp .ssh/key.pub .ssh/authorized_keys'")
     run(server, "su - ada -c 'git init -q /tmp/repository' && service ssh start")
+    run(server, "until [ -e /run/sshd.pid ]; do sleep 0.02; done")  # sshd detaches before it listens.
     ssh = "ssh -i ~ada/.ssh/key -o StrictHostKeyChecking=no ada@127.0.0.1"
     assert run(server, f"{ssh} 'id -un; git -C /tmp/repository status -s'") == "ada\n"
     assert run(server, f"{ssh} -tt 'stat -c %U $(tty)'").strip() == "ada"

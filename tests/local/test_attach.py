@@ -1,5 +1,6 @@
 """`hutch attach`: its folder, its confinement, and how requests find it."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -147,7 +148,8 @@ def test_unconfined_commands_see_the_machine_and_end_with_it(host, computer, fol
         attached.stop(signal.SIGKILL)
         attached.options = ()
         attached.start()  # Confined, so the guest that it finds must go.
-        eventually(lambda: not child.exists() or not child.read_bytes())
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            eventually(lambda: not child.read_bytes())
         assert attached.run(f"cat d/b; echo more >> d/b; test ! -e {folder}/outside") == "made\n"
 
 

@@ -271,7 +271,7 @@ END
         _UNTIL
         + """
         "$UNPACKED"/usr/sbin/nginx -p "$PWD" -c conf -e stderr &
-        wait_for test -S socket; curl -sSm 60 --unix-socket socket http://localhost/; kill $!; wait $!
+        wait_for test -s pid; curl -sSm 60 --unix-socket socket http://localhost/; kill $!; wait $!
         """,
         "served",
         unpacked="nginx",

@@ -23,6 +23,7 @@ def test_postgresql_sshd_and_nginx_come_back(ordinary_host):
             started = computer.processes.start(f"service {name} start", restart="wake")
             assert computer.processes.wait(started.id, timeout_ms=90_000).process.exit_code == 0
         run(computer, """su - postgres -c "psql -c \\"create table t as select 'kept' word\\"" """)
+        run(computer, "until [ -e /run/sshd.pid ]; do sleep 0.02; done")  # sshd detaches before it listens.
         assert run(computer, ASK) == ANSWERS
         with computer.snapshots.fork() as fork:
             eventually(lambda: fork.bash(ASK, timeout_ms=60_000).output.stdout == ANSWERS, 90)

@@ -220,8 +220,8 @@ def test_a_copy_stops_at_the_floor_and_leaves_nothing(folder):
         Host(home=root / "home") as host,
     ):
         # The floor is looked at only so often, so empty files make the copy go on for a while after the large one.
-        before, after = ([entry(f"{letter}{number}", b"") for number in range(3000)] for letter in "az")
-        computer = host.client.computer(image=imported(host, *before, entry("large", b"x" * 2**24), *after))
+        after = [entry(f"z{number}", b"") for number in range(15_000)]
+        computer = host.client.computer(image=imported(host, entry("large", b"x" * 2**24), *after))
         is_reclaimed(host)
         # The copy would fit, but only below the floor of 32 MiB.
         subprocess.run(["fallocate", "-l", str(shutil.disk_usage(disk).free - 34 * 2**20), disk / "other"], check=True)

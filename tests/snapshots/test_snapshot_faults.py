@@ -25,6 +25,20 @@ from hutch.contract import (
 )
 
 
+def alter_ledger(host, script):
+    with contextlib.closing(sqlite3.connect(host.home / "ledger.db", timeout=60)) as db:
+        db.executescript(script)
+
+
+def stall_updates(host, table):
+    """The host's next update of the table will never end."""
+    alter_ledger(
+        host,
+        "CREATE VIEW endless AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT * FROM n;"
+        f"CREATE TRIGGER stall BEFORE UPDATE ON {table} BEGIN SELECT count(*) FROM endless; END",
+    )
+
+
 def test_a_kill_during_a_snapshot_leaves_the_old_state_whole(own_host):
     computer = own_host.client.computer("a")
     run(computer, "echo old > file")
@@ -34,9 +48,12 @@ def test_a_kill_during_a_snapshot_leaves_the_old_state_whole(own_host):
     def copying():
         return any((own_host.home / "store/snapshots").glob("*/disk/files/workspace/many"))
 
+    stall_updates(own_host, "snapshots")  # However late the kill comes, the snapshot is not yet listed.
     kill_during(own_host, "/v1/computers/a/snapshots.create", {"name": "new"}, copying)
+    alter_ledger(own_host, "DROP TRIGGER stall")
     assert computer.snapshots.list() == [old]
-    assert run(computer, "ps -o state= -p $(cat /tmp/pid); ls many | wc -l; rm -r many") == "S\n15000\n"
+    state, count = run(computer, "ps -o state= -p $(cat /tmp/pid); ls many | wc -l; rm -r many").split()
+    assert state in ("S", "R") and count == "15000"  # Once continued, it is runnable until it gets a turn.
     eventually(lambda: stored(own_host, "snapshots") == [old.id])
     assert computer.snapshots.changes(old) == []
     assert computer.snapshots.create("new").name == "new"
@@ -59,9 +76,7 @@ def test_a_kill_before_a_restore_is_recorded_changes_nothing(own_host):
     computer = own_host.client.computer("a")
     snapshot = computer.snapshots.create()
     run(computer, "echo later > file")
-    with contextlib.closing(sqlite3.connect(own_host.home / "ledger.db")) as db:  # Its write will never end.
-        db.execute("CREATE TRIGGER stall BEFORE UPDATE ON computers BEGIN SELECT count(*) FROM endless; END")
-        db.execute("CREATE VIEW endless AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT * FROM n")
+    stall_updates(own_host, "computers")
     kill_during(
         own_host, "/v1/computers/a/snapshots.restore", {"snapshot": snapshot.id}, lambda: not own_host.guest_pids("a")
     )

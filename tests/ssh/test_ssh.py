@@ -90,6 +90,7 @@ def test_a_command_has_exact_streams_and_its_exit_code(ssh):
 
 def test_a_command_ends_when_nobody_reads_it_and_spares_what_it_left_behind(ssh):
     ssh.ok(ssh.name, "nohup sleep 7001 >/dev/null 2>&1 &")
+    eventually(lambda: is_running(ssh.computer, "^sleep 7001"))
     piped = f"{shlex.join(ssh.command('ssh', '-n', ssh.name, 'yes unread'))} | head -1"
     assert subprocess.run(piped, shell=True, capture_output=True, timeout=60).stdout == b"unread\n"
     eventually(lambda: not is_running(ssh.computer, "^yes unread"))
@@ -142,6 +143,7 @@ def test_a_closed_window_hangs_up_the_shell_and_leaves_tmux(ssh):
     with contextlib.closing(Screen(ssh.command("ssh", ssh.name))) as screen:
         screen.answers("", r"/workspace\S* $")
         screen.answers("tmux new 'echo $((6*7))x; exec sleep 7002'\r", "42x")
+        eventually(lambda: is_running(ssh.computer, "^sleep 7002"))
     eventually(lambda: all(it.state == "exited" for it in ssh.computer.terminals.list().terminals))
     assert is_running(ssh.computer, "^sleep 7002")
 
@@ -214,8 +216,10 @@ def exchange(address, data, greeting=b""):
 def test_forwarded_ports_and_socks_lead_into_the_computer(ssh):
     ssh.computer.files.write("echo.py", ECHO)
     run(ssh.computer, "python3 echo.py >/dev/null 2>&1 & until (: </dev/tcp/127.0.0.1/8080); do sleep 0.05; done 2>&-")
-    local, socks = ("127.0.0.1", free_port()), ("127.0.0.1", free_port())
-    ssh.forward("-L", f"127.0.0.1:{local[1]}:localhost:8080", "-D", f"127.0.0.1:{socks[1]}")
+    local = "127.0.0.1", free_port()
+    ssh.forward("-L", f"127.0.0.1:{local[1]}:localhost:8080")
+    socks = "127.0.0.1", free_port()
+    ssh.forward("-D", f"127.0.0.1:{socks[1]}")
     data = os.urandom(6_000_000)
     assert exchange(local, data) == data[::-1]
     to_8080 = b"\x04\x01\x1f\x90\x7f\0\0\x01\0"  # SOCKS 4.

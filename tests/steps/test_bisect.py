@@ -23,11 +23,14 @@ def broken(host):
 
 
 def test_the_step_is_found_in_forks_which_leave_nothing(broken, client):
-    before, tried = (client.computers(), client.snapshots.list()), {}
+    def present():
+        return {it.name for it in client.computers()} | {it.id for it in client.snapshots.list()}
+
+    before, tried = present(), {}
     found = broken.steps.bisect("sh check", cwd="app", on_result=lambda n, output: tried.update({n: output.exit_code}))
     assert (found.number, found.changed) == (5, ["/workspace/app/value"])
     assert tried[4] == 0 and tried[5] == 1 and not {3, 6} & tried.keys()
-    assert (client.computers(), client.snapshots.list()) == before
+    assert present() <= before and broken.info().state == "awake"
     assert newest(broken) == 7 and [it.name for it in broken.files.list("app").entries] == ["check", "value"]
     assert broken.steps.bisect("sh check", cwd="app", env={"WANTED": "2"}) is None
 

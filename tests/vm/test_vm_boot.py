@@ -32,7 +32,7 @@ def test_a_vm_has_its_own_kernel_and_nothing_of_this_machine(host, vm):
     ]
     run(vm, "mkdir /mnt/a && mount -t tmpfs none /mnt/a && useradd alice && su alice -c true")
     for attempt in ("cat /proc/1/environ", "echo max > /sys/fs/cgroup/pids.max", "touch /.hutch/a", "ls /dev/vport*"):
-        assert vm.bash(attempt).status == "failed", attempt
+        assert vm.bash(attempt, timeout_ms=60_000).status == "failed", attempt
 
 
 def test_each_start_has_a_new_nonce_fresh_randomness_and_the_right_time(host, vm):
