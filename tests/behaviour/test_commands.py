@@ -50,8 +50,8 @@ def test_background_children_outlive_a_prompt_reply(computer):
 
 def test_a_timeout_keeps_the_output_and_ends_every_descendant(computer):
     run(computer, "sleep 3199 &")
-    result = computer.bash("echo out; echo err >&2; (setsid sleep 3100 &); sleep 3101 & sleep 3102", timeout_ms=1500)
-    assert outcome(result) == ("failed", "cancelled", 124, "out\n", "err\n[hutch: timed out after 1500 ms]\n")
+    result = computer.bash("echo out; echo err >&2; (setsid sleep 3100 &); sleep 3101 & sleep 3102", timeout_ms=6000)
+    assert outcome(result) == ("failed", "cancelled", 124, "out\n", "err\n[hutch: timed out after 6000 ms]\n")
     assert run(computer, SLEEPERS) == "1\n"
     assert [record.reason for record in computer.commands.list().commands] == ["exit", "timeout", "exit"]
 

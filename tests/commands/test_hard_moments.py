@@ -28,9 +28,14 @@ def test_a_host_that_stood_still_does_not_take_its_guest_for_silent():
         ours, theirs = socket.socketpair()
         guest = Channel(BINDING)
         theirs.sendall(guest.handshake({}))
-        with theirs, closing(await Link.over(ours, BINDING, {}, 30)) as link:
-            asking = asyncio.create_task(link.call(actions.JOBS_SURVEY, {}, Done, patience=0.1))
+        with (
+            theirs,
+            closing(await Link.over(ours, BINDING, {}, 30)) as link,
+            link.open(actions.JOBS_SURVEY, {}, patience=0.1) as exchange,
+        ):
+            asking = asyncio.create_task(exchange.result(Done))
             await asyncio.sleep(0)
+            exchange.patience = 60  # For the wait after this one.
             time.sleep(1)  # As under Ctrl-Z or a debugger.
             await asyncio.sleep(0.01)
             theirs.sendall(guest.message("result", "1", "quiesce", b"{}\n"))

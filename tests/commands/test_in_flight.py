@@ -100,18 +100,16 @@ def test_a_cancel_at_the_same_moment_as_its_command_always_ends_it(computer):
 
 
 async def test_time_in_a_snapshot_does_not_count_towards_a_timeout(folder, monkeypatch):
-    snapshot, writes = ContainerBackend.snapshot, []
+    snapshot = ContainerBackend.snapshot
 
     async def slow(*arguments):
         await asyncio.sleep(6)
         await snapshot(*arguments)
-        # It waits for the Computer, and not for the snapshot's flush, which a busy disk can make last.
-        writes.append(asyncio.create_task(computer.files.write("/tmp/go", "")))
 
     monkeypatch.setattr(ContainerBackend, "snapshot", slow)
     async with hutch.AsyncHost(folder) as host:
         computer = await host.computer("dev")
-        waits = computer.bash("touch begun; until [ -e /tmp/go ]; do sleep 0.02; done", timeout_ms=5000)
+        waits = computer.bash("touch begun; until ((SECONDS > 5)); do sleep 0.02; done", timeout_ms=5000)
         running, never_ends = (
             asyncio.create_task(waits),
             asyncio.create_task(computer.bash("sleep 99", timeout_ms=2000)),
@@ -119,7 +117,6 @@ async def test_time_in_a_snapshot_does_not_count_towards_a_timeout(folder, monke
         while not (await computer.files.list("/workspace")).entries:
             await asyncio.sleep(0.01)
         await computer.snapshots.create()
-        await asyncio.gather(*writes)
         assert ((await running).output.exit_code, (await never_ends).output.exit_code) == (0, 124)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import hosts
 import pytest
 from files.refusals import refused
 from hosts import eventually, run
@@ -70,16 +71,18 @@ def test_a_patch_is_whole_and_made_once_whoever_is_killed(own_host, victims, dec
     assert own_host.query("SELECT * FROM commits") == []
 
 
-def test_a_sleep_waits_for_a_patch(own_host):
-    computer = own_host.client.computer("a")
-    run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
-    with ThreadPoolExecutor(1) as pool:
+def test_a_sleep_waits_for_a_patch(monkeypatch):
+    monkeypatch.setattr("hutch.host.computers.guest._DRAIN_SECONDS", 60)  # Each of its files is flushed.
+    place = hosts.Host()
+    with place.unstarted(), Host(place.home) as host, ThreadPoolExecutor(1) as pool:
+        computer = host.computer("a")
+        run(computer, f"for n in $(seq 0 {COUNT - 1}); do echo line > $n; done")
         patching = pool.submit(computer.files.patch, APPEND)
-        reach(own_host, 0, patching)
+        reach(place, 0, patching)
         computer.sleep()
-        assert own_host.query("SELECT * FROM commits") == []
+        assert place.query("SELECT * FROM commits") == []
         assert patching.result().exit_code == 0
-    assert run(computer, CENSUS).split() == [str(COUNT)] * 2
+        assert run(computer, CENSUS).split() == [str(COUNT)] * 2
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -121,7 +124,7 @@ def embedded(folder):
 
 def test_an_edit_keeps_what_was_written_while_it_was_worked_out(embedded, folder, monkeypatch):
     embedded.files.write("f", "old\n")
-    (on_disk,) = folder.glob("home/**/workspace/f")
+    (on_disk,) = folder.glob("home/store/disks/**/workspace/f")
     edit, writes = edits.edit, []
 
     def edit_while_another_writes(*arguments):

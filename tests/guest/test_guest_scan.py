@@ -14,7 +14,8 @@ def everything(top):
 
 
 def open_descriptors():
-    return len(os.listdir("/proc/self/fd"))
+    """Of folders. Other tests' threads and garbage open and close sockets at any time."""
+    return sum(os.path.isdir(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
 
 
 def test_a_tree_deeper_than_a_path_is_walked_with_few_descriptors(tmp_path):

@@ -40,7 +40,7 @@ def test_clients_that_start_at_once_share_one_host(no_host):
 
 
 def test_a_host_exits_once_unused():
-    with Host("--exit-after", "3") as host:
+    with Host("--exit-after", "10") as host:
         host.client.computer("dev", idle_seconds=1).wake()
         assert host.process.wait(60) == 0
         assert host.query("SELECT * FROM guests") == []

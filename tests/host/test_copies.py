@@ -42,6 +42,7 @@ def test_using_a_copy_leaves_the_original_alone(own_host, backend, released):
     send = start_waiting(computer)
     spares = eventually(lambda: backend != "container" or list(own_host.home.glob("store/spares/*.json")))
     pids = own_host.guest_pids("dev")
+    eventually(lambda: not os.listdir(own_host.home / "store/trash"))  # cp fails if a file goes as it copies.
     copy = Host()
     subprocess.run(["cp", "-a", own_host.home, copy.home], check=True)
     if released:

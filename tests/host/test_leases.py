@@ -184,6 +184,8 @@ async def test_a_remote_client_has_a_day_from_its_last_renewal(folder, monkeypat
                 await asyncio.sleep(0.1)
 
             await until(lambda: not inner.home.ledger.one("SELECT 1 FROM owned WHERE renewed_at IS NULL"))
+            for _ in range(2):  # A renewal that was under way may still name both.
+                await move(0)
             await move(DAY - HOUR)
             await move(2 * HOUR)
             assert len(await host.computers()) == 2, "a host that was itself away waits a little"

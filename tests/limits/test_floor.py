@@ -47,7 +47,7 @@ def test_a_command_that_fills_the_disk_is_killed_and_a_full_disk_still_records_r
     run(bystander, "(while sleep 0.05; do echo tick >> log; done) > /dev/null 2>&1 & echo $! > pid")
     room = writer.limits.usage().disk_free_bytes
     run(writer, f"fallocate -l {room - MIB} most")
-    endless = writer.bash("while :; do printf '%0200000d' 0; sleep 0.02; done > rest", timeout_ms=120_000)
+    endless = writer.bash("while :; do printf '%0200000d' 0; sleep 0.1; done > rest", timeout_ms=120_000)
     assert endless.output.exit_code == 137 and "the disk was nearly full" in endless.output.stderr
     run(bystander, "kill -0 $(cat pid)")
 

@@ -67,13 +67,13 @@ def test_a_restore_and_an_export_have_the_snapshot_s_processes(client, computer,
 
 def test_a_pause_outlasts_the_host_and_a_snapshot_and_stops_a_timeout(own_host):
     computer = own_host.client.computer("dev")
-    events = computer.commands.stream("echo up; until [ -e /tmp/go ]; do sleep 0.02; done", timeout_ms=4000)
+    events = computer.commands.stream("echo up; until ((SECONDS > 5)); do sleep 0.02; done", timeout_ms=4000)
     next(events)
+    due = time.monotonic() + 6
     computer.pause()
     computer.snapshots.create()
     own_host.restart()
     eventually(lambda: computer.info().state == "paused")
-    process = computer.commands.list().commands[0]
-    eventually(lambda: time.time() * 1000 > process.started_at + 4500)
-    computer.files.write("/tmp/go", "")
+    eventually(lambda: time.monotonic() > due)
+    computer.files.list("/workspace")  # This resumes it.
     assert list(events)[-1].result.status == "succeeded"

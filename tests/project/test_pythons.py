@@ -38,7 +38,8 @@ def work(host):
 
 
 def test_a_python_newer_than_any_tested_runs_on_public_modules(folder):
-    shutil.copytree(ROOT / "src/hutch", folder / "hutch")
+    being_written = shutil.ignore_patterns("*.pyc.*")  # By other tests' interpreters, which then rename them.
+    shutil.copytree(ROOT / "src/hutch", folder / "hutch", ignore=being_written)
     with open(folder / "hutch/channel/shortcuts.py", "a") as source:
         source.write("NEWEST_TESTED = (3, 0)\n")
     assert work(Host(env={"PYTHONPATH": str(folder)})) >= PUBLIC_MODULES

@@ -51,9 +51,13 @@ async def test_async(async_client):
         assert [result.output.stdout for result in results] == [f"{n}\n" for n in range(20)]
         events = [event async for event in computer.commands.stream("cat", stdin=io.BytesIO(b"piped"))]
         assert events[0].chunk.data == b"piped"
+        gated = "touch begun; until [ -e go ]; do sleep 0.02; done; touch done"
+        abandoned = asyncio.create_task(computer.bash(gated, timeout_ms=60_000))
+        await computer.bash("until [ -e begun ]; do sleep 0.02; done", timeout_ms=60_000)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(computer.bash("sleep 0.5; touch done"), 0.2)
-        assert (await computer.bash("until [ -e done ]; do sleep 0.02; done")).status == "succeeded"
+            await asyncio.wait_for(abandoned, 0.01)
+        goes_on = "sleep 0.3; touch go; until [ -e done ]; do sleep 0.02; done"
+        assert (await computer.bash(goes_on, timeout_ms=60_000)).status == "succeeded"
     assert computer.name not in [info.name for info in await async_client.computers()]
 
 

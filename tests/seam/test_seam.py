@@ -166,4 +166,7 @@ def test_a_secret_in_carriage_is_stored_and_shown_nowhere(own_host):
         run(computer, "touch go", **carriage)
     assert waiting.result().stdout == "32\n"
     computer.sleep()
-    assert subprocess.run(["grep", "-rlF", "-Dskip", "-f-", own_host.folder], input=secret.encode()).returncode == 1
+    search = ["grep", "-rqF", "-Dskip", "-f-", own_host.folder]
+    assert subprocess.run(search, input=secret.encode()).returncode != 0  # It is 2 if the trash is emptied meanwhile.
+    eventually(lambda: not os.listdir(own_host.home / "store/trash"))
+    assert subprocess.run(search, input=secret.encode()).returncode == 1
