@@ -96,7 +96,7 @@ class Storm:
 
     def _work(self, kind, computer, chance):
         share = PLACES[computer.name].share / max(PLACES[name].share for name in self.records)
-        every = work.KINDS[kind] / share
+        every = self.kinds[kind] / share
         self._let_work(int(chance.uniform(0, min(every, 100 / share))))  # Early, so that a short storm has every kind.
         for step in itertools.count(1):
             if self._calm:

@@ -74,9 +74,9 @@ def _kill_descendants():
                     os.kill(processes.pid_of(name), signal.SIGKILL)
 
 
-def cut_power(cuts, seed, kinds):
+def cut_power(cuts, seed, only=None):
     """Returns counts of cuts, of controls that were lost, and of the work that was checked."""
-    lost = []
+    lost, kinds = [], {kind: every for kind, every in work.KINDS.items() if only in (None, kind.__name__)}
 
     def cut(storm):
         with strikes.host_down(storm), contextlib.ExitStack() as spans:
@@ -125,7 +125,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cuts", type=int, default=10)
-    parser.add_argument("--kinds", nargs="+", type=lambda name: getattr(work, name), default=work.KINDS)
+    parser.add_argument("--only", choices=[kind.__name__ for kind in work.KINDS], help="do just this kind of work")
     arguments = parser.parse_args()
     _keep_mounts_private()
     _adopt_orphans()

@@ -43,6 +43,6 @@ def test_power_cuts_lose_what_was_not_synced_and_nothing_that_was_acknowledged()
 def test_power_cuts_catch_a_ledger_that_is_not_synced(folder):
     """Commands alone: other work may sync the whole disk just before a cut, or trip over the loss in its own way."""
     (folder / "sitecustomize.py").write_text(WITHOUT_SYNCING_THE_LEDGER)
-    done = cut_power(4, "--kinds", "command", PYTHONPATH=str(folder))
+    done = cut_power(4, "--only", "command", PYTHONPATH=str(folder))
     signs = "ran twice", "a replay ran", "a result changed"
     assert done.returncode and any(sign in done.stderr.splitlines()[-1] for sign in signs), done.stderr

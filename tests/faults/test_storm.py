@@ -1,4 +1,5 @@
 import pytest
+from faults import work
 from faults.harness import weather
 from faults.strikes import STRIKES, swallow_replies
 
@@ -30,11 +31,15 @@ def test_a_short_storm(ordinary_user, places):
 
 
 @pytest.mark.parametrize(
-    ("bug", "faults", "sign"),
-    [(WITHOUT_THE_DUPLICATE_CHECK, 1, "ran twice, in commands"), (WITH_A_HASTY_SLEEP, 60, "unknown with no loss")],
+    ("bug", "kinds", "sign"),
+    [
+        (WITHOUT_THE_DUPLICATE_CHECK, {work.command: 0}, "ran twice, in commands"),
+        (WITH_A_HASTY_SLEEP, {work.command: 0, work.sleep: 2}, "unknown with no loss"),
+    ],
     ids=["no duplicate check", "hasty sleep"],
 )
-def test_the_storm_catches_a_bug_that_is_put_back(folder, bug, faults, sign):
+def test_the_storm_catches_a_bug_that_is_put_back(folder, bug, kinds, sign):
+    """Only the work that meets the bug, and often, so that chance decides neither whether it shows nor how."""
     (folder / "sitecustomize.py").write_text(f"import sys\nif sys.orig_argv[-1] == 'serve':{bug}")
     with pytest.raises(AssertionError, match=sign):
-        weather(1, faults, ["plain"], {swallow_replies: 1}, env={"PYTHONPATH": str(folder)})
+        weather(1, 12, ["plain"], {swallow_replies: 1}, kinds=kinds, env={"PYTHONPATH": str(folder)})
