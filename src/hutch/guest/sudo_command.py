@@ -41,7 +41,9 @@ _LONG = {
     "non-interactive": "n", "prompt": "p", "shell": "s", "stdin": "S", "user": "u", "validate": "v", "version": "V",
 }  # fmt: skip
 _TAKE_A_VALUE = ("D", "g", "p", "u")
-_PASSED_ON = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "TSTP")
+_PASSED_ON = [
+    getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "TSTP")
+]
 
 
 def _parse(words: list[str]) -> tuple[dict[str, str], dict[str, str], list[str]]:
@@ -158,7 +160,7 @@ def _pass_signals_on(connection: socket.socket, terminal: _Terminal | None) -> N
         else:
             send(number)
 
-    for number in (getattr(signal, f"SIG{name}") for name in _PASSED_ON):
+    for number in _PASSED_ON:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, received)
 
@@ -170,12 +172,15 @@ def _run(request: Request, waits: bool) -> int:
     try:
         rights = struct.pack("3i", *([terminal.slave] * 3 if terminal else range(3)))
         data = marshal.dumps(request)  # type: ignore[arg-type]
+        # The command may start before this returns. A signal must then neither end sudo nor land inside the request.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         try:
             connection.sendmsg([b"\0"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)])
             connection.sendall(len(data).to_bytes(4) + data)
         except ConnectionError:  # The refusal can still be read.
             pass
         _pass_signals_on(connection, terminal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         while True:
             if terminal:
                 terminal.relay_until(connection.fileno())
