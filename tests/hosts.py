@@ -20,6 +20,8 @@ from needs import needs
 import hutch
 from hutch import _linux
 
+_reserved = []
+
 
 def eventually(condition, seconds=30):
     """Wait until `condition()` is true, and return its value."""
@@ -172,5 +174,8 @@ class Host:
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, so the system gives it to nobody else. A server that sets SO_REUSEADDR can still listen on it."""
+    _reserved.append(reserved := socket.socket())
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved.getsockname()[1]
