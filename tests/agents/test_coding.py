@@ -8,6 +8,7 @@ import urllib.parse
 import urllib.request
 
 import pytest
+from hosts import eventually
 from needs import needs
 from PIL import Image
 
@@ -77,7 +78,7 @@ def test_a_table_is_analysed_over_several_calls_and_its_chart_is_seen(model):
     assert opened(model.last.pictures[0]).size == (1568, 1176)
 
 
-def test_a_programs_prompts_are_answered(model):
+def test_a_programs_prompts_are_answered(computer, model):
     program = (
         "import getpass\nname = input('Name? ')\nprint('Hello', name, len(getpass.getpass('Secret? ')))\ninput('Bye')"
     )
@@ -89,6 +90,8 @@ def test_a_programs_prompts_are_answered(model):
     assert "Hello Åse 7" in answer and "hunter2" not in answer
     assert model.process_logs(id=id) == f"[No new output.]\n[{id} is running]"
     assert "Name?" in model.process_logs(id=id, offset=0)
+    # Python misses a Ctrl+C that comes between its prompt and its read.
+    eventually(lambda: computer.bash("pgrep --runstates S -fx 'python3 ask.py'").status == "succeeded")
     seen = model.write_process(id=id, text="\x03") + model.wait_process(id=id)
     assert "KeyboardInterrupt" in seen and "has exited with code 130" in seen
 

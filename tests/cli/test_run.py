@@ -10,10 +10,10 @@ from needs import needs
 
 
 def test_output_and_exit_code_and_nothing_is_left(each_host):
-    before = each_host.client.computers()
+    before = {info.name for info in each_host.client.computers()}
     done = each_host.cli("run", "echo out; echo err >&2; exit 3")
     assert (done.returncode, done.stdout, done.stderr) == (3, "out\n", "err\n")
-    assert each_host.client.computers() == before
+    assert {info.name for info in each_host.client.computers()} <= before
 
 
 def test_all_bytes_pass_through_in_both_directions(host):

@@ -1,6 +1,7 @@
 """Finding one's way in the console, by what a person sees."""
 
 import contextlib
+import re
 
 from hosts import eventually
 from playwright.sync_api import expect
@@ -64,6 +65,18 @@ def polled(page, operation):
     """Wait until the page has asked for it afresh, and has acted on the answer."""
     for _ in range(2):
         page.wait_for_event("response", lambda response: response.url.endswith(operation))
+
+
+@contextlib.contextmanager
+def toasted(page, pattern):
+    """The block brings a toast, which may be gone again before it is looked for."""
+    said = page.evaluate_handle("""() => {
+      const [toasts, said] = [document.getElementById("toasts"), []];
+      new MutationObserver(() => said.push(toasts.textContent)).observe(toasts, {childList: true});
+      return said;
+    }""")
+    yield
+    eventually(lambda: re.search(pattern, "".join(said.json_value())))
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from console.pages import (
     polled,
     submit,
     tab,
+    toasted,
     until_exists,
     visit,
 )
@@ -89,6 +90,7 @@ def test_rows_hold_still_under_the_pointer_and_running_ones_stay_in_sight(page, 
     visit(page, host, computer.name)
     for name, command in {"mine": "sleep 99", "chatty": f"{until_exists('go')}; seq 100; sleep 99"}.items():
         submit(page, "Command", f"{command} # {name}")
+        expect(page.get_by_label("Command", exact=True)).to_be_empty()
         expect(button(entry(page, name), "Cancel")).to_be_visible()
     expect(entry(page, "chatty")).to_contain_text("Nothing printed yet")
     cancel = button(entry(page, "mine"), "Cancel")
@@ -210,8 +212,8 @@ def test_links_are_listed_with_their_true_lifetime_and_are_revoked(page, host, c
     expect(page.get_by_role("dialog")).to_contain_text("or until `hutch ui` ends")
     confirm(page, "Close")
     button(page, "Remove port 3000").click()
-    confirm(page, "Remove")
-    expect(page.locator("#toasts")).to_contain_text("Revoked the links to port 3000. It stays listed")
+    with toasted(page, r"Revoked the links to port 3000\. It stays listed"):
+        confirm(page, "Remove")
 
     urls = [computer.ports.preview(3000, ttl_ms=ttl).preview_url for ttl in (600_000, 900_000)]
     computer.processes.kill(claimer.id)

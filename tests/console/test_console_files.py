@@ -67,7 +67,11 @@ def test_a_large_folder_is_whole_sorted_and_filtered_and_a_deep_one_is_in_sight(
     expect(listed).to_contain_text(["file-4999"])
     for width in (1024, 400):
         page.set_viewport_size({"width": width, "height": 1000})
-        for control in (link(page, "last"), button(page, "Upload a folder"), button(page, "Download folder")):
+        for control in (
+            link(page.get_by_role("main"), "last"),
+            button(page, "Upload a folder"),
+            button(page, "Download folder"),
+        ):
             expect(control).to_be_in_viewport(ratio=0.99)
 
 
@@ -79,6 +83,7 @@ def test_folders_go_up_and_come_down_and_a_replacement_is_named(page, host, comp
     visit(page, host, f"{computer.name}/files")
     choose(page, "Upload a folder", folder / "a b")
     link(page, "a b").click()
+    expect(link(page.locator(".listing"), "sub")).to_be_visible()
     with page.expect_download() as download:
         button(page, "Download folder").click()
     with tarfile.open(download.value.path()) as archive:
@@ -86,12 +91,14 @@ def test_folders_go_up_and_come_down_and_a_replacement_is_named(page, host, comp
     button(page, "Dismiss the uploads").click()
 
     page.go_back()
+    expect(link(page, "pointer")).to_be_visible()
     choose(page, "Upload", {"name": "pointer", "mimeType": "text/plain", "buffer": b"new"})
     expect(page.get_by_role("dialog")).to_contain_text("pointer is a link, so its target target is what is replaced")
     assert computer.files.read("target").content == "old\n"
     confirm(page, "Replace")
     expect(page.get_by_label("Uploads", exact=True)).to_contain_text("Uploaded 1 of 1 item")
     assert computer.files.read("target").content == "new"
+    expect(link(page, "target")).to_contain_text("3 B")  # The rows have been made anew.
 
     link(page, "shortcut").click()
     link(page, name).click()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from builds.contexts import add_base, inside
 from compose.projects import box, import_image, server, up
-from console.pages import button, confirm, entry, link, lose_the_reply, polled, submit, until_exists, visit
+from console.pages import button, confirm, entry, link, lose_the_reply, polled, submit, toasted, until_exists, visit
 from hosts import Host, eventually, run
 from images import samples
 from playwright.sync_api import expect
@@ -67,8 +67,8 @@ def test_a_build_is_shown_mended_and_outlasts_a_change_of_page(page, host, clien
     expect(row(page, "tool:1")).to_be_visible()
     assert inside(client, client.images.get("tool:1"), "cat /made") == "42\n"
     button(page, "Prune").click()
-    confirm(page, "Prune")
-    expect(page.locator("#toasts")).to_contain_text(re.compile(r"Removed 0 images and [1-9]"))
+    with toasted(page, r"Removed 0 images and [1-9]"):
+        confirm(page, "Prune")
 
 
 def test_another_client_s_build_is_shown_as_it_runs(page, host, client):

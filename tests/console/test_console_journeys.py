@@ -1,9 +1,10 @@
 """What a person does in the console, in Chromium, on a real host."""
 
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from console.pages import button, confirm, entry, open_terminal, submit, tab, until_exists, visit
+from console.pages import button, confirm, entry, open_terminal, polled, submit, tab, until_exists, visit
 from hosts import eventually, run
 from playwright.sync_api import expect
 
@@ -226,15 +227,23 @@ def test_watching_neither_keeps_a_computer_awake_nor_wakes_it(page, host):
 
 def test_a_long_list_is_not_laid_out_once_for_each_row(page, host, computer):
     listed = host.http("GET", f"/v1/computers/{computer.name}")[1]
-    many = [listed | {"name": f"one-of-{number}"} for number in range(200)]
-    page.route("**/v1/computers", lambda route: route.fulfill(json={"computers": many, "nextAfter": None}))
+    polls = itertools.count()
+
+    def relabelled(route):
+        """A row that does not change is not laid out again, however often it is measured."""
+        labels = {"poll": str(next(polls))}
+        many = [listed | {"name": f"one-of-{number}", "labels": labels} for number in range(200)]
+        route.fulfill(json={"computers": many, "nextAfter": None})
+
+    page.route("**/v1/computers", relabelled)
+    # Chromium passes over a write of the same text, unless something observes the page, as an extension may.
+    page.add_init_script("new MutationObserver(() => {}).observe(document, {childList: true, subtree: true})")
     browser = page.context.new_cdp_session(page)
     browser.send("Performance.enable")
     # No `expect` until the count is read. Playwright's own look at the page lays out each row that is out of sight.
     page.goto(f"{host.url}/#token={host.token}")
     eventually(lambda: "200 Computers" in page.evaluate("document.body.textContent"), 60)
-    for _ in range(2):
-        page.wait_for_event("request")
+    polled(page, "/v1/computers")
     metrics = {metric["name"]: metric["value"] for metric in browser.send("Performance.getMetrics")["metrics"]}
     assert metrics["LayoutCount"] < 100
     expect(page.get_by_role("heading", name="All Computers")).to_be_visible()

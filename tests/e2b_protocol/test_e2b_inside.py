@@ -1,6 +1,7 @@
 """Commands, terminals, files, watches and cells, through the newest Python SDK."""
 
 import base64
+import functools
 import gzip
 import io
 import os
@@ -19,6 +20,8 @@ from e2b import (
 )
 from e2b_protocol.pointing import cached
 from hosts import eventually
+
+get, post = (functools.partial(send, timeout=60) for send in (httpx.get, httpx.post))
 
 
 def out(sandbox, command, **options):
@@ -91,27 +94,27 @@ def test_files(sandbox):
 
 
 def test_a_signed_url_does_one_thing_to_one_file_until_it_expires(sandbox):
-    assert httpx.post(sandbox.upload_url("sent"), files={"file": b"by form"}).status_code == 200
-    assert httpx.post(sandbox.upload_url("own"), files={"file": b""}, auth=("root", "")).status_code == 200
+    assert post(sandbox.upload_url("sent"), files={"file": b"by form"}).status_code == 200
+    assert post(sandbox.upload_url("own"), files={"file": b""}, auth=("root", "")).status_code == 200
     assert sandbox.files.get_info("/home/user/own").owner == "user"
     url = sandbox.download_url("sent", use_signature_expiration=600)
-    assert httpx.get(url).text == "by form"
-    assert httpx.post(url, files={"file": b"other"}).status_code == 401
-    assert httpx.get(url.replace("path=sent", "path=.profile")).status_code == 401
-    assert httpx.get(sandbox.download_url("sent", use_signature_expiration=-10)).status_code == 401
+    assert get(url).text == "by form"
+    assert post(url, files={"file": b"other"}).status_code == 401
+    assert get(url.replace("path=sent", "path=.profile")).status_code == 401
+    assert get(sandbox.download_url("sent", use_signature_expiration=-10)).status_code == 401
 
 
 def test_all_members_of_a_gzip_body_are_written(sandbox):
     body, zipped = gzip.compress(b"a" * 3_000_000) + gzip.compress(b"b"), {"Content-Encoding": "gzip"}
-    assert httpx.post(sandbox.upload_url("joined"), content=body, headers=zipped).status_code == 200
-    assert httpx.post(sandbox.upload_url("joined"), content=body + b"more", headers=zipped).status_code == 400
+    assert post(sandbox.upload_url("joined"), content=body, headers=zipped).status_code == 200
+    assert post(sandbox.upload_url("joined"), content=body + b"more", headers=zipped).status_code == 400
     assert out(sandbox, "wc -c < joined; tail -c 2 joined") == "3000001\nab"
 
 
 @pytest.mark.parametrize("header", [b"no colon", b"A: " + b"a" * 99_999], ids=["malformed", "long"])
 def test_a_form_with_a_bad_header_is_its_senders_fault(sandbox, header):
     form, kind = b"--b\r\n%b\r\n\r\nx\r\n--b--\r\n" % header, {"Content-Type": "multipart/form-data; boundary=b"}
-    reply = httpx.post(sandbox.upload_url("a"), content=form, headers=kind, timeout=60)
+    reply = post(sandbox.upload_url("a"), content=form, headers=kind)
     assert reply.status_code == 400 and "malformed" in reply.text
 
 

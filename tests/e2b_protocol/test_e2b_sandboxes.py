@@ -91,6 +91,7 @@ def test_at_its_timeout_a_sandbox_is_killed_or_paused_and_traffic_may_resume_it(
         eventually(lambda: lasting.get_info().state == SandboxState.PAUSED and not sandbox.is_running())
         assert visit(access, lasting.get_host(port), "/home").text == "home"
         assert lasting.get_info().state == SandboxState.RUNNING
+    eventually(lambda: ask("GET", f"/sandboxes/{sandbox.sandbox_id}", key()).status_code == 404)
     with pytest.raises(NotFoundException):
         sandbox.get_info()
 

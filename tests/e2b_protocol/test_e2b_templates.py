@@ -48,7 +48,7 @@ def test_each_kind_of_step(each_host, monkeypatch, folder):
         .set_workdir("/srv/site")
         .run_cmd(f"cat > odd <<'END'\n{ODD}\nEND\nrun")
     )
-    assert "ran" in build(template, "steps").splitlines()
+    assert "ran" in build(template, "steps", skip_cache=True).splitlines()
     with Sandbox.create("steps") as sandbox:
         looked = "whoami; pwd; cat odd /home/user/first /by-root; readlink /renamed; find /texts /by-sudo -type f"
         assert sandbox.commands.run(looked).stdout == (

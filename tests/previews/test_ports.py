@@ -8,7 +8,7 @@ import time
 import pytest
 from hosts import Host, eventually, run
 from previews.visitors import APP, Visitor, exposed_app
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
 import hutch
 from hutch import contract
@@ -83,10 +83,17 @@ def test_removing_a_port_revokes_its_previews_for_good_and_cuts_them_off(compute
 
 
 def test_expiry_cuts_off_that_preview_and_no_other(computer):
+    def entered_in_time():
+        preview = computer.ports.preview(3000, ttl_ms=3000)
+        try:
+            return Visitor(preview), Visitor(preview).websocket()
+        except (InvalidHandshake, ConnectionClosed, ConnectionError):
+            assert preview.expires_at <= time.time() * 1000
+
     lasting = exposed_app(computer)
     with lasting.websocket() as kept:
-        brief = Visitor(computer.ports.preview(3000, ttl_ms=3000))
-        with brief.websocket() as websocket:
+        brief, websocket = eventually(entered_in_time)
+        with websocket:
             assert_cut(websocket)
         eventually(lambda: brief.get().status == 404)
         kept.send("still here")
@@ -135,7 +142,9 @@ def test_a_process_admits_its_port_while_it_runs_and_its_preview_waits_for_the_n
 
 def test_an_open_websocket_keeps_a_computer_awake_until_it_closes(client):
     with client.computer(idle_seconds=2) as computer, client.computer(idle_seconds=3) as clock:
+        meanwhile = computer.processes.start("sleep 600")  # A sleep before the WebSocket is open would end the app.
         with exposed_app(computer).websocket():
+            computer.processes.kill(meanwhile.id)
             clock.wake()
             eventually(lambda: clock.info().state == "asleep")
             assert computer.info().state == "awake"
