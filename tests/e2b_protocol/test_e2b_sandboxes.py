@@ -1,6 +1,7 @@
 """A sandbox's life, through the newest Python SDK."""
 
 import concurrent.futures
+import contextlib
 import datetime
 import os
 import socket
@@ -91,9 +92,18 @@ def test_at_its_timeout_a_sandbox_is_killed_or_paused_and_traffic_may_resume_it(
         eventually(lambda: lasting.get_info().state == SandboxState.PAUSED and not sandbox.is_running())
         assert visit(access, lasting.get_host(port), "/home").text == "home"
         assert lasting.get_info().state == SandboxState.RUNNING
-    eventually(lambda: ask("GET", f"/sandboxes/{sandbox.sandbox_id}", key()).status_code == 404)
     with pytest.raises(NotFoundException):
         sandbox.get_info()
+
+
+def test_a_sandbox_that_is_being_killed_at_its_timeout_is_gone_and_not_paused(e2b_host, sandbox):
+    with contextlib.closing(sqlite3.connect(e2b_host.home / "ledger.db", timeout=60)) as db:
+        sandbox.set_timeout(2)
+        db.execute("BEGIN IMMEDIATE")  # The deletion waits for this.
+        eventually(lambda: not sandbox.is_running())
+        assert sandbox.sandbox_id not in [each.sandbox_id for each in Sandbox.list().next_items()]
+        with pytest.raises(NotFoundException):
+            sandbox.get_info()
 
 
 def test_snapshots_and_forks_have_the_files_and_go_their_own_way(sandbox):

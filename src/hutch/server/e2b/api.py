@@ -131,7 +131,8 @@ class SandboxApi:
 
         def wanted(sandbox: Sandbox) -> bool:
             return (
-                ("running" if sandbox.running else "paused") in asked.state.split(",")
+                not sandbox.timed_out
+                and ("running" if sandbox.running else "paused") in asked.state.split(",")
                 and metadata.items() <= sandbox.record.metadata.items()
                 and asked.template in (None, sandbox.record.template.name)
                 and sandbox.computer.created_at >= after_ms

@@ -94,6 +94,11 @@ class Sandbox:
         """One that is asleep, as after `hutch stop`, is running too: its next request wakes it."""
         return not (self.computer.deleted or self.computer.paused or self.deadline.reached)
 
+    @property
+    def timed_out(self) -> bool:
+        """Its deletion is under way."""
+        return self.deadline.reached and self.deadline.action == "delete"
+
     async def save(self, **changes: Any) -> None:
         """For a holder of `changing`."""
         record = msgspec.structs.replace(self.record, **changes)
@@ -183,7 +188,7 @@ class Sandboxes:
     def find(self, sandbox_id: str) -> Sandbox | None:
         """The home's other Computers are no sandboxes, so E2B's key does not reach them."""
         computer = self._host.computers.by_name.get(sandbox_id)
-        return next(iter(self._known[computer]), None) if computer else None
+        return next((it for it in self._known[computer] if not it.timed_out), None) if computer else None
 
     def get(self, sandbox_id: str) -> Sandbox:
         if not (sandbox := self.find(sandbox_id)):
