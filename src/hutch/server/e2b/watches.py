@@ -20,7 +20,7 @@ from hutch.server.e2b.wire import Failure, Message, reply
 
 _KINDS = {"created": ["CREATE"], "modified": ["WRITE"], "removed": ["REMOVE"]}
 _UNFETCHED_BYTES = 8 * 1024 * 1024
-_SEEN_SECONDS = 1
+_SEEN_SECONDS = 3
 
 
 class _Asked(Message):
@@ -52,6 +52,8 @@ class _Watch:
         return events
 
     def covers(self, path: str) -> bool:
+        if self.task and self.task.done():
+            return False
         return path.startswith(self._prefix) and (self._asked.recursive or "/" not in path.removeprefix(self._prefix))
 
     async def events(self) -> AsyncGenerator[dict[str, Any], None]:
