@@ -68,6 +68,7 @@ class Host:
     def __init__(self, *arguments, ordinary_user=False, env=None, prefix=(), home=None):
         needs("bwrap")
         self._stack = contextlib.ExitStack()
+        self._while_down = self._stack.enter_context(contextlib.ExitStack())
         self.folder = self._stack.enter_context(scratch())
         self.home = Path(home or self.folder / "home")
         self.arguments = arguments
@@ -121,6 +122,7 @@ class Host:
             return self.log.read_bytes()[earlier:].decode()
 
         eventually(lambda: "Serving" in said() or self.process.poll() is not None, 90)
+        self._while_down.close()
         assert self.process.poll() is None, said()
         self.url = next(line for line in said().splitlines() if "Serving" in line).split()[-1]
         self.port = int(self.url.rpartition(":")[2])
@@ -130,6 +132,8 @@ class Host:
     def kill(self, number=signal.SIGKILL):
         self.process.send_signal(number)
         self.process.wait(30)
+        with contextlib.suppress(OSError):  # It will want its port back.
+            self._while_down.enter_context(_reserve(self.port))
 
     def restart(self):
         self.kill()
@@ -173,9 +177,16 @@ class Host:
             return response.status, json.loads(data) if is_json else data
 
 
+def _reserve(port):
+    """While this is open the system gives the port to nobody, but a server that sets SO_REUSEADDR can listen on it."""
+    with contextlib.ExitStack() as on_error:
+        reserved = on_error.enter_context(socket.socket())
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", port))
+        on_error.pop_all()
+    return reserved
+
+
 def free_port():
-    """It stays bound, so the system gives it to nobody else. A server that sets SO_REUSEADDR can still listen on it."""
-    _reserved.append(reserved := socket.socket())
-    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reserved.bind(("127.0.0.1", 0))
+    _reserved.append(reserved := _reserve(0))
     return reserved.getsockname()[1]
