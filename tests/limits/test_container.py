@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 from hosts import Host, eventually, run
+from needs import needs_root
 
 
 def descendants(pid):
@@ -57,6 +59,22 @@ def test_a_new_computer_takes_the_spare_unless_it_is_of_another_kind_or_dead():
         assert run(host.client.computer("next", limits={"memory_mib": 64}), "echo fine") == "fine\n"
         spare = spare_of(host)
     assert not is_running(spare)
+
+
+def test_a_spare_that_is_still_dying_is_not_taken(own_host):
+    needs_root("to enter a guest's PID namespace")
+    run(own_host.client.computer("first"), "true")
+    argv = ["nsenter", f"--target={(spare := spare_of(own_host))}", "--pid", "sh", "-c", "echo; exec sleep 600"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        parent.send_signal(signal.SIGSTOP)  # The first process of a namespace cannot end until all others are reaped.
+        try:
+            os.waitid(os.P_PID, parent.pid, os.WSTOPPED | os.WNOWAIT)
+            os.kill(spare, signal.SIGKILL)
+            eventually(lambda: not is_running(spare))
+            assert run(own_host.client.computer("next"), "echo fine") == "fine\n"
+        finally:
+            parent.send_signal(signal.SIGCONT)
 
 
 def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host):

@@ -13,6 +13,7 @@ from hutch.backends import shortages
 
 ProcessName = str
 """`boot id/pid/start time`: no two processes ever share one."""
+_PF_EXITING = 4
 
 
 @functools.cache
@@ -20,12 +21,18 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def name_of(pid: int) -> ProcessName | None:
-    """None if there is no such process, or it is a zombie."""
+def _stat(pid: int) -> list[bytes]:
+    """From its state on. Empty if there is no such process."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.readall().rpartition(b")")[2].split()
+            return file.readall().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def name_of(pid: int) -> ProcessName | None:
+    """None if there is no such process, or it is a zombie."""
+    if not (fields := _stat(pid)):
         return None
     return None if fields[0] in b"ZX" and int(fields[17]) <= 1 else f"{boot_id()}/{pid}/{int(fields[19])}"
 
@@ -36,6 +43,12 @@ def pid_of(name: ProcessName) -> int:
 
 def is_alive(name: ProcessName) -> bool:
     return name_of(pid_of(name)) == name
+
+
+def is_ending(name: ProcessName) -> bool:
+    """Or has ended. A sandbox that was killed stays alive for as long as its namespaces take to go."""
+    fields = _stat(pid_of(name))
+    return not fields or bool(int(fields[6]) & _PF_EXITING) or not name.endswith(f"/{int(fields[19])}")
 
 
 @contextlib.contextmanager

@@ -104,7 +104,7 @@ class Spare:
         try:
             self.prepare(spec)
             started = await asyncio.shield(waiting.boot)
-            if started and processes.is_alive(started.identity["process"]):
+            if started and not processes.is_ending(started.identity["process"]):
                 _identity_file(waiting.folder).unlink()
                 waiting.folder.rename(spec.folder.parent)
                 await threads.run(sync_folder, spec.folder.parent.parent)
