@@ -10,12 +10,17 @@ PATIENCE_MS = 45_000
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
+def _catch_up(page):
+    """A key or a click could otherwise overtake what the page was last told."""
+    page.evaluate("new Promise((done) => setTimeout(done))")
+
+
 def visit(page, host, where="", token=None):
     """Sign in as the link of `hutch ui` does, and go to `where`, such as `dev/files`."""
     page.goto(f"{host.url}/#token={token or host.token}")
     expect(page.get_by_role("heading", name="All Computers")).to_be_visible()
     page.goto(f"{host.url}/#/{where}")
-    page.evaluate("new Promise((done) => setTimeout(done))")  # A key could overtake the change of address.
+    _catch_up(page)
 
 
 def button(within, name):
@@ -56,9 +61,14 @@ def link(within, name):
     return within.get_by_role("link", name=name)
 
 
+def intercept(page, pattern, handle, **options):
+    page.route(pattern, handle, **options)
+    _catch_up(page)
+
+
 def lose_the_reply(page, operation):
     """The host gets the next such request, and the page no answer."""
-    page.route(f"**/{operation}", lambda route: (route.fetch(), route.abort()), times=1)
+    intercept(page, f"**/{operation}", lambda route: (route.fetch(), route.abort()), times=1)
 
 
 def polled(page, operation):
@@ -83,6 +93,6 @@ def toasted(page, pattern):
 def held_back(page, pattern):
     """The block makes a request, which waits in the list that this gives."""
     held = []
-    page.route(pattern, lambda route, _: held.append(route), times=1)
+    intercept(page, pattern, lambda route, _: held.append(route), times=1)
     yield held
     eventually(lambda: page.evaluate("null") or held)  # Playwright hears of it only during a call.

@@ -8,6 +8,7 @@ from console.pages import (
     confirm,
     entry,
     held_back,
+    intercept,
     link,
     lose_the_reply,
     polled,
@@ -254,7 +255,7 @@ def test_a_thousand_computers_are_narrowed_at_each_width_and_an_exact_name_wins(
     listed = host.http("GET", f"/v1/computers/{computer.name}")[1] | {"labels": {"task": "x" * 80, "by": "y" * 80}}
     names = ["agent-dev", "dev", *(f"rollout-of-a-long-name-{number}" for number in range(998))]
     many = {"computers": [listed | {"name": name} for name in names], "nextAfter": None}
-    page.route("**/v1/computers", lambda route: route.fulfill(json=many))
+    intercept(page, "**/v1/computers", lambda route: route.fulfill(json=many))
     visit(page, host)
     main = page.get_by_role("main")
     page.get_by_label("Narrow the table").fill("name-997")

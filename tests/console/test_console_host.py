@@ -6,7 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from builds.contexts import add_base, inside
 from compose.projects import box, import_image, server, up
-from console.pages import button, confirm, entry, link, lose_the_reply, polled, submit, toasted, until_exists, visit
+from console.pages import (
+    button,
+    confirm,
+    entry,
+    intercept,
+    link,
+    lose_the_reply,
+    polled,
+    submit,
+    toasted,
+    until_exists,
+    visit,
+)
 from hosts import Host, eventually, run
 from images import samples
 from playwright.sync_api import expect
@@ -144,7 +156,7 @@ def test_a_snapshot_outlasts_its_computer_and_is_not_taken_for_its_namesakes(pag
     expect(page.get_by_role("rowheader")).to_have_text([re.compile("^own")])
 
     many = [{"id": f"id-{n}", "name": f"n{n}", "computer": None, "createdAt": n} for n in range(10_000)]
-    page.route("**/snapshots.list", lambda route: route.fulfill(json={"snapshots": many, "nextAfter": None}))
+    intercept(page, "**/snapshots.list", lambda route: route.fulfill(json={"snapshots": many, "nextAfter": None}))
     page.mouse.move(0, 0)
     expect(page.get_by_text("10,000 snapshots, 200 shown")).to_be_visible()
     page.get_by_text("Show more").click()

@@ -4,7 +4,7 @@ import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from console.pages import button, confirm, entry, open_terminal, polled, submit, tab, until_exists, visit
+from console.pages import button, confirm, entry, intercept, open_terminal, polled, submit, tab, until_exists, visit
 from hosts import eventually, run
 from playwright.sync_api import expect
 
@@ -235,7 +235,7 @@ def test_a_long_list_is_not_laid_out_once_for_each_row(page, host, computer):
         many = [listed | {"name": f"one-of-{number}", "labels": labels} for number in range(200)]
         route.fulfill(json={"computers": many, "nextAfter": None})
 
-    page.route("**/v1/computers", relabelled)
+    intercept(page, "**/v1/computers", relabelled)
     # Chromium passes over a write of the same text, unless something observes the page, as an extension may.
     page.add_init_script("new MutationObserver(() => {}).observe(document, {childList: true, subtree: true})")
     browser = page.context.new_cdp_session(page)

@@ -1,7 +1,7 @@
 """The timeline of a Computer that records steps."""
 
 import pytest
-from console.pages import PIXEL, button, confirm, entry, link, lose_the_reply, visit
+from console.pages import PIXEL, button, confirm, entry, intercept, link, lose_the_reply, visit
 from hosts import run
 from playwright.sync_api import expect
 
@@ -48,7 +48,7 @@ def test_a_step_has_its_diff_and_is_reverted_rewound_and_forked(page, host, comp
     button(entry(page, "#3"), "Fork from here").click()
     dialog.get_by_role("textbox").fill("from-a-step")
     refusal = {"error": {"code": "conflict", "message": "Not now."}}
-    page.route("**/from-a-step", lambda it: it.fulfill(status=409, json=refusal) if is_put(it) else it.fallback())
+    intercept(page, "**/from-a-step", lambda it: it.fulfill(status=409, json=refusal) if is_put(it) else it.fallback())
     button(dialog, "Fork").click()
     expect(dialog).to_contain_text("Not now.")
     page.unroute("**/from-a-step")
@@ -121,8 +121,8 @@ def test_only_what_is_in_sight_of_ten_thousand_steps_and_lines_is_drawn(page, ho
     expect(diff.locator("[data-number='10000'] .hljs-number")).to_have_text("10000")
     assert diff.locator(".line").count() < 1000
 
-    page.route("**/steps.list", page_of)
-    page.route("**/steps.get", lambda route: route.fulfill(json=steps[-1]))
+    intercept(page, "**/steps.list", page_of)
+    intercept(page, "**/steps.get", lambda route: route.fulfill(json=steps[-1]))
     link(page.get_by_role("main"), "Timeline").last.click()
     expect(page.locator(".entry")).to_have_count(50)
     page.get_by_label("Search the timeline").fill("old-7.")
