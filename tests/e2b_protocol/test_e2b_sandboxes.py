@@ -104,6 +104,8 @@ def test_a_sandbox_that_is_being_killed_at_its_timeout_is_gone_and_not_paused(e2
         assert sandbox.sandbox_id not in [each.sandbox_id for each in Sandbox.list().next_items()]
         with pytest.raises(NotFoundException):
             sandbox.get_info()
+    sandbox.kill()
+    assert not e2b_host.query("SELECT 1 FROM computers WHERE name = ?", sandbox.sandbox_id)
 
 
 def test_snapshots_and_forks_have_the_files_and_go_their_own_way(sandbox):

@@ -156,7 +156,8 @@ class SandboxApi:
         return reply(self._views.listed(sandbox) | self._views.access(http, sandbox) | more)
 
     async def _kill(self, http: web.BaseRequest, sandbox_id: str) -> web.Response:
-        await self._sandboxes.get(sandbox_id).call("computers.delete")
+        """It also waits for one that its timeout is killing, so that its volumes are free afterwards."""
+        await self._sandboxes.get(sandbox_id, timed_out_too=True).call("computers.delete")
         return reply()
 
     async def _connect(self, http: web.BaseRequest, sandbox_id: str) -> web.Response:

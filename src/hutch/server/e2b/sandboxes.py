@@ -185,13 +185,14 @@ class Sandboxes:
         rows = self._host.home.ledger.read("SELECT record FROM e2b_sandboxes WHERE computer = ?", computer.id)
         return [Sandbox(self._operations, computer, msgspec.json.decode(row[0], type=Record)) for row in rows]
 
-    def find(self, sandbox_id: str) -> Sandbox | None:
+    def find(self, sandbox_id: str, timed_out_too: bool = False) -> Sandbox | None:
         """The home's other Computers are no sandboxes, so E2B's key does not reach them."""
         computer = self._host.computers.by_name.get(sandbox_id)
-        return next((it for it in self._known[computer] if not it.timed_out), None) if computer else None
+        known = self._known[computer] if computer else []
+        return next((it for it in known if timed_out_too or not it.timed_out), None)
 
-    def get(self, sandbox_id: str) -> Sandbox:
-        if not (sandbox := self.find(sandbox_id)):
+    def get(self, sandbox_id: str, timed_out_too: bool = False) -> Sandbox:
+        if not (sandbox := self.find(sandbox_id, timed_out_too)):
             raise NotFoundError(f"The sandbox {sandbox_id[:64]} was not found. It has been killed, or has timed out.")
         return sandbox
 
@@ -204,7 +205,7 @@ class Sandboxes:
             if (
                 computer.plan.env.get("E2B_SANDBOX_ID") == name
                 and "e2b" in computer.plan.labels
-                and not self.find(name)
+                and not self.find(name, timed_out_too=True)
             ):
                 await self._host.computers.delete(computer)
 
