@@ -56,7 +56,8 @@ class Ssh:
                 assert master.poll() is None, master.stderr.read()
                 yield self
             finally:
-                master.terminate()
+                # ssh misses a signal that comes just before it polls, so it is sent until it ends.
+                eventually(lambda: master.terminate() or master.poll() is not None)
             assert b"Traceback" not in master.stderr.read()
 
     def forward(self, *arguments):
