@@ -217,10 +217,8 @@ def exchange(address, data, greeting=b""):
 def test_forwarded_ports_and_socks_lead_into_the_computer(ssh):
     ssh.computer.files.write("echo.py", ECHO)
     run(ssh.computer, "python3 echo.py >/dev/null 2>&1 & until (: </dev/tcp/127.0.0.1/8080); do sleep 0.05; done 2>&-")
-    local = "127.0.0.1", free_port()
-    ssh.forward("-L", f"127.0.0.1:{local[1]}:localhost:8080")
-    socks = "127.0.0.1", free_port()
-    ssh.forward("-D", f"127.0.0.1:{socks[1]}")
+    local, socks = ("127.0.0.1", free_port()), ("127.0.0.1", free_port())
+    ssh.forward("-L", f"127.0.0.1:{local[1]}:localhost:8080", "-D", f"127.0.0.1:{socks[1]}")
     data = os.urandom(6_000_000)
     assert exchange(local, data) == data[::-1]
     to_8080 = b"\x04\x01\x1f\x90\x7f\0\0\x01\0"  # SOCKS 4.
