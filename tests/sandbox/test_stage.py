@@ -75,7 +75,7 @@ def test_the_stage_is_started_again_and_ends_with_its_host(own_host):
     def has_ended(pid):
         return not Path(f"/proc/{pid}/exe").exists()
 
-    computer = own_host.client.computer("dev")
+    computer = own_host.client.computer("dev", network={"allow": ["example.com"]})
     run(computer, "true")
     (first,) = stages()
     os.kill(first, signal.SIGKILL)

@@ -59,7 +59,7 @@ class Machine:
     def _launch(self) -> tuple[socket.socket, Identity]:
         with attachments_lock(self.claim.root):
             tree = confinement.tree(self._store, self.claim.id, self.claim.folder, self._lent)
-        return sandbox.launch(self._store, tree)
+        return sandbox.launch(self._store, tree)[:2]
 
     def _launch_unconfined(self) -> tuple[socket.socket, Identity]:
         """Its socket and log are where a sandbox's would be, so that it is reached and cleared like one."""

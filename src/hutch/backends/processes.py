@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import select
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +66,21 @@ def _handle(name: ProcessName) -> Iterator[int | None]:
         os.close(fd)
 
 
+def kill(name: ProcessName) -> None:
+    """Like `end`, for a thread."""
+    with _handle(name) as fd:
+        if fd is not None:
+            _send_kill(fd)
+            ended = select.poll()
+            ended.register(fd, select.POLLIN)
+            ended.poll()
+
+
+def _send_kill(fd: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        _linux.pidfd_send_signal(fd, signal.SIGKILL)
+
+
 async def readable(fd: int) -> None:
     loop = asyncio.get_running_loop()
     ready = asyncio.Event()
@@ -83,6 +99,5 @@ async def end(name: ProcessName) -> None:
 async def _end(name: ProcessName) -> None:
     with _handle(name) as fd:
         if fd is not None:
-            with contextlib.suppress(ProcessLookupError):
-                _linux.pidfd_send_signal(fd, signal.SIGKILL)
+            _send_kill(fd)
             await readable(fd)

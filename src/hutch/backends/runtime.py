@@ -38,7 +38,7 @@ for name, module in list(sys.modules.items()):
         sys.stdout.buffer.write(f"{name}\\0{module.__file__}\\0".encode(errors="surrogateescape"))
 """
 # Imported by the interpreter or inside a function, where the listing above cannot see it.
-_UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings")
+_UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings", "array")
 
 
 def command(program: str) -> list[str]:
@@ -54,9 +54,18 @@ def guest_command(module: str) -> list[str]:
     return [*command("agent"), "-ISB", "-Xutf8", "-c", code]
 
 
+def fork_server_command() -> list[str]:
+    code = (
+        "import gc;gc.disable();from hutch.guest.preload import load;load();from hutch.guest.main import main_of_forks;"
+        "from hutch.backends.isolation.fork_server import serve;main_of_forks(serve)"
+    )
+    return [*command("agent"), "-ISB", "-Xutf8", "-c", code]
+
+
 def ensure(runtimes: Path) -> Path:
     """The runtime of this installation, under `runtimes`. Its name is 64 hex digits."""
     found = {path for part in ("channel", "guest") for path in (_PACKAGE / part).rglob("*.py")}
+    found |= {_PACKAGE / "backends/isolation" / name for name in ("fork_server.py", "fork_tree.py", "set_up.py")}
     sources = sorted(found - {_PACKAGE / "channel/headers.py"})  # That one is for mypy, and would bring `typing`.
     programs = {"agent": _INTERPRETER} | ({"rg": rg} if (rg := shutil.which("rg")) else {})
     stamps = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in programs.values()]

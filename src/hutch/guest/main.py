@@ -1,6 +1,9 @@
 """The guest's start, when it is handed a listening socket."""
 
+from __future__ import annotations
+
 import _thread
+import gc
 import os
 import sys
 
@@ -10,6 +13,15 @@ from hutch.guest.agent import Agent
 from hutch.guest.libc import libc
 from hutch.guest.stdlib import signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_OFTEN_NEEDED = (
+    "files.commit", "files.lines", "files.reading", "files.tree", "jobs.terminate", "jobs.usage", "memory_watch",
+    "network.egress", "network.relay", "overlay.git_links", "overlay.renames", "sessions.handlers",
+    "users.default_user",
+)  # fmt: skip
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _M_ARENA_MAX = -8
 
@@ -30,8 +42,22 @@ def harden() -> None:
 
 
 def main() -> None:
+    _run(int(sys.argv[1]))
+
+
+def main_of_forks(serve: Callable[[int], int]) -> None:
+    """`serve` returns in each fork, with its listening socket. What is loaded before that, they all share."""
+    for module in _OFTEN_NEEDED:
+        __import__(f"hutch.guest.{module}")
+    gc.freeze()
+    listener = serve(int(sys.argv[1]))
+    gc.enable()
+    _run(listener)
+
+
+def _run(listener: int) -> None:
     harden()
     os.umask(0o022)  # Not that of whichever client happened to start the host.
     agent = Agent()
-    agent.listen(int(sys.argv[1]))
+    agent.listen(listener)
     agent.loop.run()

@@ -3,19 +3,18 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from hutch.backends import processes, shortages, threads
+from hutch.backends import shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State, StopAtFloor
 from hutch.backends.container import cgroups, copies, hardware, layers, mounts, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
-from hutch.backends.isolation import stage
+from hutch.backends.isolation import forks, stage
 from hutch.backends.store import Store
 from hutch.contract.computers import Users
-from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import Service
 from hutch.contract.usage import EnforcedLimits
 
@@ -122,7 +121,13 @@ class ContainerBackend(Backend):
             raise
 
     def _launch(self, spec: Spec) -> Started:
-        """Start a guest within its limits. It runs nothing until it is bound, so it joins its cgroup as it boots."""
+        if not sandbox.may_be_forked(spec):
+            return self._launch_as(spec, None)
+        with forks.of(self._store).begun(users.are_wanted(spec)) as fork:
+            return self._launch_as(spec, fork)
+
+    def _launch_as(self, spec: Spec, fork: forks.Fork | None) -> Started:
+        """Start a guest within its limits."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
         # The `host` image alone has too few folders to be worth slower renames.
         is_layered = bool(spec.image or spec.snapshot)
@@ -134,7 +139,7 @@ class ContainerBackend(Backend):
         if is_layered:
             settings["lowerFolders"] = any(isinstance(part, stage.Overlay) for part in tree.arguments)
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as undo:
-            with _cgroup_faults():
+            with cgroups.faults():
                 group = cgroups.create(self._cgroups)
                 undo.callback(cgroups.remove, group)
                 tasks = min(resource_limits.processes(asked) + guest_tasks, cgroups.MOST_TASKS)
@@ -142,13 +147,12 @@ class ContainerBackend(Backend):
             fds = []
             if events := cgroups.memory_events(group):
                 fds.append(opened.enter_context(open(events, "rb", buffering=0)).fileno())
-                settings |= {"descriptors": fds, "memoryEvents": f"/proc/self/fd/{fds[0]}"}
-            stream, identity = sandbox.launch(self._store, tree.arguments, fds, users=users.are_wanted(spec))
-            undo.callback(sandbox.abandon, self._store, identity["boot"])
-            undo.callback(stream.close)  # An unbound guest then exits.
-            with _cgroup_faults(), contextlib.suppress(ProcessLookupError):  # What it printed will say why it ended.
-                cgroups.join(group, processes.pid_of(identity["process"]))
+            stream, identity, kept = sandbox.launch(
+                self._store, tree.arguments, fds, users=users.are_wanted(spec), cgroup=group, fork=fork
+            )
             undo.pop_all()
+        if kept:
+            settings |= {"descriptors": kept, "memoryEvents": f"/proc/self/fd/{kept[0]}"}
         identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits), "users": settings["users"]}
         identity["guestTasks"] = guest_tasks
         return Started(stream, identity, tree.image_digest, settings)
@@ -180,14 +184,3 @@ class ContainerBackend(Backend):
         await self._spare.close()
         while self._routing_sockets:
             self._routing_sockets.popitem()[1].close()
-
-
-@contextlib.contextmanager
-def _cgroup_faults() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BackendUnavailableError(
-            f"The Computer's limits could not be set, so it was not started: {error}. Put other Computers to sleep, "
-            "or look at the host's cgroup."
-        ) from None

@@ -5,10 +5,12 @@ import errno
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from hutch.backends.backend import Reading
 from hutch.backends.container import delegation
+from hutch.contract.errors import BackendUnavailableError
 
 Folders = dict[str, str]
 """A cgroup's folder for each controller that it has. Under v2 they are all the same one."""
@@ -135,8 +137,36 @@ def limit(group: Folders, memory_bytes: int, cpus: float | None, tasks: int) -> 
 
 
 def join(group: Folders, pid: int) -> None:
-    for folder in set(group.values()):
-        _write(folder, "cgroup.procs", pid)
+    """It can take ten milliseconds, since the kernel waits until every processor has seen its lock."""
+    with faults(), contextlib.suppress(ProcessLookupError):  # What it printed will say why it ended.
+        for folder in set(group.values()):
+            _write(folder, "cgroup.procs", pid)
+
+
+@contextlib.contextmanager
+def entrances(group: Folders) -> Iterator[tuple[list[int], Folders]]:
+    """Descriptors by which a process with one thread joins at once, by writing 0; and what is left to `join`.
+
+    Only v1 has such files.
+    """
+    with contextlib.ExitStack() as opened:
+        fds, folders = [], {folder for folder in set(group.values()) if not _is_v2(folder)}
+        with faults():
+            for folder in folders:
+                fds.append(os.open(f"{folder}/tasks", os.O_WRONLY))
+                opened.callback(os.close, fds[-1])
+        yield fds, {controller: folder for controller, folder in group.items() if folder not in folders}
+
+
+@contextlib.contextmanager
+def faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BackendUnavailableError(
+            f"The Computer's limits could not be set, so it was not started: {error}. Put other Computers to sleep, "
+            "or look at the host's cgroup."
+        ) from None
 
 
 def memory_events(group: Folders) -> str | None:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hutch.backends.container import resource_limits
+from hutch.backends.isolation.boundary import CPUS
 from hutch.backends.store import Store
 from hutch.contract.computers import Limits
-
-_CPUS = "/sys/devices/system/cpu"
 
 
 def _cpus(asked: Limits) -> list[int]:
@@ -38,11 +37,11 @@ def guest_tasks(asked: Limits, intercepts: bool = False) -> int:
 
 def mounts(store: Store, asked: Limits, scratch: Path) -> list[str]:
     """bubblewrap's arguments for /sys, and for files in `scratch` that stand in for the kernel's."""
-    arguments = ["--tmpfs", "/sys", "--ro-bind-try", _CPUS, _CPUS, "--remount-ro", "/sys"]
+    arguments = ["--tmpfs", "/sys", "--ro-bind-try", CPUS, CPUS, "--remount-ro", "/sys"]
     files = {"/proc/meminfo": ""} if _memory_bytes(asked) else {}
     if cpus := _cpus(asked):
         # `possible` stays true, since programs index their tables by the processor that they find themselves on.
-        files |= {path: ",".join(map(str, cpus)) + "\n" for path in (f"{_CPUS}/online", f"{_CPUS}/present")}
+        files |= {path: ",".join(map(str, cpus)) + "\n" for path in (f"{CPUS}/online", f"{CPUS}/present")}
         parts = [(part, re.match(r"processor\s*: (\d+)", part)) for part in _cpuinfo().split("\n\n") if part]
         files["/proc/cpuinfo"] = "".join(f"{part}\n\n" for part, found in parts if not found or int(found[1]) in cpus)
     for place, text in files.items():

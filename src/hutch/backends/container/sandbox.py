@@ -1,4 +1,4 @@
-"""One run of bubblewrap with a guest inside: its start, its socket and its end."""
+"""One sandbox with a guest inside: its start, its socket and its end."""
 
 import contextlib
 import os
@@ -7,11 +7,13 @@ import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO, NamedTuple
 
 from hutch._home import socket_address
 from hutch.backends import processes, runtime, shortages, threads
-from hutch.backends.backend import GuestGone, Identity
-from hutch.backends.isolation import bubblewrap, diagnosis, stage
+from hutch.backends.backend import GuestGone, Identity, Spec
+from hutch.backends.container import cgroups
+from hutch.backends.isolation import bubblewrap, diagnosis, forks, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -19,29 +21,62 @@ _launched: dict[str, "subprocess.Popen[bytes]"] = {}
 """bubblewrap's outer processes that are this host's children, to be reaped."""
 
 
+class Launched(NamedTuple):
+    stream: socket.socket
+    identity: Identity
+    fds: Sequence[int]
+    """The numbers that the guest has for those that it was given."""
+
+
+def may_be_forked(spec: Spec) -> bool:
+    """Forks share a hash seed and an address layout. So a guest that another Computer could feed is no fork."""
+    return not (spec.plan.mounts or spec.plan.service)
+
+
 def launch(
-    store: Store, arguments: stage.Tree, fds: Sequence[int] = (), *, users: bool = False
-) -> tuple[socket.socket, Identity]:
+    store: Store, tree: stage.Tree, fds: Sequence[int] = (),
+    *, users: bool = False, cgroup: cgroups.Folders | None = None, fork: forks.Fork | None = None,
+) -> Launched:  # fmt: skip
     """Start a guest, and connect to it without waiting for it. Blocks for a few milliseconds.
 
-    The guest inherits its listening socket, whose path it cannot see, and `fds`.
+    The guest inherits its listening socket, whose path it cannot see, and `fds`. It runs nothing until it is bound, so
+    it joins its cgroup as it boots.
     """
     boot = os.urandom(12).hex()
     with contextlib.ExitStack() as undo, socket.socket(socket.AF_UNIX) as listener:
-        undo.callback(abandon, store, boot)
+        undo.callback(_abandon, store, boot)
         with socket_address(store.run / f"{boot}.sock") as address:
             listener.bind(address)
         listener.listen()
-        stream = undo.enter_context(_connect(store, boot))
-        command = [*runtime.guest_command("main"), str(listener.fileno())]
-        with open(store.run / f"{boot}.log", "wb") as log:
-            _launched[boot], name = bubblewrap.start(
-                store, arguments, command, stderr=log, fds=(listener.fileno(), *fds), users=users, fakes_chown=users
-            )
-        if name is None:
-            raise BackendUnavailableError(_clear(store, boot))
+        stream = undo.enter_context(_connect(store, boot))  # An unbound guest exits when it is closed.
+        with open(store.run / f"{boot}.log", "wb", buffering=0) as log:
+            if forked := fork and _by_fork(fork, tree, (log.fileno(), listener.fileno(), *fds), cgroup or {}):
+                name, (_, *fds) = forked
+            else:
+                name = _by_bubblewrap(store, boot, tree, log, (listener.fileno(), *fds), users)
+                cgroups.join(cgroup or {}, processes.pid_of(name))
         undo.pop_all()
-    return stream, {"boot": boot, "process": name}
+    return Launched(stream, {"boot": boot, "process": name}, fds)
+
+
+def _by_fork(
+    fork: forks.Fork, tree: stage.Tree, fds: Sequence[int], cgroup: cgroups.Folders
+) -> tuple[processes.ProcessName, list[int]] | None:
+    with contextlib.suppress(forks.Failed), cgroups.entrances(cgroup) as (entrances, others):
+        name = fork.build(tree, fds, entrances)
+        cgroups.join(others, processes.pid_of(name))
+        return name, fork.wait()
+    return None
+
+
+def _by_bubblewrap(
+    store: Store, boot: str, tree: stage.Tree, log: IO[bytes], fds: Sequence[int], users: bool
+) -> processes.ProcessName:
+    command = [*runtime.guest_command("main"), str(fds[0])]
+    _launched[boot], name = bubblewrap.start(store, tree, command, stderr=log, fds=fds, users=users, fakes_chown=users)
+    if name is None:
+        raise BackendUnavailableError(_clear(store, boot))
+    return name
 
 
 def wait_until_built(identity: Identity) -> None:
@@ -82,7 +117,7 @@ async def stop(store: Store, identity: Identity) -> str:
         return ""
 
 
-def abandon(store: Store, boot: str) -> None:
+def _abandon(store: Store, boot: str) -> None:
     """Clear up after a start that failed, once the guest's stream has been closed, on which it exits."""
     try:
         _clear(store, boot)

@@ -14,16 +14,26 @@ from hutch import _linux
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import CAPABILITIES
 
+HOSTNAME = "hutch"
+CPUS = "/sys/devices/system/cpu"
+"""All that a sandbox gets of /sys."""
+
 FLAGS = (
     # Named one by one: `--unshare-all` would go on without a user namespace if it could not have one.
     "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
     "--uid", "0", "--gid", "0",
-    "--hostname", "hutch",
+    "--hostname", HOSTNAME,
     "--cap-drop", "ALL",
     "--as-pid-1",  # The guest reaps orphans, ignores signals from inside, and takes everything with it when it ends.
     "--new-session",  # No way to the terminal that the host was started from.
     "--clearenv",
     # There is no `--die-with-parent`: a guest outlives its host.
+)  # fmt: skip
+
+FORK_SERVER_FLAGS = (
+    # It shares the host's pids, so that its forks outlive it.
+    "--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--uid", "0", "--gid", "0",
+    "--cap-add", "ALL", "--new-session", "--clearenv",
 )  # fmt: skip
 
 USERS_FLAGS = tuple(word for name in CAPABILITIES for word in ("--cap-add", f"CAP_{name}"))

@@ -72,16 +72,27 @@ def start(
     return _start(store, tree, command, stderr, seccomp, subordinates, stdout, fds, ends_with_host)
 
 
+def start_fork_server(
+    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], fd: int, users: bool
+) -> Started:
+    """It has no filter, and every capability within the ids that its forks are to have."""
+    return _start(store, tree, command, stderr, None, users and has_real_users(store), fds=[fd])
+
+
 def _start(
-    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], seccomp: bytes, subordinates: bool,
-    stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
+    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], seccomp: bytes | None,
+    subordinates: bool, stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
 ) -> Started:  # fmt: skip
+    """With no `seccomp`, it is the fork server."""
     bwrap = program()
     arguments, mounts = stage.of(store).split(tree)
     with contextlib.ExitStack() as stack:
-        rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
-        rules.write(seccomp)
-        rules.seek(0)
+        flags: Sequence[str] = boundary.FORK_SERVER_FLAGS
+        if seccomp is not None:
+            rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
+            rules.write(seccomp)
+            rules.seek(0)
+            flags, fds = (*boundary.FLAGS, "--seccomp", str(rules.fileno())), (rules.fileno(), *fds)
         reader, only_writer = os.pipe()
         info = stack.enter_context(open(reader, "rb"))
         # Open for reading too, so that the pipe never breaks. Otherwise, if the host died now, SIGPIPE would kill
@@ -92,14 +103,14 @@ def _start(
             os.close(only_writer)
         try:
             argv = [
-                *store.launcher(), *ids.in_profile(), bwrap, *boundary.FLAGS, *arguments,
-                "--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--chdir", "/",
+                *store.launcher(), *ids.in_profile(), bwrap, *flags, *arguments,
+                "--info-fd", str(writer), "--chdir", "/",
                 # bubblewrap waits for a byte or EOF on stdin. Any other descriptor would stay open in the sandbox.
                 "--userns-block-fd", "0", *(_WATCH_HOST if ends_with_host else ()), *command,
             ]  # fmt: skip
             outer = subprocess.Popen(
                 argv, executable=shutil.which(argv[0]), env={}, cwd="/", start_new_session=True, umask=0o022,
-                stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, pass_fds=(rules.fileno(), writer, *fds),
+                stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, pass_fds=(writer, *fds),
             )  # fmt: skip
         finally:
             os.close(writer)

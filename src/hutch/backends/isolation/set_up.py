@@ -36,15 +36,15 @@ MOUNTS = "mounts"
 """A folder of the store. In a sandbox's mount namespace alone, it has a numbered mount point for each mount."""
 JOINING = "join the sandbox's namespaces"
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_setns, _mount = _libc.setns, _libc.mount
-_MS_NOSUID, _MS_NODEV = 2, 4
-_unshare, _syscall = _libc.unshare, _libc.syscall
+libc = ctypes.CDLL(None, use_errno=True)
+_setns, _mount = libc.setns, libc.mount
+MS_NOSUID, MS_NODEV = 2, 4
+_unshare, _syscall = libc.unshare, libc.syscall
 _NEW_MOUNTS, _NEW_USERS = 0x2_0000, 0x1000_0000
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _CLONE, _TOP_ONLY, _WHOLE_TREE, _BETWEEN_DESCRIPTORS = 1, 0x1000, 0x9000, 0x44
-_MS_RDONLY, _MS_PRIVATE, _MAP_OWNERS = 1, 0x4_0000, 0x10_0000
-_MOST_LINKS, _NOBODY = 40, 65_534
+MS_RDONLY, _MS_PRIVATE, _MAP_OWNERS = 1, 0x4_0000, 0x10_0000
+_HERE, _MOST_LINKS, _NOBODY = -100, 40, 65_534
 
 
 @contextlib.contextmanager
@@ -56,15 +56,28 @@ def step(doing: str) -> Iterator[None]:
         raise OSError(error.errno, doing) from None
 
 
-def _checked(result: int) -> None:
+def checked(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), "")
 
 
-def mount(kind: str, place: str, options: str) -> None:
-    _checked(
-        _mount(kind.encode(), place.encode(), kind.encode(), ctypes.c_ulong(_MS_NOSUID | _MS_NODEV), options.encode())
-    )
+def mount(kind: str, place: str, options: str, flags: int = MS_NOSUID | MS_NODEV) -> None:
+    checked(_mount(kind.encode(), place.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode()))
+
+
+def restrict(place: str, flags: int, whole_tree: bool = True) -> None:
+    """Add to the flags of a mount."""
+    scope = _WHOLE_TREE if whole_tree else _TOP_ONLY
+    _call(_MOUNT_SETATTR, _HERE, os.fsencode(place), scope, struct.pack("4Q", flags, 0, 0, 0), 32)
+
+
+def write(path: str, content: bytes) -> None:
+    """To a file of the kernel's."""
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, content)
+    finally:
+        os.close(fd)
 
 
 def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[str, str]]) -> None:
@@ -75,7 +88,7 @@ def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[
             os.setgroups([])
         # bubblewrap brings the loopback up later, and fails if that has been done.
         for namespace in namespaces:
-            _checked(_setns(namespace, 0))
+            checked(_setns(namespace, 0))
         # Become the sandbox's root, which is to own what is made here.
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
@@ -89,27 +102,29 @@ def set_up(namespaces: list[int], as_root: bool, store: str, mounts: list[tuple[
             os.mkdir(f"{MOUNTS}/{number}")
             mount(kind, f"{MOUNTS}/{number}", options)
 
-    with contextlib.suppress(OSError):  # /proc/sys may be read-only. `hutch doctor` says what is then lost.
-        _allow_low_ports_and_ping()
+    allow_low_ports_and_ping(last_ping_group())
 
 
-def _allow_low_ports_and_ping() -> None:
-    """For every user, as under Docker. Both settings belong to the sandbox's own network."""
+def last_ping_group() -> int:
+    """The kernel compares the ids that groups have outside, and takes a range that runs backwards there for none."""
     with open("/proc/self/gid_map", "rb") as file:
         rows = [[int(word) for word in line.split()] for line in file]
     (_, root_outside, _), (first, outside, count) = rows[0], rows[-1]
-    # The kernel compares the ids that they have outside, and takes a range that runs backwards there for an empty one.
-    last_group = first + count - 1 if outside >= root_outside else 0
-    for name, value in (("ip_unprivileged_port_start", b"0"), ("ping_group_range", b"0 %d" % last_group)):
-        with open(f"/proc/sys/net/ipv4/{name}", "wb", buffering=0) as file:
-            file.write(value)
+    return first + count - 1 if outside >= root_outside else 0
+
+
+def allow_low_ports_and_ping(last_group: int) -> None:
+    """For every user, as under Docker. Both settings belong to the sandbox's own network."""
+    with contextlib.suppress(OSError):  # /proc/sys may be read-only. `hutch doctor` says what is then lost.
+        write("/proc/sys/net/ipv4/ip_unprivileged_port_start", b"0")
+        write("/proc/sys/net/ipv4/ping_group_range", b"0 %d" % last_group)
 
 
 def configure_network(namespaces: list[int], requests: list[tuple[int, bytes]]) -> None:
     """Send netlink requests, each with its protocol. The kernel has answered a failed one when `send` returns."""
     with step(JOINING):
         for namespace in namespaces:
-            _checked(_setns(namespace, 0))
+            checked(_setns(namespace, 0))
     for protocol, request in requests:
         with step("configure the network"), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as kernel:
             kernel.send(request)
@@ -123,7 +138,7 @@ def open_network(namespaces: list[int], hostname: str | None) -> socket.socket:
     """A socket through which the host can connect the sandbox to others. See `container/networks.py`."""
     with step(JOINING):
         for namespace in namespaces:
-            _checked(_setns(namespace, 0))
+            checked(_setns(namespace, 0))
     with step("name the sandbox and open its network"):
         if hostname:
             socket.sethostname(hostname)
@@ -132,7 +147,7 @@ def open_network(namespaces: list[int], hostname: str | None) -> socket.socket:
 
 def _call(number: int, *arguments: int | bytes) -> int:
     result: int = _syscall(*[ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments)])
-    _checked(result < 0)
+    checked(result < 0)
     return result
 
 
@@ -153,8 +168,7 @@ def _owners_as_namespace(owner: tuple[int, int], sandbox_id: int) -> int:
         for kind, own in zip(("uid", "gid"), owner, strict=True):
             roots = sandbox_id if own in range(sandbox_id, sandbox_id + 65_536) else own
             rows = (roots, sandbox_id, 1), (sandbox_id + 1, sandbox_id + 1, 65_535)
-            with open(f"/proc/{child}/{kind}_map", "wb", buffering=0) as file:
-                file.write(b"".join(b"%d %d %d\n" % row for row in rows))
+            write(f"/proc/{child}/{kind}_map", b"".join(b"%d %d %d\n" % row for row in rows))
         return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
 
 
@@ -173,8 +187,8 @@ def bind(
         if sandbox_id:
             os.setgroups([])
         else:  # An ordinary user can copy a mount only in a namespace of its own.
-            _checked(_setns(users, 0))
-            _checked(_unshare(_NEW_MOUNTS))
+            checked(_setns(users, 0))
+            checked(_unshare(_NEW_MOUNTS))
     with step("open the folder"):
         folder = os.open(source, os.O_PATH)
         if not ((is_file := stat.S_ISREG(mode := os.fstat(folder).st_mode)) or stat.S_ISDIR(mode)):
@@ -183,7 +197,7 @@ def bind(
             raise OSError(errno.ELOOP, "")
     with step("copy the folder's mount, which takes Linux 5.12"):
         tree = _call(_OPEN_TREE, folder, b"", _CLONE | _WHOLE_TREE)
-        _set_attributes(tree, _MS_NOSUID | _MS_NODEV | _MS_RDONLY * read_only)
+        _set_attributes(tree, MS_NOSUID | MS_NODEV | MS_RDONLY * read_only)
     if owner and sandbox_id:
         with step("map the folder's owner, as a root host must, on this kind of file system"):
             _set_attributes(tree, _MAP_OWNERS, _owners_as_namespace(owner, sandbox_id))
@@ -205,7 +219,7 @@ def add_tmpfs(namespaces: list[int], as_root: bool, target: str, options: str, r
 def seal(namespaces: list[int], writable: tuple[str, ...]) -> None:
     with step(JOINING):
         for namespace in namespaces:
-            _checked(_setns(namespace, 0))
+            checked(_setns(namespace, 0))
     with step("make the root read-only"):
         if os.statvfs("/").f_flag & os.ST_RDONLY:  # An earlier host has done it.
             return
@@ -220,7 +234,7 @@ def seal(namespaces: list[int], writable: tuple[str, ...]) -> None:
                     b"",
                     _BETWEEN_DESCRIPTORS,
                 )
-        _call(_MOUNT_SETATTR, os.open("/", os.O_PATH), b"", _TOP_ONLY, struct.pack("4Q", _MS_RDONLY, 0, 0, 0), 32)
+        restrict("/", MS_RDONLY, whole_tree=False)
 
 
 def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...], is_file: bool) -> int:
@@ -230,7 +244,7 @@ def _enter_and_make(namespaces: list[int], target: str, reserved: tuple[str, ...
     """
     with step(JOINING):
         for namespace in namespaces:
-            _checked(_setns(namespace, 0))
+            checked(_setns(namespace, 0))
         os.setresgid(0, 0, 0)
         os.setresuid(0, 0, 0)
     os.umask(0o022)
