@@ -37,7 +37,8 @@ def guest_tasks(asked: Limits, intercepts: bool = False) -> int:
 
 def mounts(store: Store, asked: Limits, scratch: Path) -> list[str]:
     """bubblewrap's arguments for /sys, and for files in `scratch` that stand in for the kernel's."""
-    arguments = ["--tmpfs", "/sys", "--ro-bind-try", CPUS, CPUS, "--remount-ro", "/sys"]
+    # bubblewrap would make the folders above it for root alone.
+    arguments = ["--tmpfs", "/sys", "--dir", os.path.dirname(CPUS), "--ro-bind-try", CPUS, CPUS, "--remount-ro", "/sys"]
     files = {"/proc/meminfo": ""} if _memory_bytes(asked) else {}
     if cpus := _cpus(asked):
         # `possible` stays true, since programs index their tables by the processor that they find themselves on.

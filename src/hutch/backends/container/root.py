@@ -95,8 +95,16 @@ def _originals(store: Store, image: list[Path]) -> tuple[dict[str, str], stage.T
     return places, [part for name, layers in found.items() for part in trees.mount(store, layers, places[f"/{name}"])]
 
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+def _shows_folder(layers: list[Path], name: str) -> bool:
+    """Whether the highest of these layers that has the name has a folder there."""
+    for layer in reversed(layers):
+        try:
+            return stat.S_ISDIR(os.lstat(f"{layer}/{name}").st_mode)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            break
+    return False
 
 
 def image_files(store: Store, spec: Spec, stop_at_floor: StopAtFloor) -> list[Path]:
@@ -120,6 +128,7 @@ def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFl
         store.make_folder(files)
         if (mode := files.stat().st_mode) & stat.S_IRWXU != stat.S_IRWXU:  # After `chmod 0 /` no guest could start.
             files.chmod(mode | stat.S_IRWXU)
+        lowers = [*image, *([snapshot / "files"] if snapshot else [])]
         # A folder in the top layer hides whatever the layers below have in its place, such as a link that would
         # send a mount elsewhere. The guest cannot replace these, because it only ever sees them mounted over.
         for name in (
@@ -127,13 +136,15 @@ def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFl
             *(() if is_building else _FRESH),
             *([] if spec.image else host_image.lent_folders()),
         ):
-            if not _is_folder(files / name):  # The first release mounted nothing on /sys, and a backup may be forged.
+            if not (spec.image or os.path.lexists(f"{files}/{name}")) and _shows_folder(lowers, name):
+                continue  # For an image, which may have many layers, making it is quicker than looking.
+            if not _shows_folder([files], name):  # The first release mounted nothing on /sys; a backup may be forged.
                 (files / name).unlink(missing_ok=True)
             store.make_folder(files / name)
         if is_building and not any(os.path.lexists(layer / "tmp") for layer in image):
             store.make_folder(files / "tmp", 0o1777)
         if not copies.is_needed(store, spec):
-            return [stage.Overlay("/", [*image, *([snapshot / "files"] if snapshot else [])], files, work, is_building)]
+            return [stage.Overlay("/", lowers, files, work, is_building)]
         copy = copies.make(store, spec.folder, snapshot, image, stop_at_floor)
     return ["--bind", store.seen(copy / "files"), "/"]
 

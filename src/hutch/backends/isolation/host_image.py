@@ -9,9 +9,10 @@ import re
 import shutil
 import tempfile
 import threading
+import time
 from pathlib import Path
 
-from hutch.backends import ids
+from hutch.backends import ids, runtime
 from hutch.backends.isolation import shipped
 from hutch.backends.store import Store
 
@@ -28,6 +29,7 @@ WORKING_ENV = ENV | {
 """For a Computer whose root is the whole image."""
 
 _MAKING = threading.Lock()
+_SURVEY_SECONDS = 0.25
 _TOP_LEVEL = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
 # What programs in /usr cannot work without, though it may not be as a package shipped it. All of it is public.
 _COPIED = (
@@ -42,6 +44,8 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:PRIVATE KEY
 _FOLDERS = (
     "workspace", "root/.local/bin", "home", "opt", "srv", "mnt", "media", "var/cache", "var/lib", "var/log", "var/opt",
     "var/spool", "var/tmp",
+    # Mount points, which would otherwise be made for each Computer.
+    "dev", "proc", "run", "sys", "tmp", "usr", runtime.MOUNT[1:],
 )  # fmt: skip
 _LINKS = {
     "etc/mtab": "/proc/self/mounts",
@@ -92,11 +96,8 @@ _WRITTEN = {
 
 def ensure_root(store: Store) -> Path:
     """All of the image but /usr. Installing a package changes what it is copied from, and so makes a new one."""
-    sources = _sources(Path("/etc"))
-    watched = [*sources, *filter(os.path.exists, (f"/{name}" for name in shipped.DATABASES))]
-    made_up = _WRITTEN, _LINKS, _FOLDERS, _USE_AN_IMAGE
-    stamp = repr((made_up, [(path, os.stat(path).st_mtime_ns) for path in watched]))
-    root = store.path / "etc" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
+    sources, name = _survey(int(time.monotonic() / _SURVEY_SECONDS))
+    root = store.path / "etc" / name
     with _MAKING:
         if not root.exists():
             store.make_folder(root.parent)
@@ -111,6 +112,16 @@ def ensure_root(store: Store) -> Path:
     return root
 
 
+@functools.lru_cache(maxsize=1)
+def _survey(period: int) -> tuple[list[str], str]:
+    """What is to be copied, and a name for its present state. Starts that come close together share one look."""
+    sources = _sources(Path("/etc"))
+    watched = [*sources, *filter(os.path.exists, (f"/{name}" for name in shipped.DATABASES))]
+    made_up = _WRITTEN, _LINKS, _FOLDERS, _USE_AN_IMAGE
+    stamp = repr((made_up, [(path, os.stat(path).st_mtime_ns) for path in watched]))
+    return sources, hashlib.sha256(stamp.encode()).hexdigest()[:16]
+
+
 def ensure_etc(store: Store) -> Path:
     return ensure_root(store) / "etc"
 
@@ -118,7 +129,6 @@ def ensure_etc(store: Store) -> Path:
 def _sources(etc: Path) -> list[str]:
     """Those of `_COPIED` that exist, in folders that every user of the machine may enter."""
 
-    @functools.cache  # This runs for each start.
     def is_open(folder: str) -> bool:
         path = f"{etc}/{folder}"
         is_reached = not folder or is_open(os.path.dirname(folder))
@@ -158,7 +168,8 @@ def _fill(root: Path, sources: list[str]) -> None:
         os.chmod(folder, 0o755)
         for name in (".", *inner, *names) if ids.is_root() else ():
             os.lchown(f"{folder}/{name}", ids.SANDBOX_ID, ids.SANDBOX_ID)
-    (root / "var/tmp").chmod(0o1777)
+    for name in ("tmp", "var/tmp"):
+        (root / name).chmod(0o1777)
 
 
 def _standard_accounts(name: str) -> str:
@@ -180,6 +191,7 @@ def _read_public(source: Path, into: shipped.Safe) -> None:
         into.files[name] = _PRIVATE_KEY.sub(b"", source.read_bytes()), 0o644
 
 
+@functools.cache
 def lent_folders() -> list[str]:
     """/usr, and on an old machine the folders that others link into it."""
     return ["usr", *(name for name in _TOP_LEVEL if os.path.isdir(f"/{name}") and not os.path.islink(f"/{name}"))]
