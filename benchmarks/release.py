@@ -47,16 +47,16 @@ def measures(client, folder):
         return lambda: 1000 * snapshots.settled(work)
 
     def idle_mib():
-        outer, pids = start.sandboxes_of(host)
-        return sum(map(memory_mib, pids)) / len(outer)
+        guests, pids = start.sandboxes_of(host)
+        return sum(map(memory_mib, pids)) / len(guests)
 
     host, crowd = client.info().pid, [client.computer() for _ in range(CROWD)]
     for each in crowd:
         each.bash("true")
     time.sleep(1)
     yield f"an idle Computer's PSS, among {CROWD}", "MiB", 2, idle_mib
-    own = {host, *start.children(host)}.difference(start.sandboxes_of(host)[0])
-    yield "the host's PSS meanwhile, with its set-up stage", "MiB", 2, lambda: sum(map(memory_mib, own))
+    own = {host, *start.descendants(host)}.difference(start.sandboxes_of(host)[1])
+    yield "the host's PSS meanwhile, with its set-up stage and fork server", "MiB", 2, lambda: sum(map(memory_mib, own))
     for each in crowd:
         each.delete()
 

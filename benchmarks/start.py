@@ -70,20 +70,26 @@ def cpu_seconds(pids):
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
+def descendants(pid):
+    return [each for child in children(pid) for each in (child, *descendants(child))]
+
+
 def sandboxes_of(host):
-    """bubblewrap's outer processes, and those with their guests. The spare is among them."""
-    outer = [pid for pid in children(host) if Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"]
-    return outer, outer + [guest for pid in outer for guest in children(pid)]
+    """The guests, and those with the bubblewrap of each that has its own. The spare is among them."""
+    pids = descendants(host)
+    guests = {pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "hutch-guest\n"}
+    return guests, [*guests, *(pid for pid in children(host) if guests.intersection(children(pid)))]
 
 
 def alone():
-    """A Computer that is woken by a new host has no spare beside it, so it pays for all of the guest's runtime."""
+    """A Computer that is woken by a new host has no spare beside it, so it pays for all of the fork server."""
     with running_host() as client:
         client.computer("one").wake()
         client.stop()
         with hutch.connect() as again:
             again.computer("one").bash("true")
-            _, pids = sandboxes_of(again.info().pid)
+            outer = [pid for pid in children(again.info().pid) if Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"]
+            pids = [each for pid in outer for each in (pid, *descendants(pid))]
             total, own = sum(map(memory_mib, pids)), sum(memory_mib(pid, "Pss_Anon") for pid in pids)
     figure = f"{total:.2f} MiB, of which {total - own:.2f} is files that further Computers share"
     report("an idle Computer's PSS, alone", figure, "within 5 MiB", total <= 5)
@@ -97,8 +103,8 @@ def crowds(client):
             client.computer(f"crowd-{n}", idle_seconds=3600).bash("true")
         awake = size
         time.sleep(1)
-        outer, pids = sandboxes_of(host)
-        each, share = sum(map(memory_mib, pids)) / len(outer), max(memory_mib(host) - host_before, 0) / size
+        guests, pids = sandboxes_of(host)
+        each, share = sum(map(memory_mib, pids)) / len(guests), max(memory_mib(host) - host_before, 0) / size
         figure = f"{each + share:.2f} MiB, of which {share:.2f} is in the host"
         report(f"an idle Computer's PSS, among {size:,}", figure, "within 2 MiB", each + share <= 2)
     before = cpu_seconds(pids), cpu_seconds([host])

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hosts import Host, plain_environment, scratch
+from hosts import Host, denying, plain_environment, scratch
 from hypothesis import settings
 from needs import lacking
 
@@ -30,12 +30,20 @@ def ordinary_host(host):
 
 
 @pytest.fixture(scope="session")
-def old_bubblewrap_host():
-    """An unprivileged user's, with the bubblewrap of `places/old_bubblewrap.py`."""
+def old_bubblewrap_env():
+    """Variables with which a host finds the bubblewrap of `places/old_bubblewrap.py`."""
     found = os.environ.get("OLD_BUBBLEWRAP", f"/var/tmp/hutch-test-cache-{os.geteuid()}/old-bubblewrap/usr/bin")
     if not os.path.exists(f"{found}/bwrap"):
         lacking(f"no old bubblewrap is in {found}")
-    with Host(ordinary_user=True, env={"PATH": f"{found}:{os.environ['PATH']}"}) as running:
+    return {"PATH": f"{found}:{os.environ['PATH']}"}
+
+
+@pytest.fixture(scope="session")
+def old_bubblewrap_host(old_bubblewrap_env):
+    """An unprivileged user's. It cannot fork guests, so that bubblewrap builds every sandbox."""
+    unstarted = Host(ordinary_user=True, env=old_bubblewrap_env)
+    unstarted.prefix += denying(clone3="ENOSYS")
+    with unstarted as running:
         yield running
 
 

@@ -59,6 +59,19 @@ def plain_environment():
     }
 
 
+def denying(**errors):
+    """A prefix under which each of these system calls fails so. With no `clone3`, no guest can be forked."""
+    script = f"""
+import errno, os, pyseccomp, sys
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+for name, error in {errors}.items():
+    rules.add_rule(pyseccomp.ERRNO(getattr(errno, error)), name)
+rules.load()
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+    return [sys.executable, "-c", script]
+
+
 class Host:
     """As a context manager it is started, and at the end its Computers are put to sleep and its folder is removed.
 

@@ -55,7 +55,7 @@ def checks_in(text):
 def test_the_running_host_is_asked_and_not_doctors_own_process(each_host):
     checks = checks_in(each_host.cli("doctor", "--json").stdout)
     assert str(each_host.process.pid) in checks["host"]["detail"]
-    assert all(checks[name]["works"] for name in ("sandbox", "set-up", "network", "search"))
+    assert all(checks[name]["works"] for name in ("sandbox", "set-up", "starts", "network", "search"))
     with each_host.client.computer() as computer:
         held = computer.limits.usage().limits.memory_mib.enforced_by
     assert ("only watched" in checks["cgroups"]["detail"]) == (held == "watch")

@@ -6,11 +6,10 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from hosts import Host, eventually, run
+from hosts import Host, denying, eventually, run
 from images import samples
 from local.attached import Attached
 from needs import lacking, needs_root
@@ -22,13 +21,6 @@ from hutch.contract import BackendUnavailableError
 _SIZES = (
     "for place in /tmp /dev/shm /run; do echo $(($(stat -fc '%b * %S' $place) >> 20)) $(stat -c '%a %u' $place); done"
 )
-_DENY_SETNS = """
-import errno, os, pyseccomp, sys
-rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-rules.add_rule(pyseccomp.ERRNO(errno.EPERM), "setns")
-rules.load()
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
 
 
 def check_images_and_forks(host, folder):
@@ -57,7 +49,7 @@ def test_bubblewrap_makes_the_mounts_where_the_stage_is_denied(folder):
     if [int(number) for number in probes.bubblewrap_version().split(".")] < [0, 11]:
         lacking("the installed bubblewrap is before 0.11, so no test covers a new one")
     host = Host(ordinary_user=True)
-    host.prefix += [sys.executable, "-c", _DENY_SETNS]
+    host.prefix += denying(setns="EPERM", clone3="ENOSYS")
     with host:
         check_images_and_forks(host, folder)
 

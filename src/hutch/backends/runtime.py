@@ -38,7 +38,7 @@ for name, module in list(sys.modules.items()):
         sys.stdout.buffer.write(f"{name}\\0{module.__file__}\\0".encode(errors="surrogateescape"))
 """
 # Imported by the interpreter or inside a function, where the listing above cannot see it.
-_UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings", "array")
+_UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings")
 
 
 def command(program: str) -> list[str]:

@@ -42,6 +42,7 @@ class Checks:
         return {
             "sandbox": self._sandbox,
             "set-up": self._set_up,
+            "starts": self._starts,
             "overlays": self._overlays,
             "users": self._users,
             "network": self._network,
@@ -86,6 +87,12 @@ class Checks:
             fix = f" {apparmor.advice()}" if apparmor.restricts() else ""
             raise Off(f"Hutch may not make a sandbox's mounts, so overlays need bubblewrap 0.11.{fix}\n({fault})")
         return "Hutch can make a sandbox's mounts, and its root keeps its capabilities"
+
+    def _starts(self) -> str:
+        if fault := probes.fork_fault(self._store):
+            fix = apparmor.advice() if apparmor.restricts() else "That needs Linux 5.12, glibc, and nested namespaces."
+            raise Off(f"Guests cannot be forked, so a start takes about twice as long. {fix}\n({fault})")
+        return "guests are forked from one that has loaded its code"
 
     def _overlays(self) -> str:
         if not (fault := probes.overlay_fault(self._store)):

@@ -12,7 +12,7 @@ from hutch.backends import shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State, StopAtFloor
 from hutch.backends.container import cgroups, copies, hardware, layers, mounts, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
-from hutch.backends.isolation import forks, stage
+from hutch.backends.isolation import forking, stage
 from hutch.backends.store import Store
 from hutch.contract.computers import Users
 from hutch.contract.services import Service
@@ -123,10 +123,10 @@ class ContainerBackend(Backend):
     def _launch(self, spec: Spec) -> Started:
         if not sandbox.may_be_forked(spec):
             return self._launch_as(spec, None)
-        with forks.of(self._store).begun(users.are_wanted(spec)) as fork:
+        with forking.of(self._store).begun(users.are_wanted(spec)) as fork:
             return self._launch_as(spec, fork)
 
-    def _launch_as(self, spec: Spec, fork: forks.Fork | None) -> Started:
+    def _launch_as(self, spec: Spec, fork: forking.Fork | None) -> Started:
         """Start a guest within its limits."""
         asked, limits = spec.plan.limits, self.limits(spec, None)
         # The `host` image alone has too few folders to be worth slower renames.

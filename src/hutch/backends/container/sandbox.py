@@ -13,7 +13,7 @@ from hutch._home import socket_address
 from hutch.backends import processes, runtime, shortages, threads
 from hutch.backends.backend import GuestGone, Identity, Spec
 from hutch.backends.container import cgroups
-from hutch.backends.isolation import bubblewrap, diagnosis, forks, stage
+from hutch.backends.isolation import bubblewrap, diagnosis, forking, stage
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -35,7 +35,7 @@ def may_be_forked(spec: Spec) -> bool:
 
 def launch(
     store: Store, tree: stage.Tree, fds: Sequence[int] = (),
-    *, users: bool = False, cgroup: cgroups.Folders | None = None, fork: forks.Fork | None = None,
+    *, users: bool = False, cgroup: cgroups.Folders | None = None, fork: forking.Fork | None = None,
 ) -> Launched:  # fmt: skip
     """Start a guest, and connect to it without waiting for it. Blocks for a few milliseconds.
 
@@ -60,9 +60,9 @@ def launch(
 
 
 def _by_fork(
-    fork: forks.Fork, tree: stage.Tree, fds: Sequence[int], cgroup: cgroups.Folders
+    fork: forking.Fork, tree: stage.Tree, fds: Sequence[int], cgroup: cgroups.Folders
 ) -> tuple[processes.ProcessName, list[int]] | None:
-    with contextlib.suppress(forks.Failed), cgroups.entrances(cgroup) as (entrances, others):
+    with contextlib.suppress(forking.Failed), cgroups.entrances(cgroup) as (entrances, others):
         name = fork.build(tree, fds, entrances)
         cgroups.join(others, processes.pid_of(name))
         return name, fork.wait()

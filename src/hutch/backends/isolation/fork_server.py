@@ -5,7 +5,7 @@ in bubblewrap, which shows it the store and what sandboxes are lent, with the ru
 It is told nothing about any Computer, so no fork finds a trace of another in its memory.
 
 A fork gives itself what `boundary.py` has bubblewrap give, and only then becomes a guest. It makes few objects on the
-way, since each page that it touches is copied. `forks.py` is the host's side.
+way, since each page that it touches is copied. `forking.py` is the host's side.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ _SET_NAME, _SET_SECCOMP, _DROP_BOUND, _NO_NEW_PRIVILEGES, _THREAD_ID_ADDRESS, _A
 _FILTER = _RAISE = 2
 _SET_DEVICE_FLAGS, _LOOPBACK_UP = 0x8914, struct.pack("16sH22x", b"lo", 1)
 _OWN_CAPABILITIES = struct.pack("Ii", 0x2008_0522, 0)
-_LONGEST_REQUEST, _MOST_DESCRIPTORS = 1 << 16, 16
+_LONGEST_REQUEST, _DESCRIPTORS_BYTES = 1 << 16, socket.CMSG_LEN(16 * 4)
 
 
 def _control(option: int, first: object, second: object = 0) -> None:
@@ -49,11 +49,16 @@ def _read(path: str) -> bytes:
         return file.readall()
 
 
+def _receive(channel: socket.SocketType, size: int) -> tuple[bytes, list[int]]:
+    message, attached, _, _ = channel.recvmsg(size, _DESCRIPTORS_BYTES)
+    return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
+
+
 def _clone_arguments() -> bytes:
     """glibc's `fork` cannot make namespaces. Like it, these have the kernel put the child's id in glibc's record."""
     _control(_THREAD_ID_ADDRESS, ctypes.byref(address := ctypes.c_uint64()))
     if not address.value or ctypes.c_int.from_address(address.value).value != os.getpid():
-        raise OSError(errno.ENOSYS, "fork with this C library")
+        raise OSError(errno.ENOSYS, "")
     return struct.pack(
         "8Q", _NEW_USERS_PIDS_AND_CGROUPS | _KEEP_THREAD_ID, 0, address.value, 0, signal.SIGCHLD, 0, 0, 0
     )
@@ -82,16 +87,16 @@ class _Server:
         for name, content in self._id_files.items():
             set_up.write(f"/proc/{pid}/{name}", content)
 
-    def become_sandbox(self, host: socket.socket) -> int:
+    def become_sandbox(self, host: socket.SocketType) -> int:
         """Returns the guest's listening socket. The host sends its request once the ids have been given."""
         _control(_SET_NAME, b"hutch-guest")
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setsid()
         checked(_unshare(_NEW_MOUNTS_NETWORK_IPC_AND_NAME))
-        with socket.socket(socket.AF_UNIX) as any_socket:
-            fcntl.ioctl(any_socket, _SET_DEVICE_FLAGS, _LOOPBACK_UP)
+        any_socket = socket.SocketType(socket.AF_UNIX)
+        fcntl.ioctl(any_socket, _SET_DEVICE_FLAGS, _LOOPBACK_UP)
+        any_socket.close()
 
-        message, fds, _, _ = socket.recv_fds(host, _LONGEST_REQUEST, _MOST_DESCRIPTORS)
+        message, fds = _receive(host, _LONGEST_REQUEST)
         asked = marshal.loads(message)
         if len(fds) != asked["descriptors"]:
             raise OSError(errno.EMFILE, "")
@@ -129,33 +134,38 @@ def _address_of(data: bytes) -> int:
     return int.from_bytes(ctypes.c_char_p(data), sys.byteorder)
 
 
-def _report(host: socket.socket, error: BaseException) -> None:
+def _report(channel: socket.SocketType, error: BaseException) -> None:
     code, doing = (error.errno, error.strerror) if isinstance(error, OSError) else (errno.EIO, f"go on after {error!r}")
     with contextlib.suppress(OSError):  # The host has given up.
-        host.send(marshal.dumps((code, doing)))
+        channel.send(marshal.dumps((code, doing)))
 
 
 def serve(fd: int) -> int:
-    """Each request on `fd` is a socket. The server sends the fork's pid there, and leaves the rest to host and fork.
+    """Each request on `fd` is two sockets: one for the server's answer, a pid, and one for the host and the fork.
 
     Returns only in a fork that has become a sandbox, with the guest's listening socket. Exits when the host does.
     """
     _control(_SET_NAME, b"hutch-forks")
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the guests.
-    fork_tree.check_kernel()
-    server, requests = _Server(), socket.socket(fileno=fd)
-    while fds := socket.recv_fds(requests, 1, 1)[1]:
-        host, pid = socket.socket(fileno=fds[0]), None
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the guests. Each then sets a handler of its own.
+    try:
+        fork_tree.check_kernel()
+        server, requests = _Server(), socket.SocketType(fileno=fd)
+    except OSError as error:
+        sys.exit(os.strerror(error.errno or errno.EIO))
+    while len(fds := _receive(requests, 1)[1]) == 2:
+        answer, host, pid = socket.SocketType(fileno=fds[0]), socket.SocketType(fileno=fds[1]), None
         try:
             if not (pid := server.fork()):
                 requests.close()
+                answer.close()
                 return server.become_sandbox(host)
             server.give_ids(pid)
-            host.send(marshal.dumps(pid))
+            answer.send(marshal.dumps(pid))
         except BaseException as error:
-            _report(host, error)
+            _report(host if pid == 0 else answer, error)
             if pid == 0:
                 os._exit(1)
         finally:
+            answer.close()
             host.close()
     os._exit(0)

@@ -9,8 +9,9 @@ import stat
 from collections.abc import Callable, Sequence
 
 from hutch.backends.isolation import set_up
-from hutch.backends.isolation.set_up import MS_NODEV, MS_NOSUID, MS_RDONLY, checked, libc, step
+from hutch.backends.isolation.set_up import MS_NODEV, MS_NOSUID, MS_RDONLY, checked, libc
 
+_mount, _pivot_root, _unmount = libc.mount, libc.pivot_root, libc.umount2
 _ROOT = set_up.MOUNTS
 _MS_NOEXEC, _BIND_ALL, _DETACH = 8, 0x5000, 2
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -45,7 +46,7 @@ def _make(place: str, is_folder: bool = True, mode: int = 0o755) -> str:
 
 def _attach(source: str, path: str) -> None:
     """The new mount has the restrictions of the source's."""
-    checked(libc.mount(os.fsencode(source), os.fsencode(path), None, _BIND_ALL, None))
+    checked(_mount(os.fsencode(source), os.fsencode(path), None, _BIND_ALL, None))
 
 
 def _bind(source: str, place: str, flags: int = 0) -> None:
@@ -77,7 +78,7 @@ def _dev(place: str) -> None:
     set_up.mount("devpts", f"{path}/pts", "newinstance,ptmxmode=666,mode=620", MS_NOSUID | _MS_NOEXEC)
 
 
-STEPS: dict[str, Callable[..., object]] = {
+_STEPS: dict[str, Callable[..., object]] = {
     "--bind": _bind,
     "--ro-bind": lambda source, place: _bind(source, place, MS_RDONLY),
     "--ro-bind-try": _bind_read_only_if_there,
@@ -85,22 +86,23 @@ STEPS: dict[str, Callable[..., object]] = {
     "--dev": _dev,
     "--tmpfs": lambda place: set_up.mount("tmpfs", _make(place), "mode=755"),
     "--dir": _make,
-    "--perms": lambda mode, _, place: _make(place, mode=int(mode, 8)),
+    "--perms": lambda mode, name, place: _STEPS[name](place, mode=int(mode, 8)),
     "--remount-ro": lambda place: set_up.restrict(_make(place), MS_RDONLY, whole_tree=False),
     "mount": lambda kind, options, place: set_up.mount(kind, _make(place), options),
 }
 
 
 def build(store: str, steps: Sequence[Sequence[str]]) -> None:
-    """Take each step, a key of `STEPS` with its arguments. Then make the tree the root, and leave all else behind."""
+    """Take each step, a key of `_STEPS` with its arguments. Then make the tree the root, and leave all else behind."""
     os.chdir(store)
     umask = os.umask(0)
     for name, *arguments in steps:
-        with step(f"mount {arguments[-1]}"):
-            STEPS[name](*arguments)
+        try:
+            _STEPS[name](*arguments)
+        except OSError as error:
+            raise OSError(error.errno, f"mount {arguments[-1]}") from None
     os.umask(umask)
-    with step("enter the sandbox's root"):
-        os.chdir(_ROOT)
-        checked(libc.pivot_root(b".", b"."))  # The old root is now mounted over the new one.
-        checked(libc.umount2(b".", _DETACH))
-        os.chdir("/")
+    os.chdir(_ROOT)
+    checked(_pivot_root(b".", b"."))  # The old root is now mounted over the new one.
+    checked(_unmount(b".", _DETACH))
+    os.chdir("/")

@@ -19,7 +19,7 @@ T = TypeVar("T")
 log = logging.getLogger("hutch")
 
 _ARGUMENT_COUNTS = {"--bind": 2, "--ro-bind": 2, "--ro-bind-try": 2, "--perms": 3}
-"""Any other has one. `--perms` is taken together with the `--dir` that follows it."""
+"""Any other has one. `--perms` is taken together with the option that follows it."""
 
 
 class Failed(Exception):
@@ -34,9 +34,8 @@ class _Server:
             "--ro-bind-try", boundary.CPUS, boundary.CPUS, "--bind", "/proc", "/proc", "--dev", "/dev",
             "--bind", seen, seen,
         ]  # fmt: skip
-        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, contextlib.ExitStack() as undo:
-            undo.enter_context(self.requests)
+        with contextlib.ExitStack() as passed, contextlib.ExitStack() as undo:
+            self._requests, theirs = _socket_pair(undo, passed)
             self._stderr = undo.enter_context(open(_linux.memory_file("stderr"), "w+b", buffering=0))
             command = [*runtime.fork_server_command(), str(theirs.fileno())]
             self._outer, self._name = bubblewrap.start_fork_server(
@@ -44,12 +43,17 @@ class _Server:
             )
             undo.pop_all()
 
+    def ask(self, fds: list[int]) -> bool:
+        """False if it has ended."""
+        with contextlib.suppress(ConnectionError):
+            return bool(socket.send_fds(self._requests, [b"."], fds))
+        return False
+
     def last_words(self) -> str:
-        self._stderr.seek(0)
-        return self._stderr.read(4000).decode(errors="replace").strip().rpartition("\n")[2]
+        return os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").strip().rpartition("\n")[2]
 
     def close(self) -> None:
-        self.requests.close()
+        self._requests.close()
         self._stderr.close()
         if self._name:
             processes.kill(self._name)
@@ -57,34 +61,36 @@ class _Server:
 
 
 class Fork:
-    """One that the server has been asked for. It makes its namespaces while the host prepares its files."""
+    """One that a server is asked for. It makes its namespaces while the host prepares its files."""
 
-    def __init__(self, forks: "Forks", store: Store, users: bool, channel: socket.socket) -> None:
-        self._forks, self._store, self._users, self._channel = forks, store, users, channel
-        self._name: processes.ProcessName | None = None
+    def __init__(
+        self, forks: "Forks", store: Store, users: bool, answer: socket.socket, channel: socket.socket
+    ) -> None:
+        self._forks, self._store, self._users, self._answer, self._channel = forks, store, users, answer, channel
+        self._unfinished: processes.ProcessName | None = None
 
-    def build(self, tree: stage.Tree, fds: Sequence[int], cgroups: Sequence[int]) -> processes.ProcessName:
+    def build(self, tree: stage.Tree, fds: Sequence[int], cgroups: Sequence[int] = ()) -> processes.ProcessName:
         """Have it build its sandbox. `fds` are the guest's stderr, its listening socket, and any that it is to keep.
 
         First it writes 0 to each of `cgroups`.
         """
-        if not (name := processes.name_of(self._receive(int))):
-            raise self._failure(self._channel.recv(4096))
-        self._name = name
+        if not (name := processes.name_of(self._receive(self._answer, int))):
+            raise self._failure(_next_message(self._channel))
+        self._unfinished = name
         request = {
             "store": self._store.seen(self._store.path), "tree": list(self._steps(tree)),
             "descriptors": len(fds) + len(cgroups), "cgroups": len(cgroups), "hostname": boundary.HOSTNAME,
             "capabilities": list(CAPABILITIES.values()) if self._users else [],
             "seccomp": boundary.seccomp_program(ignore_chown=not self._users),
         }  # fmt: skip
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError):  # `wait` will say why it ended.
             socket.send_fds(self._channel, [marshal.dumps(request)], [*fds, *cgroups])
         return name
 
     def wait(self) -> list[int]:
         """Until it is a guest. Returns the numbers that its listening socket and the others have there."""
-        numbers = self._receive(list)
-        self._name, self._forks.has_worked = None, True
+        numbers = self._receive(self._channel, list)
+        self._unfinished, self._forks.has_worked = None, True
         return numbers
 
     def _steps(self, tree: stage.Tree) -> Iterator[Sequence[Any]]:
@@ -95,26 +101,27 @@ class Fork:
             else:
                 yield "mount", *part.file_system(self._store), part.place
 
-    def _receive(self, kind: type[T]) -> T:
-        try:
-            message = self._channel.recv(4096)
-        except ConnectionError:
-            message = b""
-        if message and isinstance(said := marshal.loads(message), kind):
+    def _receive(self, source: socket.socket, kind: type[T]) -> T:
+        if isinstance(said := _next_message(source), kind):
             return said
-        raise self._failure(message)
+        raise self._failure(said)
 
-    def _failure(self, message: bytes) -> Failed:
-        self.close()
-        code, doing = marshal.loads(message) if message else (None, "")
-        return self._forks.failure(self._users, code, doing)
+    def _failure(self, said: tuple[int, str] | None) -> Failed:
+        self.end_unless_finished()
+        return self._forks.failure(self._users, *(said or (None, "")))
 
-    def close(self) -> None:
-        """End it, unless it has become a guest. Then nothing of the Computer's is still mounted."""
-        self._channel.close()
-        if self._name:
-            processes.kill(self._name)
-            self._name = None
+    def end_unless_finished(self) -> None:
+        """Afterwards it has nothing of the Computer's mounted."""
+        if self._unfinished:
+            processes.kill(self._unfinished)
+            self._unfinished = None
+
+
+def _next_message(source: socket.socket) -> Any:
+    """None at the end. A fork closes its socket before it is a guest, so nothing here comes from a Computer."""
+    with contextlib.suppress(ConnectionError, EOFError):
+        return marshal.loads(source.recv(1 << 16))
+    return None
 
 
 class Forks:
@@ -130,39 +137,49 @@ class Forks:
 
     @contextlib.contextmanager
     def begun(self, users: bool) -> Iterator[Fork | None]:
+        """None once forks have been denied. A fork that has not become a guest by the end of the block is ended."""
         if self.denial:
             yield None
             return
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with contextlib.closing(Fork(self, self._store, users, ours)) as fork:
-            with theirs, self._lock:
-                if not self._ask(users, theirs):
-                    if ended := self._servers.pop(users, None):
-                        ended.close()
-                    self._servers[users] = _Server(self._store, users)
-                    self._ask(users, theirs)
+        with contextlib.ExitStack() as ours:
+            with contextlib.ExitStack() as theirs:
+                (answer, answering), (channel, forks_end) = (_socket_pair(ours, theirs) for _ in range(2))
+                self._ask(users, [answering.fileno(), forks_end.fileno()])
+            fork = Fork(self, self._store, users, answer, channel)
+            ours.callback(fork.end_unless_finished)
             yield fork
 
-    def _ask(self, users: bool, channel: socket.socket) -> bool:
-        with contextlib.suppress(KeyError, ConnectionError):
-            return bool(socket.send_fds(self._servers[users].requests, [b"."], [channel.fileno()]))
-        return False
+    def _ask(self, users: bool, fds: list[int]) -> None:
+        with self._lock:
+            if users in self._servers:
+                if self._servers[users].ask(fds):
+                    return
+                self._servers.pop(users).close()
+            self._servers[users] = _Server(self._store, users)
+            self._servers[users].ask(fds)
 
     def failure(self, users: bool, code: int | None, doing: str) -> Failed:
         """With no `code`, the fork or its server ended without a word."""
         with self._lock:
             last_words = self._servers[users].last_words() if users in self._servers else ""
-        said = f"it could not {doing or 'make its sandbox'}: {os.strerror(code)}" if code else last_words or "it ended"
-        log.warning("A guest was not forked, so bubblewrap starts it: %s", said)
+        said = f"could not {doing or 'make a sandbox'}: {os.strerror(code)}" if code else f"failed. {last_words}"
+        said = f"The fork server {said}".strip()
         if not self.has_worked and (code in stage.DENIALS or last_words):
             self.denial = said
             self.close()
+        elif not self.denial:
+            log.warning("bubblewrap starts a guest instead. %s", said)
         return Failed(said)
 
     def close(self) -> None:
         with self._lock:
             while self._servers:
                 self._servers.popitem()[1].close()
+
+
+def _socket_pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tuple[socket.socket, socket.socket]:
+    first, second = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    return ours.enter_context(first), theirs.enter_context(second)
 
 
 def of(store: Store) -> Forks:

@@ -1,0 +1,159 @@
+"""A forked guest has the sandbox that bubblewrap would build, and nothing of its server's or of another guest's."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from hosts import Host, denying, eventually, run
+from images import samples
+
+from hutch.backends import processes
+
+_LOOK = """
+grep -E '^(Umask|Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp|SigBlk|SigIgn)' /proc/1/status /proc/self/status
+cat /proc/1/comm /proc/1/limits /proc/self/setgroups /proc/sys/kernel/hostname /proc/net/if_inet6
+cat /proc/sys/net/ipv4/ip_unprivileged_port_start /proc/sys/net/ipv4/ping_group_range
+ls /proc/sys/net/ipv4/conf /proc/self/fd; cut -d' ' -f1,4-7 /proc/1/stat
+awk '{ print $1, $3 }' /proc/self/uid_map /proc/self/gid_map; sed 's/hutch-.*//' /proc/self/cgroup
+grep -v ' /shared ' /proc/self/mountinfo | sed 's/lowerdir=.*//' | awk '{ print $5, $6, $7, $(NF - 2), $NF }' | sort
+find /dev /sys /run /tmp -path /sys/devices/system/cpu/\\* -prune -o -exec stat -c '%N %F %u %g' {} + | sort
+stat -c '%n %a' / /dev /dev/shm /dev/pts /dev/pts/ptmx /sys /sys/devices /sys/devices/system /run /run/lock /tmp
+"""
+
+
+@pytest.fixture
+def sharing(each_host):
+    """A part of a plan, with which a guest is not forked."""
+    (source := each_host.folder / "shared").mkdir(exist_ok=True)
+    return {"mounts": [{"source": source, "target": "/shared", "readOnly": True}]}
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def server_of(host, computer):
+    """None unless its guest was forked."""
+    computer.wake()
+    (guest,) = host.guest_pids(computer.name)
+    return parent if Path(f"/proc/{(parent := parent_of(guest))}/comm").read_text() == "hutch-forks\n" else None
+
+
+def descriptors(pid):
+    """But for stdin, and each without what tells it from another of its kind."""
+    listed = subprocess.run(f"readlink /proc/{pid}/fd/[1-9]*", shell=True, capture_output=True, text=True).stdout
+    return sorted(re.sub(r"\[\d+\]|[0-9a-f]{12,}", "", listed).splitlines())
+
+
+def private_memory(pid):
+    """All that it can write, of which none may be shared."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
+        rows = [row for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "w" in (row := line.split())[1]]
+        assert {row[1] for row in rows} == {"rw-p"}
+        spans = [[int(edge, 16) for edge in row[0].split("-")] for row in rows]
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+            return b"".join(os.pread(file.fileno(), end - start, start) for start, end in spans)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("kind", ["plain", "user", "limits", "image"])
+def test_its_sandbox_is_the_one_that_bubblewrap_builds(each_host, sharing, folder, kind):
+    plan = {"user": {"user": "agent"}, "limits": {"limits": {"memoryMiB": 256, "processes": 50}}}.get(kind, {})
+    if kind == "image":
+        (folder / "root.tar").write_bytes(samples.tar(*samples.busybox(), samples.entry("tmp/file")))
+        plan = {"image": each_host.client.images.import_(folder / "root.tar").digest}
+    with each_host.client.computer(**plan) as forked, each_host.client.computer(**plan, **sharing) as other:
+        assert server_of(each_host, forked) and not server_of(each_host, other)
+        ours, theirs = (computer.exec(_LOOK, user="root") for computer in (forked, other))
+        assert (ours.output.stdout, ours.output.stderr) == (theirs.output.stdout, "")
+        assert "NoNewPrivs:\t1" in ours.output.stdout and "/.hutch ro," in ours.output.stdout
+
+        (guest,), (others,) = (each_host.guest_pids(computer.name) for computer in (forked, other))
+        for name in ("user", "pid", "net", "ipc", "uts", "mnt", "cgroup"):
+            own, *around = (os.readlink(f"/proc/{pid}/ns/{name}") for pid in (guest, parent_of(guest), "self"))
+            assert own not in around
+        assert os.readlink(f"/proc/{guest}/fd/0") == "/dev/null" and "socket:" in descriptors(guest)
+        eventually(lambda: descriptors(guest) == descriptors(others))
+
+
+def test_a_service_is_not_forked(host, folder):
+    (folder / "compose.yaml").write_text("services: {one: {image: host, command: sleep 100}}")
+    with host.client.compose.up(folder / "compose.yaml") as project:
+        assert not server_of(host, project.services["one"])
+
+
+def test_a_guest_has_no_trace_of_another_and_no_way_to_change_what_they_share(each_host):
+    with each_host.client.computer(env={"MINE": "only-the-first-has-this"}) as first:
+        run(first, "true")
+        ((disk,),) = each_host.query("SELECT disk FROM computers WHERE name = ?", first.name)
+        with each_host.client.computer() as second:
+            assert server_of(each_host, first) == server_of(each_host, second)
+            second.sleep()
+            run(second, "true")
+            (guest,) = each_host.guest_pids(second.name)
+            memory = private_memory(guest)
+            assert second.name.encode() in memory
+            assert not [text for text in (first.name, disk, "only-the-first-has-this") if text.encode() in memory]
+
+            assert os.statvfs(f"/proc/{guest}/exe").f_flag & os.ST_RDONLY  # A guest can open its own program.
+
+
+def test_the_server_is_started_again_and_ends_with_its_host_but_its_guests_do_not(own_host):
+    computer, other = own_host.client.computer("dev"), own_host.client.computer("other")
+    first = processes.name_of(server_of(own_host, computer))
+    run(computer, "sleep 600 &")
+    processes.kill(first)
+    other.wake()
+    other.sleep()
+    second = processes.name_of(server_of(own_host, other))
+    own_host.kill()
+    eventually(lambda: not processes.is_alive(second))
+    own_host.start()
+    assert run(computer, "pgrep -c sleep") == "1\n"
+
+
+def test_a_start_whose_server_dies_under_it_goes_on_with_bubblewrap(own_host):
+    computer = own_host.client.computer("dev")
+    server = server_of(own_host, computer)
+    run(computer, "echo kept > file")
+    computer.sleep()
+    ((disk,),) = own_host.query("SELECT disk FROM computers")
+    os.kill(server, signal.SIGSTOP)
+    with subprocess.Popen(own_host.command("run", "-c", "dev", "cat file"), env=own_host.env, stdout=-1) as waking:
+        try:
+            eventually((own_host.home / "store/disks" / disk / "container/scratch").exists)
+        finally:
+            os.kill(server, signal.SIGKILL)
+        assert waking.communicate()[0] == b"kept\n"
+    assert not server_of(own_host, computer) and "bubblewrap starts a guest" in own_host.log.read_text()
+    computer.sleep()
+    assert server_of(own_host, computer)
+
+
+@pytest.mark.parametrize("denied", [{"clone3": "ENOSYS"}, {"mount_setattr": "ENOSYS"}, {"unshare": "EPERM"}])
+def test_where_no_guest_can_be_forked_bubblewrap_starts_it_and_doctor_says_so(denied):
+    unstarted = Host(ordinary_user=True)
+    unstarted.prefix += denying(**denied)
+    with unstarted as host, host.client.computer() as computer:
+        assert run(computer, "echo up") == "up\n" and not server_of(host, computer)
+        assert subprocess.run(["pgrep", "-fP", str(host.process.pid), "fork_server"]).returncode == 1
+        (check,) = [check for check in json.loads(host.cli("doctor", "--json").stdout) if check["name"] == "starts"]
+        assert not check["works"] and re.search("not implemented|not permitted", check["detail"])
+
+
+def test_an_old_bubblewrap_can_hold_the_server(old_bubblewrap_env):
+    with Host(ordinary_user=True, env=old_bubblewrap_env) as host, host.client.computer() as computer:
+        assert server_of(host, computer) and run(computer, "echo up") == "up\n"
+
+
+def test_every_user_can_count_the_processors(each_host, sharing):
+    for plan in ({}, sharing):
+        with each_host.client.computer(user="agent", **plan) as computer:
+            assert run(computer, "stat -c %a /sys/devices /sys/devices/system") == "755\n755\n"
