@@ -43,5 +43,6 @@ def check(host, mark):
     assert host.query("SELECT * FROM guests") == host.query("SELECT * FROM commands WHERE status = 'running'") == []
     assert host.query("PRAGMA integrity_check") == [("ok",)]
     host.start()
-    assert used <= descriptors() + 6, "the host held descriptors for guests that had gone"
+    # A new host has yet to open those of its spare guest and its set-up stage, and two for each fork server.
+    assert used <= descriptors() + 10, "the host held descriptors for guests that had gone"
     eventually(lambda: not list((host.home / "store/run").iterdir()))

@@ -51,8 +51,7 @@ def test_a_mount_point_that_a_crash_left_with_root_is_given_away_at_the_next_sta
         pytest.skip("only a root host gives folders away")
     run(computer := own_host.client.computer("dev"), "true")
     computer.sleep()
-    (mount_point,) = own_host.home.glob("store/disks/*/*/files/.hutch")
-    os.chown(mount_point, 0, 0)
-    mount_point.chmod(0o700)
+    (files,) = own_host.home.glob("store/disks/*/*/files")
+    (mount_point := files / ".hutch").mkdir(0o700)
     assert run(computer, "echo awake") == "awake\n"
     assert mount_point.stat().st_uid

@@ -10,6 +10,7 @@ from hosts import Host, eventually, run
 
 import hutch
 from hutch import _service, _systemd
+from hutch.backends import processes
 from hutch.contract import HostUnavailableError
 
 
@@ -22,7 +23,7 @@ def test_guests_outlive_a_crash_and_a_reload_and_sleep_when_the_unit_stops():
     with Supervised() as host:
         computer = host.client.computer("dev")
         run(computer, "echo kept > /tmp/note")
-        (guest,) = host.guest_pids("dev")
+        (guest,) = map(processes.name_of, host.guest_pids("dev"))
         for target, number in ((None, signal.SIGKILL), (None, signal.SIGTERM), (host.process.pid, signal.SIGHUP)):
             before = host.client.info().pid
             os.kill(target or before, number)
@@ -30,7 +31,7 @@ def test_guests_outlive_a_crash_and_a_reload_and_sleep_when_the_unit_stops():
             assert run(computer, "cat /tmp/note") == "kept\n"
         host.process.terminate()
         assert host.process.wait(90) == 0
-        assert not host.guest_pids("dev") and not os.path.exists(f"/proc/{guest}/ns/pid")
+        assert not host.guest_pids("dev") and guest and not processes.is_alive(guest)
 
 
 def test_a_host_that_cannot_start_fails_the_unit():

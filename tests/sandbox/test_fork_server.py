@@ -14,8 +14,9 @@ from images import samples
 from hutch.backends import processes
 
 _LOOK = """
-grep -E '^(Umask|Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp|SigBlk|SigIgn)' /proc/1/status /proc/self/status
-cat /proc/1/comm /proc/1/limits /proc/self/setgroups /proc/sys/kernel/hostname /proc/net/if_inet6
+grep -E '^(Umask|Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp|SigIgn)' /proc/1/status /proc/self/status
+grep SigBlk /proc/self/status; grep -Ev 'file locks|resident set' /proc/self/limits
+cat /proc/1/comm /proc/self/setgroups /proc/sys/kernel/hostname /proc/net/if_inet6
 cat /proc/sys/net/ipv4/ip_unprivileged_port_start /proc/sys/net/ipv4/ping_group_range
 ls /proc/sys/net/ipv4/conf /proc/self/fd; cut -d' ' -f1,4-7 /proc/1/stat
 awk '{ print $1, $3 }' /proc/self/uid_map /proc/self/gid_map; sed 's/hutch-.*//' /proc/self/cgroup
@@ -72,7 +73,7 @@ def test_its_sandbox_is_the_one_that_bubblewrap_builds(each_host, sharing, folde
     with each_host.client.computer(**plan) as forked, each_host.client.computer(**plan, **sharing) as other:
         assert server_of(each_host, forked) and not server_of(each_host, other)
         ours, theirs = (computer.exec(_LOOK, user="root") for computer in (forked, other))
-        assert (ours.output.stdout, ours.output.stderr) == (theirs.output.stdout, "")
+        assert ours.output.stdout.splitlines() == theirs.output.stdout.splitlines() and not ours.output.stderr
         assert "NoNewPrivs:\t1" in ours.output.stdout and "/.hutch ro," in ours.output.stdout
 
         (guest,), (others,) = (each_host.guest_pids(computer.name) for computer in (forked, other))

@@ -1,8 +1,8 @@
 """The guest's runtime: one folder with all that the guest needs, so that an image needs neither Python nor ripgrep.
 
-It holds this interpreter, ripgrep, their loader and libraries, the guest's code, and just those modules of the standard
-library that the guest's code imports, all compiled. A guest sees it read-only at MOUNT. It is named by what went into
-it and never changed, so upgrading Hutch does not disturb a live guest.
+It holds this interpreter, ripgrep, their loader and libraries, the code of the guest and its fork server, and just
+those modules of the standard library that they import, all compiled. A guest sees it read-only at MOUNT. It is named by
+what went into it and never changed, so upgrading Hutch does not disturb a live guest.
 """
 
 import hashlib

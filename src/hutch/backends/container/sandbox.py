@@ -80,7 +80,10 @@ def _by_bubblewrap(
 
 
 def wait_until_built(identity: Identity) -> None:
-    """Until bubblewrap has left the machine's files behind and become the guest. Raises OSError if it does not."""
+    """Until bubblewrap has left the machine's files behind and become the guest. Raises OSError if it does not.
+
+    A forked guest is built by the time that it is launched.
+    """
     name, deadline = identity["process"], time.monotonic() + 30
     with open(f"/proc/{processes.pid_of(name)}/comm", "rb", buffering=0) as comm:
         while os.pread(comm.fileno(), 16, 0) != b"hutch-guest\n":
@@ -132,11 +135,7 @@ def _files(store: Store, boot: str) -> list[Path]:
 def _clear(store: Store, boot: str) -> str:
     """Remove what an ended sandbox has left, and explain what it last wrote to stderr."""
     if outer := _launched.pop(boot, None):
-        try:
-            outer.wait(2)
-        except subprocess.TimeoutExpired:
-            outer.kill()
-            outer.wait()
+        bubblewrap.reap(outer)
     said = b""
     with contextlib.suppress(FileNotFoundError), open(store.run / f"{boot}.log", "rb") as log:
         said = log.read(2000)

@@ -45,7 +45,7 @@ def _identity_file(folder: Path) -> Path:
 
 
 def _make_claimable(started: Started, spec: Spec) -> None:
-    """Make it ready to be renamed. Until bubblewrap has become the guest, it finds the folder by its path."""
+    """Make it ready to be renamed. Until a sandbox has become its guest, it finds the folder by its path."""
     _identity_file(spec.folder.parent).write_bytes(msgspec.json.encode(started.identity))
     root.make_durable(spec.folder)
     sandbox.wait_until_built(started.identity)

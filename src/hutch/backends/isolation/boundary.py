@@ -1,6 +1,7 @@
 """The sandbox's boundary: the namespaces that it gets and the system calls that it is denied.
 
-What it can see of the machine's files is in `root.py`. bubblewrap itself sets no_new_privs.
+What it can see of the machine's files is in `root.py`. bubblewrap itself sets no_new_privs. A forked guest gives itself
+the same, in `fork_server.py`, so change the two together.
 """
 
 import errno

@@ -136,6 +136,15 @@ def _start(
         return outer, name
 
 
+def reap(outer: "subprocess.Popen[bytes]") -> None:
+    """For one whose program has ended, or is about to."""
+    try:
+        outer.wait(2)
+    except subprocess.TimeoutExpired:
+        outer.kill()
+        outer.wait()
+
+
 def _assign_ids(pid: int, subordinates: bool) -> None:
     try:
         ids.assign(pid, subordinates)

@@ -38,9 +38,7 @@ class _Server:
             self._requests, theirs = _socket_pair(undo, passed)
             self._stderr = undo.enter_context(open(_linux.memory_file("stderr"), "w+b", buffering=0))
             command = [*runtime.fork_server_command(), str(theirs.fileno())]
-            self._outer, self._name = bubblewrap.start_fork_server(
-                store, tree, command, self._stderr, theirs.fileno(), users
-            )
+            self._outer, _ = bubblewrap.start_fork_server(store, tree, command, self._stderr, theirs.fileno(), users)
             undo.pop_all()
 
     def ask(self, fds: list[int]) -> bool:
@@ -53,11 +51,10 @@ class _Server:
         return os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").strip().rpartition("\n")[2]
 
     def close(self) -> None:
-        self._requests.close()
-        self._stderr.close()
-        if self._name:
-            processes.kill(self._name)
-        self._outer.wait()
+        """This needs no new descriptor. A program that embeds the host may have forked, and so copied the socket."""
+        with self._requests, self._stderr:
+            self._requests.shutdown(socket.SHUT_RDWR)
+        bubblewrap.reap(self._outer)
 
 
 class Fork:
