@@ -63,6 +63,13 @@ async def test_the_async_client_transfers_too(host, folder):
     assert (folder / "out/f").read_bytes() == data
 
 
+def test_a_large_download_replaces_a_file(computer, folder):
+    computer.files.write_bytes("f", data := os.urandom(20_000_000))
+    (folder / "f").write_text("old")
+    computer.files.download("f", folder / "f")
+    assert (folder / "f").read_bytes() == data
+
+
 def test_cp_names_things_as_cp_does(host, computer, folder):
     def cp(*arguments):
         done = host.cli("cp", *[argument.replace("@", f"{computer.name}:") for argument in arguments], cwd=folder)

@@ -19,6 +19,7 @@ _MAX_DEPTH = 256
 _MAX_PATH_BYTES = 32 * 1024
 _STRIDE_BYTES = 4000
 """Of a path in one system call."""
+_WRITE_BEHIND_BYTES = 8 * 1024 * 1024
 _MAX_NAME_BYTES = 256 * 1024 * 1024
 """Of the folders and symlinks that are remembered until the end."""
 
@@ -57,7 +58,9 @@ class FileSink:
             raise OSError(errno.EINVAL, "Not a regular file", path)
         folder = os.path.dirname(path) or "."
         os.makedirs(folder, exist_ok=True)
-        self.done = 0
+        self.done = self._flushed = 0
+        # ext4 writes a file out within the rename that replaces another. Begun early, that overlaps the transfer.
+        self._writes_behind = os.path.exists(path) and hasattr(os, "posix_fadvise")
         self._path, self._mode, self._staged = path, mode, _temporary(folder)
         try:  # With no name until it is whole, it leaves nothing behind even if this process is killed.
             fd = os.open(folder, os.O_WRONLY | os.O_TMPFILE, 0o600)
@@ -70,6 +73,9 @@ class FileSink:
         if self.done > MAX_TRANSFER_BYTES:
             raise _too_large()
         self._file.write(piece)
+        if self._writes_behind and (waiting := self.done - self._flushed) >= _WRITE_BEHIND_BYTES:
+            os.posix_fadvise(self._file.fileno(), self._flushed, waiting, os.POSIX_FADV_DONTNEED)
+            self._flushed = self.done
 
     def finish(self) -> None:
         self._file.flush()
