@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SOCKET = "host.sock"
+SOCKET_BUFFER_BYTES = 512 * 1024
+"""For each end of a connection to it. Unlike TCP's, the default never grows, and holds less than a transfer's piece."""
 LOG = "host.log"
 EXIT_HOME_IN_USE = 3
 """The exit code of `hutch serve` when another host owns the home."""

@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 
 from hutch.client.files_receiving import FileSink
-from hutch.client.files_sending import Source
+from hutch.client.files_sending import Source, SourceBody
 from hutch.client.transport import Body, Transport
 
 LocalPath = str | os.PathLike[str]
@@ -17,15 +17,7 @@ OnProgress = Callable[[int, int | None], object]
 async def body_of(transport: Transport, path: LocalPath, on_progress: OnProgress | None) -> Body:
     """A file's bytes, or a folder as a tar archive."""
     source = await transport.waiting.offload(Source, os.fspath(path))
-
-    async def body() -> AsyncIterator[bytes]:
-        pieces = source.pieces()
-        while piece := await transport.waiting.offload(next, pieces, b""):
-            yield piece
-            if on_progress:
-                on_progress(source.done, source.total)
-
-    return body
+    return SourceBody(source, transport.waiting, on_progress)
 
 
 async def save(

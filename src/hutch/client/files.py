@@ -173,7 +173,7 @@ class AsyncFiles(Face):
         `on_progress` gets the bytes done and the total. `exclude` and `gitignore` leave out parts of a folder, and
         `keep_base` notes what it held, for `apply`. A fault of this machine's files is an OSError.
         """
-        from hutch.client.files_sending import Source
+        from hutch.client.files_sending import Source, SourceBody
 
         offload, path = self._transport.waiting.offload, resolve(remote_path)
         source = await offload(Source, os.fspath(local_path), _globs(exclude), gitignore)
@@ -182,13 +182,7 @@ class AsyncFiles(Face):
 
             source.recorder = await offload(bases.Recorder, source.path)
 
-        async def body() -> AsyncIterator[bytes]:
-            pieces = source.pieces()
-            while piece := await offload(next, pieces, b""):
-                yield piece
-                if on_progress:
-                    on_progress(source.done, source.total)
-
+        body = SourceBody(source, self._transport.waiting, on_progress)
         asked = files.Upload(path, source.is_folder, None if source.is_folder else source.mode)
         sent = await self._call("files.upload", asked, files.Transferred, body=body)
         if source.recorder:

@@ -3,16 +3,19 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from hutch.channel import tar
 from hutch.client.files_selection import excluding, ignoring
+from hutch.client.transport import Span, Waiting
 from hutch.contract.errors import ComputerFileTooLargeError
 from hutch.contract.files import MAX_TRANSFER_BYTES, MAX_TRANSFER_ENTRIES
 
 if TYPE_CHECKING:
     from hutch.client.checkouts.bases import Recorder
+
+T = TypeVar("T")
 
 _PIECE_BYTES = 512 * 1024
 
@@ -71,16 +74,31 @@ class Source:
         if held:
             yield bytes(held)
 
+    def spans(self) -> Iterator[bytes | Span]:
+        """Like `pieces`, but of a single file only the end is read."""
+        if self.is_folder:
+            yield from self.pieces()
+            return
+        self.done = 0
+        with open(self.path, "rb", buffering=0) as file:
+            while self.done + _PIECE_BYTES <= min(os.fstat(file.fileno()).st_size, MAX_TRANSFER_BYTES):
+                self.done += _PIECE_BYTES
+                yield Span(self.path, file.fileno(), _PIECE_BYTES)
+            yield from self._read(file, MAX_TRANSFER_BYTES + 1 - self.done)
+
     def _content(self, path: str, size: int | None = None) -> Iterator[bytes]:
         """Exactly `size` bytes if that is given, since a header has promised them."""
-        left = MAX_TRANSFER_BYTES + 1 if size is None else size
+        start = self.done
         with open(path, "rb", buffering=0) as file:
-            while left and (part := file.read(min(left, _PIECE_BYTES))):
-                left -= len(part)
-                self.done += len(part)
-                yield part
-        if size and left:
+            yield from self._read(file, MAX_TRANSFER_BYTES + 1 if size is None else size)
+        if size and self.done - start < size:
             raise OSError(errno.EBUSY, "It shrank while it was read", path)
+
+    def _read(self, file: BinaryIO, most: int) -> Iterator[bytes]:
+        while most and (part := file.read(min(most, _PIECE_BYTES))):
+            most -= len(part)
+            self.done += len(part)
+            yield part
 
     def _archive(self) -> Iterator[bytes]:
         if self.recorder:
@@ -101,3 +119,22 @@ class Source:
                 elif self.recorder and (spelled := os.fsencode(target)):
                     list(self.recorder.passing(name[2:], status.st_mode, len(spelled), [spelled]))
         yield tar.END
+
+
+class SourceBody:
+    """A source as a request's body, which tells `on_progress` the bytes done and the total."""
+
+    def __init__(self, source: Source, waiting: Waiting, on_progress: Callable[[int, int], object] | None) -> None:
+        self._source, self._waiting, self._on_progress = source, waiting, on_progress
+
+    def __call__(self) -> AsyncIterator[bytes]:
+        return self._reported(self._source.pieces())
+
+    def with_spans(self) -> AsyncIterator[bytes | Span]:
+        return self._reported(self._source.spans())
+
+    async def _reported(self, pieces: Iterator[T]) -> AsyncIterator[T]:
+        while piece := await self._waiting.offload(lambda: next(pieces, None)):
+            yield piece
+            if self._on_progress:
+                self._on_progress(self._source.done, self._source.total)

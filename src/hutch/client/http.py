@@ -5,12 +5,19 @@ It is written out because one piece of code must serve the blocking and the asyn
 """
 
 import contextlib
+import errno
+import os
 from collections.abc import AsyncGenerator
 
-from hutch.client.transport import Body
-from hutch.client.wire import Wire
+from hutch.client.transport import Body, FileBody, Span
+from hutch.client.wire import READ_BYTES, BlockingWire, Wire
 
 _MAX_LINE_BYTES = 65_536
+_MAX_PIECE_BYTES = 256 * 1024
+_FRAMING_READ_BYTES = 4096
+"""Small, since whatever of a chunk's data comes with its length is copied several times."""
+_MAX_JOINED_BYTES = 65_536
+"""Copying a larger piece into its chunk costs more than sending the three parts one by one."""
 
 
 class Connection:
@@ -32,7 +39,7 @@ class Connection:
         else:
             await self._send(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
             await self._send_chunks(body)
-        status, *lines = (await self._until(b"\r\n\r\n")).split(b"\r\n")
+        status, *lines = (await self._until(b"\r\n\r\n", READ_BYTES)).split(b"\r\n")
         self.headers = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
         return _number(status[9:12])
 
@@ -44,15 +51,32 @@ class Connection:
 
     async def _send_chunks(self, body: Body) -> None:
         assert callable(body)
+        pieces = body.with_spans() if isinstance(body, FileBody) and isinstance(self.wire, BlockingWire) else body()
         try:
-            async for piece in body():
-                if piece:
+            async for piece in pieces:
+                if isinstance(piece, Span):
+                    await self._send_span(piece)
+                elif len(piece) > _MAX_JOINED_BYTES:
+                    for part in (b"%x\r\n" % len(piece), piece, b"\r\n"):
+                        await self._send(part)
+                elif piece:
                     await self._send(b"%x\r\n%b\r\n" % (len(piece), piece))
                 if not self._sent_whole:
                     return
         except OSError as error:
             raise BodyFailed from error
         await self._send(b"0\r\n\r\n")
+
+    async def _send_span(self, span: Span) -> None:
+        assert isinstance(self.wire, BlockingWire)
+        await self._send(b"%x\r\n" % span.size)
+        left = span.size - self.wire.send_from(span.fd, span.size)
+        while left:
+            if not (data := os.read(span.fd, left)):
+                raise OSError(errno.EBUSY, "It shrank while it was read", span.path)
+            await self._send(data)
+            left -= len(data)
+        await self._send(b"\r\n")
 
     async def read(self) -> bytes:
         """The whole body of the response."""
@@ -62,7 +86,7 @@ class Connection:
         chunked = self.headers.get(b"transfer-encoding") == b"chunked"
         while size := _number(await self._until(b"\r\n"), 16) if chunked else self._length():
             while size:
-                data = self._buffer or await self._more()
+                data = self._buffer or await self._more(min(size, _MAX_PIECE_BYTES))
                 piece, self._buffer = data[:size], data[size:]
                 size -= len(piece)
                 yield piece
@@ -88,16 +112,16 @@ class Connection:
     def _length(self) -> int:
         return _number(self.headers.get(b"content-length", b"0"))
 
-    async def _until(self, mark: bytes) -> bytes:
+    async def _until(self, mark: bytes, read_bytes: int = _FRAMING_READ_BYTES) -> bytes:
         while (end := self._buffer.find(mark)) < 0:
             if len(self._buffer) > _MAX_LINE_BYTES:
                 raise ConnectionError("the answer is not HTTP")
-            self._buffer += await self._more()
+            self._buffer += await self._more(read_bytes)
         found, self._buffer = self._buffer[:end], self._buffer[end + len(mark) :]
         return found
 
-    async def _more(self) -> bytes:
-        if data := await self.wire.receive():
+    async def _more(self, wanted: int) -> bytes:
+        if data := await self.wire.receive(wanted):
             return data
         raise ConnectionResetError("the connection was closed")
 

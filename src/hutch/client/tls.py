@@ -68,7 +68,7 @@ class TlsWire:
                 records = self._outgoing.read()
             await self._wire.send(records)
 
-    async def receive(self) -> bytes:
+    async def receive(self, wanted: int = 0) -> bytes:
         while True:
             pieces = []
             with self._state, contextlib.suppress(ssl.SSLWantReadError):

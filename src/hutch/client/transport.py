@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from hutch.contract.leases import Lease
 from hutch.contract.operation import Operation, Socket
@@ -11,6 +11,22 @@ from hutch.contract.seam import Carriage
 T = TypeVar("T")
 Body = bytes | Callable[[], AsyncIterator[bytes]]
 """An upload's bytes. A function is called again for each retry, and must then start from the beginning."""
+
+
+class Span(NamedTuple):
+    """The next `size` bytes of an open file, left unread so that the kernel can send them."""
+
+    path: str
+    fd: int
+    size: int
+
+
+@runtime_checkable
+class FileBody(Protocol):
+    """A body from this machine's files."""
+
+    def with_spans(self) -> AsyncIterator[bytes | Span]:
+        """The same bytes as a call gives. Each span must be consumed before the next piece is asked for."""
 
 
 def drive(work: Coroutine[Any, Any, T]) -> T:

@@ -1,17 +1,18 @@
 """A byte stream to a host, blocking or on asyncio."""
 
 import contextlib
+import os
 import socket
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from hutch._home import socket_address
+from hutch._home import SOCKET_BUFFER_BYTES, socket_address
 
 if TYPE_CHECKING:
     import asyncio
     import ssl
 
 _CONNECT_SECONDS = 10
-_READ_BYTES = 120 * 1024  # Below the size at which malloc would map fresh pages each time.
+READ_BYTES = 120 * 1024  # Below the size at which malloc would map fresh pages each time.
 
 
 class Address(NamedTuple):
@@ -26,8 +27,8 @@ class Wire(Protocol):
 
     async def send(self, data: bytes) -> None: ...
 
-    async def receive(self) -> bytes:
-        """Empty at the end."""
+    async def receive(self, wanted: int = ...) -> bytes:
+        """Empty at the end. TLS may give more than is wanted."""
 
     def close(self) -> None: ...
 
@@ -43,6 +44,7 @@ def dial(address: Address) -> socket.socket:
         return stream
     stream = socket.socket(socket.AF_UNIX)
     try:
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         with socket_address(address.host) as path:
             stream.connect(path)
     except OSError:
@@ -74,8 +76,21 @@ class BlockingWire:
     async def send(self, data: bytes) -> None:
         self._stream.sendall(data, socket.MSG_NOSIGNAL)
 
-    async def receive(self) -> bytes:
-        return self._stream.recv(_READ_BYTES)
+    def send_from(self, fd: int, size: int) -> int:
+        """Send a file's next bytes without reading them, and return how many. `read` and `send` explain a shortfall."""
+        import signal
+
+        sent = 0
+        if signal.getsignal(signal.SIGPIPE) == signal.SIG_IGN:  # `sendfile` has no MSG_NOSIGNAL.
+            try:
+                while sent < size and (more := os.sendfile(self._stream.fileno(), fd, None, size - sent)):
+                    sent += more
+            except OSError:
+                pass
+        return sent
+
+    async def receive(self, wanted: int = READ_BYTES) -> bytes:
+        return self._stream.recv(wanted)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -109,8 +124,8 @@ class AsyncWire:
         self._writer.write(data)
         await self._writer.drain()
 
-    async def receive(self) -> bytes:
-        return await self._reader.read(2**20)
+    async def receive(self, wanted: int = 2**20) -> bytes:
+        return await self._reader.read(wanted)
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # Its loop has closed.

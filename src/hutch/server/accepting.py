@@ -7,6 +7,7 @@ import socket
 import msgspec
 from aiohttp import web
 
+from hutch._home import SOCKET_BUFFER_BYTES
 from hutch.contract.errors import HostUnavailableError, HutchError, InvalidRequestError
 from hutch.host.core import descriptors
 from hutch.server.tls import Certificates
@@ -69,6 +70,8 @@ class Acceptor:
             self._pause = self._loop.call_later(0.1, self._watch)
             return
         stream.setblocking(False)
+        if stream.family == socket.AF_UNIX:
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         in_reserve = descriptors.in_reserve(stream.fileno())
         if in_reserve and len(self._http.connections) + len(self._arriving) >= _ALWAYS_ADMITTED:
             # A handshake would hold the descriptor for too long, so with TLS no reason is given.
