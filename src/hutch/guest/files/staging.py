@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_WRITE_BEHIND_BYTES = 32 * 1024 * 1024
+_WRITE_BEHIND_BYTES = 8 * 1024 * 1024
 
 
 def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
