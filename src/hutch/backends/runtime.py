@@ -8,7 +8,6 @@ what went into it and never changed, so upgrading Hutch does not disturb a live 
 import hashlib
 import marshal
 import os
-import py_compile
 import re
 import shlex
 import shutil
@@ -37,6 +36,17 @@ for name, module in list(sys.modules.items()):
     if getattr(module, "__file__", None) and module.__spec__.name == name:
         sys.stdout.buffer.write(f"{name}\\0{module.__file__}\\0".encode(errors="surrogateescape"))
 """
+# The compiler's garbage would stay in the host's heap, a few MiB of it, so this too runs in a process of its own.
+_COMPILE = """
+import marshal, py_compile, sys
+try:
+    for name, source, target in marshal.load(sys.stdin.buffer):
+        py_compile.compile(source, target, dfile=name, doraise=True, optimize=2)
+    print(0)
+except OSError as error:
+    print(error.errno)
+"""
+_PYC_HEADER_BYTES = 16
 # Imported by the interpreter or inside a function, where the listing above cannot see it.
 _UNSEEN = ("hashlib", "encodings.utf_8", "encodings.ascii", "encodings.latin_1", "warnings")
 
@@ -88,18 +98,19 @@ def ensure(runtimes: Path) -> Path:
 def _build(runtime: Path, programs: dict[str, str], sources: list[Path]) -> None:
     for folder in ("bin", "lib", "kernels", "modules/hutch"):
         (runtime / folder).mkdir(parents=True)
-    _compile(_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc", "hutch")  # An empty package.
     ours = [".".join(("hutch", *path.relative_to(_PACKAGE).with_suffix("").parts)) for path in sources]
     ours = [name.removesuffix(".__init__") for name in ours]
     modules, binaries = _imported([f"hutch.guest.{_PRELOADED}", *ours, *_UNSEEN]), list(programs.values())
+    compiled = {"hutch": (_PACKAGE / "py.typed", runtime / "modules/hutch/__init__.pyc")}  # An empty package.
     for name, source in modules.items():
         target = runtime / "modules" / name.replace(".", "/")
         if source.suffix == ".py":
-            _compile(source, target / "__init__.pyc" if source.stem == "__init__" else target.with_suffix(".pyc"), name)
+            compiled[name] = source, (target / "__init__" if source.stem == "__init__" else target).with_suffix(".pyc")
         else:
             shutil.copyfile(source, target.with_name(source.name))
             binaries.append(str(source))
-    _write_preloaded(runtime / "modules/preloaded", modules)
+    _compile(compiled)
+    _write_preloaded(runtime / "modules/preloaded", compiled)
     for name, program in programs.items():
         shutil.copyfile(program, runtime / "bin" / name)
     for name, module in _SCRIPTS.items():
@@ -125,24 +136,26 @@ def _imported(names: list[str]) -> dict[str, Path]:
     return dict(zip(listing[:-1:2], map(Path, listing[1::2]), strict=True))
 
 
-def _write_preloaded(target: Path, modules: dict[str, Path]) -> None:
+def _write_preloaded(target: Path, compiled: dict[str, tuple[Path, Path]]) -> None:
     """For `guest/preload.py`."""
     with open(target, "wb") as file:
-        for name, source in modules.items():
+        for name, (source, pyc) in compiled.items():
             if name.startswith("hutch."):
-                code = compile(source.read_bytes(), name, "exec", dont_inherit=True, optimize=2)
-                marshal.dump((name, source.stem == "__init__", marshal.dumps(code)), file)
+                marshal.dump((name, source.stem == "__init__", pyc.read_bytes()[_PYC_HEADER_BYTES:]), file)
             if name == f"hutch.guest.{_PRELOADED}":
                 break
         marshal.dump(None, file)
 
 
-def _compile(source: Path, target: Path, name: str) -> None:
-    py_compile.compile(str(source), str(target), dfile=name, doraise=True, optimize=2)
+def _compile(modules: dict[str, tuple[Path, Path]]) -> None:
+    """Each module from its source to its target."""
+    rows = [(name, str(source), str(target)) for name, (source, target) in modules.items()]
+    if number := int(_output([_INTERPRETER, "-ISB", "-c", _COMPILE], marshal.dumps(rows))):
+        raise OSError(number, os.strerror(number))
 
 
-def _output(argv: list[str]) -> str:
-    done = subprocess.run(argv, capture_output=True)
+def _output(argv: list[str], stdin: bytes = b"") -> str:
+    done = subprocess.run(argv, input=stdin, capture_output=True)
     if not done.stdout:
         raise OSError(f"{argv[0]} failed while the guest's runtime was built: {os.fsdecode(done.stderr)}")
     return os.fsdecode(done.stdout)

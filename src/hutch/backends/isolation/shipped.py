@@ -25,6 +25,8 @@ _LEFT_OUT = re.compile(
 )
 _HASHES = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 _MOST_BYTES = 4 << 20
+_PART_BYTES = 32 << 10
+"""A package's list can be of megabytes, which malloc would keep for the thread that read it whole."""
 
 Digests = dict[str, str]
 """By path, with no leading slash. That of a folder or a link is empty."""
@@ -40,8 +42,9 @@ class Safe(NamedTuple):
 def _dpkg(machine: Path) -> Digests:
     def found(pattern: str, files: str) -> Iterator[re.Match[str]]:
         for file in (machine / "var/lib/dpkg").glob(files):
-            with contextlib.suppress(OSError):
-                yield from re.finditer(pattern, "\n" + os.fsdecode(file.read_bytes()))
+            with contextlib.suppress(OSError), open(file, "rb") as lines:
+                while part := lines.read(_PART_BYTES) + lines.readline():
+                    yield from re.finditer(pattern, "\n" + os.fsdecode(part))
 
     digests = {match[1]: "" for match in found(r"\n/((?:etc|var)/.*)", "info/*.list")}
     return digests | {match[1]: match[2] for match in found(r"\n /(etc/.*) ([0-9a-f]{32})\b", "status")}
