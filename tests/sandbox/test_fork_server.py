@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -12,6 +13,8 @@ from hosts import Host, denying, eventually, run
 from images import samples
 
 from hutch.backends import processes
+from hutch.backends.container import cgroups
+from hutch.contract import BackendUnavailableError
 
 _LOOK = """
 grep -E '^(Umask|Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp|SigIgn)' /proc/1/status /proc/self/status
@@ -21,8 +24,8 @@ cat /proc/sys/net/ipv4/ip_unprivileged_port_start /proc/sys/net/ipv4/ping_group_
 ls /proc/sys/net/ipv4/conf /proc/self/fd; cut -d' ' -f1,4-7 /proc/1/stat
 awk '{ print $1, $3 }' /proc/self/uid_map /proc/self/gid_map; sed 's/hutch-.*//' /proc/self/cgroup
 grep -v ' /shared ' /proc/self/mountinfo | sed 's/lowerdir=.*//' | awk '{ print $5, $6, $7, $(NF - 2), $NF }' | sort
-find /dev /sys /run /tmp -path /sys/devices/system/cpu/\\* -prune -o -exec stat -c '%N %F %u %g' {} + | sort
-stat -c '%n %a' / /dev /dev/shm /dev/pts /dev/pts/ptmx /sys /sys/devices /sys/devices/system /run /run/lock /tmp
+find /dev /sys /run /tmp -path /sys/devices/system/cpu/\\* -prune -o -exec stat -c '%N %F %a %u %g' {} + | sort
+stat -c '%n %a %u' / /proc/net/dev /proc/1/mem /proc/sys/net/ipv4/ip_forward
 """
 
 
@@ -42,6 +45,10 @@ def server_of(host, computer):
     computer.wake()
     (guest,) = host.guest_pids(computer.name)
     return parent if Path(f"/proc/{(parent := parent_of(guest))}/comm").read_text() == "hutch-forks\n" else None
+
+
+def starts_check(host):
+    return next(check for check in json.loads(host.cli("doctor", "--json").stdout) if check["name"] == "starts")
 
 
 def descriptors(pid):
@@ -67,6 +74,8 @@ def private_memory(pid):
 @pytest.mark.parametrize("kind", ["plain", "user", "limits", "image"])
 def test_its_sandbox_is_the_one_that_bubblewrap_builds(each_host, sharing, folder, kind):
     plan = {"user": {"user": "agent"}, "limits": {"limits": {"memoryMiB": 256, "processes": 50}}}.get(kind, {})
+    if kind == "limits" and cgroups.find().get("cpu") and not each_host.prefix:
+        plan["limits"]["cpus"] = 1
     if kind == "image":
         (folder / "root.tar").write_bytes(samples.tar(*samples.busybox(), samples.entry("tmp/file")))
         plan = {"image": each_host.client.images.import_(folder / "root.tar").digest}
@@ -88,6 +97,41 @@ def test_a_service_is_not_forked(host, folder):
     (folder / "compose.yaml").write_text("services: {one: {image: host, command: sleep 100}}")
     with host.client.compose.up(folder / "compose.yaml") as project:
         assert not server_of(host, project.services["one"])
+
+
+def test_a_computer_that_has_had_a_network_is_not_forked(host):
+    with host.client.computer(network={"allow": ["example.com"]}) as listed, host.client.computer() as computer:
+        assert server_of(host, computer) and not server_of(host, listed)
+        computer.network.set(["example.com"])
+        computer.network.set([])
+        computer.sleep()
+        assert not server_of(host, computer)
+
+
+def test_forking_can_be_switched_off():
+    with Host(env={"HUTCH_FORK_SERVER": "off"}) as host, host.client.computer() as computer:
+        assert not server_of(host, computer) and "is off" in starts_check(host)["detail"]
+    with Host(env={"HUTCH_FORK_SERVER": "0"}) as host, pytest.raises(BackendUnavailableError, match="on or off"):
+        host.client.computer("dev").wake()
+
+
+def test_a_guest_has_the_limits_that_its_host_has_now(own_host):
+    (computer := own_host.client.computer("dev")).wake()
+    resource.prlimit(own_host.process.pid, resource.RLIMIT_MSGQUEUE, (4321, 4321))
+    computer.sleep()
+    assert run(computer, "ulimit -q") == "4321\n" and server_of(own_host, computer)
+
+
+def test_one_damaged_computer_does_not_stop_the_others_being_forked(own_host):
+    (damaged := own_host.client.computer("damaged")).wake()
+    damaged.sleep()
+    (work,) = own_host.home.glob("store/disks/*/container/work")
+    own_host.restart()
+    work.rename(work.with_name("elsewhere"))
+    work.touch()
+    with pytest.raises(BackendUnavailableError, match="overlay"):
+        damaged.wake()
+    assert server_of(own_host, own_host.client.computer("sound"))
 
 
 def test_a_guest_has_no_trace_of_another_and_no_way_to_change_what_they_share(each_host):
@@ -138,14 +182,14 @@ def test_a_start_whose_server_dies_under_it_goes_on_with_bubblewrap(own_host):
     assert server_of(own_host, computer)
 
 
-@pytest.mark.parametrize("denied", [{"clone3": "ENOSYS"}, {"mount_setattr": "ENOSYS"}, {"unshare": "EPERM"}])
+@pytest.mark.parametrize("denied", [{"clone3": "ENOSYS"}, {"mount_setattr": "ENOSYS"}, {"mknodat": "EPERM"}])
 def test_where_no_guest_can_be_forked_bubblewrap_starts_it_and_doctor_says_so(denied):
     unstarted = Host(ordinary_user=True)
     unstarted.prefix += denying(**denied)
     with unstarted as host, host.client.computer() as computer:
         assert run(computer, "echo up") == "up\n" and not server_of(host, computer)
         assert subprocess.run(["pgrep", "-fP", str(host.process.pid), "fork_server"]).returncode == 1
-        (check,) = [check for check in json.loads(host.cli("doctor", "--json").stdout) if check["name"] == "starts"]
+        check = starts_check(host)
         assert not check["works"] and re.search("not implemented|not permitted", check["detail"])
 
 

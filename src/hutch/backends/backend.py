@@ -30,6 +30,8 @@ class Spec(msgspec.Struct, frozen=True):
     """The folder of its imported image, or None for `host`."""
     snapshot: Path | None = None
     """The folder of the snapshot that its files start from. It is there, unchanged, for as long as `folder` is."""
+    is_alone: bool = False
+    """No other Computer has a way to put data before its guest, which may therefore share others' memory layout."""
 
 
 class Started(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from hutch import _systemd
 from hutch.backends import apparmor, ids, runtime
 from hutch.backends.backend import Spec
-from hutch.backends.isolation import bubblewrap, probes, tool_sandbox
+from hutch.backends.isolation import bubblewrap, forking, probes, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.checks import Check, CheckList
 from hutch.contract.computers import Limits, Plan
@@ -89,8 +89,11 @@ class Checks:
         return "Hutch can make a sandbox's mounts, and its root keeps its capabilities"
 
     def _starts(self) -> str:
-        if fault := probes.fork_fault(self._store):
-            fix = apparmor.advice() if apparmor.restricts() else "That needs Linux 5.12, glibc, and nested namespaces."
+        if not forking.is_switched_on():
+            return f"each guest is a new Python, since {forking.SETTING} is off"
+        if fault := forking.of(self._store).try_one(users=False):
+            needs = "That needs Linux 5.12, glibc 2.34, and user namespaces within one."
+            fix = apparmor.advice() if apparmor.restricts() else needs
             raise Off(f"Guests cannot be forked, so a start takes about twice as long. {fix}\n({fault})")
         return "guests are forked from one that has loaded its code"
 

@@ -222,6 +222,7 @@ class Host:
             deadlines.start,
             leases.start,
         )
+        services.has_had_network = egress.has_had_network
         services.on_link = (
             free_space.watch,
             egress.reopen,

@@ -121,10 +121,15 @@ class ContainerBackend(Backend):
             raise
 
     def _launch(self, spec: Spec) -> Started:
-        if not sandbox.may_be_forked(spec):
-            return self._launch_as(spec, None)
-        with forking.of(self._store).begun(users.are_wanted(spec)) as fork:
-            return self._launch_as(spec, fork)
+        forks, has_users = forking.of(self._store), users.are_wanted(spec)
+        # A build's overlay can be mounted only once, which would leave bubblewrap no second try.
+        if forks.are_usable(has_users) and spec.is_alone and not root.is_for_building(spec.folder):
+            try:
+                with forks.begun(has_users) as fork:
+                    return self._launch_as(spec, fork)
+            except forking.Failed as failure:
+                forks.note(has_users, failure)
+        return self._launch_as(spec, None)
 
     def _launch_as(self, spec: Spec, fork: forking.Fork | None) -> Started:
         """Start a guest within its limits."""

@@ -25,6 +25,7 @@ _BUILDING = "building"
 _MOUNT_POINTS = ("proc", "sys", "dev", runtime.MOUNT[1:])
 _FRESH = ("tmp", "run")
 """These are mounted over too, except in a build, whose image keeps what is put there."""
+_ORIGINALS = "/dev/.image"
 # Handing its downloads to a faked user would gain apt nothing.
 _APT_SETTINGS = "/dev/.hutch-apt.conf"
 _APT_AS_ROOT = 'APT::Sandbox::User "root";\n'
@@ -49,7 +50,7 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int, stop_at_floor: StopAtF
     for folder in (spec.folder.parent, spec.folder, scratch := spec.folder / SCRATCH):
         store.make_folder(folder)
     store.make_folder(scratch / "tmp", 0o1777)
-    image, is_building = image_files(store, spec, stop_at_floor), (spec.folder / _BUILDING).exists()
+    image, is_building = image_files(store, spec, stop_at_floor), is_for_building(spec.folder)
     fresh_folders, originals = _originals(store, image if spec.image and not is_building else [])
     fresh: stage.Tree = [
         "--bind", store.seen(scratch / "tmp"), "/tmp",
@@ -65,7 +66,7 @@ def prepare(store: Store, spec: Spec, scratch_bytes: int, stop_at_floor: StopAtF
         "--proc", "/proc",
         "--dev", "/dev",
         *hardware.mounts(store, spec.plan.limits, scratch),
-        *originals,
+        *(["--perms", "700", "--dir", _ORIGINALS, *originals] if originals else []),
         *(["--ro-bind", store.seen(_apt_settings(store)), _APT_SETTINGS] if fakes_apt else []),
         *([shared_memory] if is_building else fresh),
         "--remount-ro", "/dev",
@@ -88,10 +89,14 @@ def mark_for_building(store: Store, folder: Path) -> None:
     (folder / _BUILDING).touch()
 
 
+def is_for_building(folder: Path) -> bool:
+    return os.path.exists(f"{folder}/{_BUILDING}")
+
+
 def _originals(store: Store, image: list[Path]) -> tuple[dict[str, str], stage.Tree]:
     """Mount what an image has in /tmp and /run, for the guest to copy. Nothing changes an image, so this is no race."""
     found = {name: layers for name in _FRESH if (layers := trees.within(image, name))}
-    places = {f"/{name}": f"/dev/.image/{name}" for name in found}
+    places = {f"/{name}": f"{_ORIGINALS}/{name}" for name in found}
     return places, [part for name, layers in found.items() for part in trees.mount(store, layers, places[f"/{name}"])]
 
 
@@ -119,7 +124,7 @@ def snapshot_beneath(spec: Spec) -> Path | None:
 
 
 def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFloor) -> stage.Tree:
-    files, work, is_building = spec.folder / "files", spec.folder / "work", (spec.folder / _BUILDING).exists()
+    files, work, is_building = spec.folder / "files", spec.folder / "work", is_for_building(spec.folder)
     if not (copy := copies.find(spec.folder)):
         if not (snapshot := snapshot_beneath(spec)) and spec.snapshot:
             (spec.folder / _WHOLE).touch()
@@ -136,8 +141,9 @@ def _layers(store: Store, spec: Spec, image: list[Path], stop_at_floor: StopAtFl
             *(() if is_building else _FRESH),
             *([] if spec.image else host_image.lent_folders()),
         ):
+            # A folder below will do. An image may have so many layers that making one is quicker than looking.
             if not (spec.image or os.path.lexists(f"{files}/{name}")) and _shows_folder(lowers, name):
-                continue  # For an image, which may have many layers, making it is quicker than looking.
+                continue
             if not _shows_folder([files], name):  # The first release mounted nothing on /sys; a backup may be forged.
                 (files / name).unlink(missing_ok=True)
             store.make_folder(files / name)

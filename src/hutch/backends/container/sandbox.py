@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from hutch._home import socket_address
 from hutch.backends import processes, runtime, shortages, threads
-from hutch.backends.backend import GuestGone, Identity, Spec
+from hutch.backends.backend import GuestGone, Identity
 from hutch.backends.container import cgroups
 from hutch.backends.isolation import bubblewrap, diagnosis, forking, stage
 from hutch.backends.store import Store
@@ -26,11 +26,6 @@ class Launched(NamedTuple):
     identity: Identity
     fds: Sequence[int]
     """The numbers that the guest has for those that it was given."""
-
-
-def may_be_forked(spec: Spec) -> bool:
-    """Forks share a hash seed and an address layout. So a guest that another Computer could feed is no fork."""
-    return not (spec.plan.mounts or spec.plan.service)
 
 
 def launch(
@@ -50,23 +45,22 @@ def launch(
         listener.listen()
         stream = undo.enter_context(_connect(store, boot))  # An unbound guest exits when it is closed.
         with open(store.run / f"{boot}.log", "wb", buffering=0) as log:
-            if forked := fork and _by_fork(fork, tree, (log.fileno(), listener.fileno(), *fds), cgroup or {}):
-                name, (_, *fds) = forked
+            if fork:
+                name, kept = _by_fork(fork, tree, log, listener.fileno(), fds, cgroup or {})
             else:
-                name = _by_bubblewrap(store, boot, tree, log, (listener.fileno(), *fds), users)
+                name, kept = _by_bubblewrap(store, boot, tree, log, (listener.fileno(), *fds), users), fds
                 cgroups.join(cgroup or {}, processes.pid_of(name))
         undo.pop_all()
-    return Launched(stream, {"boot": boot, "process": name}, fds)
+    return Launched(stream, {"boot": boot, "process": name}, kept)
 
 
 def _by_fork(
-    fork: forking.Fork, tree: stage.Tree, fds: Sequence[int], cgroup: cgroups.Folders
-) -> tuple[processes.ProcessName, list[int]] | None:
-    with contextlib.suppress(forking.Failed), cgroups.entrances(cgroup) as (entrances, others):
-        name = fork.build(tree, fds, entrances)
-        cgroups.join(others, processes.pid_of(name))
-        return name, fork.wait()
-    return None
+    fork: forking.Fork, tree: stage.Tree, log: IO[bytes], listener: int, fds: Sequence[int], cgroup: cgroups.Folders
+) -> tuple[processes.ProcessName, Sequence[int]]:
+    with cgroups.entrances(cgroup) as (entrances, others):
+        name = fork.build(tree, (log.fileno(), listener, *fds), entrances)
+    cgroups.join(others, processes.pid_of(name))
+    return name, fork.wait()[1:]
 
 
 def _by_bubblewrap(

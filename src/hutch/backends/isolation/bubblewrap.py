@@ -76,23 +76,28 @@ def start_fork_server(
     store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], fd: int, users: bool
 ) -> Started:
     """It has no filter, and every capability within the ids that its forks are to have."""
-    return _start(store, tree, command, stderr, None, users and has_real_users(store), fds=[fd])
+    flags = boundary.FORK_SERVER_FLAGS
+    return _run(store, [*flags, *tree], command, stderr, users and has_real_users(store), fds=[fd])
 
 
 def _start(
-    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], seccomp: bytes | None,
-    subordinates: bool, stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
+    store: Store, tree: stage.Tree, command: Sequence[str], stderr: IO[bytes], seccomp: bytes, subordinates: bool,
+    stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
 ) -> Started:  # fmt: skip
-    """With no `seccomp`, it is the fork server."""
+    with open(_linux.memory_file("seccomp"), "w+b", buffering=0) as rules:
+        rules.write(seccomp)
+        rules.seek(0)
+        options: stage.Tree = [*boundary.FLAGS, "--seccomp", str(rules.fileno()), *tree]
+        return _run(store, options, command, stderr, subordinates, stdout, (rules.fileno(), *fds), ends_with_host)
+
+
+def _run(
+    store: Store, options: stage.Tree, command: Sequence[str], stderr: IO[bytes], subordinates: bool,
+    stdout: int = subprocess.DEVNULL, fds: Sequence[int] = (), ends_with_host: bool = False,
+) -> Started:  # fmt: skip
     bwrap = program()
-    arguments, mounts = stage.of(store).split(tree)
+    arguments, mounts = stage.of(store).split(options)
     with contextlib.ExitStack() as stack:
-        flags: Sequence[str] = boundary.FORK_SERVER_FLAGS
-        if seccomp is not None:
-            rules = stack.enter_context(open(_linux.memory_file("seccomp"), "w+b", buffering=0))
-            rules.write(seccomp)
-            rules.seek(0)
-            flags, fds = (*boundary.FLAGS, "--seccomp", str(rules.fileno())), (rules.fileno(), *fds)
         reader, only_writer = os.pipe()
         info = stack.enter_context(open(reader, "rb"))
         # Open for reading too, so that the pipe never breaks. Otherwise, if the host died now, SIGPIPE would kill
@@ -103,8 +108,7 @@ def _start(
             os.close(only_writer)
         try:
             argv = [
-                *store.launcher(), *ids.in_profile(), bwrap, *flags, *arguments,
-                "--info-fd", str(writer), "--chdir", "/",
+                *store.launcher(), *ids.in_profile(), bwrap, *arguments, "--info-fd", str(writer), "--chdir", "/",
                 # bubblewrap waits for a byte or EOF on stdin. Any other descriptor would stay open in the sandbox.
                 "--userns-block-fd", "0", *(_WATCH_HOST if ends_with_host else ()), *command,
             ]  # fmt: skip

@@ -1,8 +1,8 @@
 """The fork server: a guest that has loaded its code and runs nothing, from which Computers' guests are forked.
 
 That spares a start both bubblewrap and a new Python, and lets guests share most of their memory. The server is itself
-in bubblewrap, which shows it the store and what sandboxes are lent, with the runtime read-only. No sandbox can see it.
-It is told nothing about any Computer, so no fork finds a trace of another in its memory.
+in bubblewrap, which shows it the store and what sandboxes are lent, and runs it from a read-only mount. No sandbox can
+see it. It is told nothing about any Computer, so no fork finds a trace of another in its memory.
 
 A fork gives itself what `boundary.py` has bubblewrap give, and only then becomes a guest. It makes few objects on the
 way, since each page that it touches is copied. `forking.py` is the host's side.
@@ -24,16 +24,15 @@ from hutch.backends.isolation import fork_tree, set_up
 from hutch.backends.isolation.set_up import checked
 
 _python = ctypes.PyDLL(None, use_errno=True)
-_prctl, _capset, _unshare, _syscall = _python.prctl, _python.capset, _python.unshare, _python.syscall
-_before_fork, _in_parent, _in_child = (
-    _python.PyOS_BeforeFork,
-    _python.PyOS_AfterFork_Parent,
-    _python.PyOS_AfterFork_Child,
-)
-_CLONE3, _KEEP_THREAD_ID = 435, 0x120_0000
-_NEW_USERS_PIDS_AND_CGROUPS = 0x1000_0000 | 0x2000_0000 | 0x200_0000
-_NEW_MOUNTS_NETWORK_IPC_AND_NAME = 0x2_0000 | 0x4000_0000 | 0x800_0000 | 0x400_0000
-_SET_NAME, _SET_SECCOMP, _DROP_BOUND, _NO_NEW_PRIVILEGES, _THREAD_ID_ADDRESS, _AMBIENT = 15, 22, 24, 38, 40, 47
+_prctl, _capset, _syscall = _python.prctl, _python.capset, _python.syscall
+_before_fork = _python.PyOS_BeforeFork
+_in_parent, _in_child = _python.PyOS_AfterFork_Parent, _python.PyOS_AfterFork_Child
+_CLONE3, _WRITE_THREAD_ID = 435, 0x100_0000
+_NAMESPACES = {
+    "mnt": 0x2_0000, "cgroup": 0x200_0000, "uts": 0x400_0000, "ipc": 0x800_0000, "user": 0x1000_0000,
+    "pid": 0x2000_0000, "net": 0x4000_0000,
+}  # fmt: skip
+_SET_NAME, _SET_SECCOMP, _DROP_BOUND, _NO_NEW_PRIVILEGES, _AMBIENT = 15, 22, 24, 38, 47
 _FILTER = _RAISE = 2
 _SET_DEVICE_FLAGS, _LOOPBACK_UP = 0x8914, struct.pack("16sH22x", b"lo", 1)
 _OWN_CAPABILITIES = struct.pack("Ii", 0x2008_0522, 0)
@@ -55,13 +54,18 @@ def _receive(channel: socket.SocketType, size: int) -> tuple[bytes, list[int]]:
 
 
 def _clone_arguments() -> bytes:
-    """glibc's `fork` cannot make namespaces. Like it, these have the kernel put the child's id in glibc's record."""
-    _control(_THREAD_ID_ADDRESS, ctypes.byref(address := ctypes.c_uint64()))
-    if not address.value or ctypes.c_int.from_address(address.value).value != os.getpid():
-        raise OSError(errno.ENOSYS, "")
-    return struct.pack(
-        "8Q", _NEW_USERS_PIDS_AND_CGROUPS | _KEEP_THREAD_ID, 0, address.value, 0, signal.SIGCHLD, 0, 0, 0
-    )
+    """glibc's `fork` cannot make namespaces. Like it, these have the kernel put the child's id in glibc's record.
+
+    glibc tells debuggers where that is.
+    """
+    _python.pthread_self.restype = ctypes.c_size_t
+    with contextlib.suppress(ValueError):
+        _, _, offset = (ctypes.c_uint32 * 3).in_dll(_python, "_thread_db_pthread_tid")
+        if ctypes.c_int.from_address(address := _python.pthread_self() + offset).value == os.getpid():
+            return struct.pack(
+                "8Q", sum(_NAMESPACES.values()) | _WRITE_THREAD_ID, 0, address, 0, signal.SIGCHLD, 0, 0, 0
+            )
+    raise OSError(errno.ENOSYS, "")
 
 
 class _Server:
@@ -91,11 +95,6 @@ class _Server:
         """Returns the guest's listening socket. The host sends its request once the ids have been given."""
         _control(_SET_NAME, b"hutch-guest")
         os.setsid()
-        checked(_unshare(_NEW_MOUNTS_NETWORK_IPC_AND_NAME))
-        any_socket = socket.SocketType(socket.AF_UNIX)
-        fcntl.ioctl(any_socket, _SET_DEVICE_FLAGS, _LOOPBACK_UP)
-        any_socket.close()
-
         message, fds = _receive(host, _LONGEST_REQUEST)
         asked = marshal.loads(message)
         if len(fds) != asked["descriptors"]:
@@ -103,6 +102,9 @@ class _Server:
         for _ in range(asked["cgroups"]):
             os.write(fds[-1], b"0")
             os.close(fds.pop())
+        any_socket = socket.SocketType(socket.AF_UNIX)
+        fcntl.ioctl(any_socket, _SET_DEVICE_FLAGS, _LOOPBACK_UP)
+        any_socket.close()
         set_up.allow_low_ports_and_ping(self._last_ping_group)
         socket.sethostname(asked["hostname"])
         fork_tree.build(asked["store"], asked["tree"])
@@ -135,7 +137,9 @@ def _address_of(data: bytes) -> int:
 
 
 def _report(channel: socket.SocketType, error: BaseException) -> None:
-    code, doing = (error.errno, error.strerror) if isinstance(error, OSError) else (errno.EIO, f"go on after {error!r}")
+    code, doing = errno.EIO, f"go on after {error!r}"
+    if isinstance(error, OSError) and error.errno:
+        code, doing = error.errno, "" if error.strerror == os.strerror(error.errno) else error.strerror or ""
     with contextlib.suppress(OSError):  # The host has given up.
         channel.send(marshal.dumps((code, doing)))
 
@@ -159,6 +163,7 @@ def serve(fd: int) -> int:
                 requests.close()
                 answer.close()
                 return server.become_sandbox(host)
+            host.close()  # Now it is open for as long as the fork lives.
             server.give_ids(pid)
             answer.send(marshal.dumps(pid))
         except BaseException as error:

@@ -6,7 +6,7 @@ Nothing else can write to the tree meanwhile, and no link in it is followed.
 import errno
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from hutch.backends.isolation import set_up
 from hutch.backends.isolation.set_up import MS_NODEV, MS_NOSUID, MS_RDONLY, checked, libc
@@ -78,27 +78,30 @@ def _dev(place: str) -> None:
     set_up.mount("devpts", f"{path}/pts", "newinstance,ptmxmode=666,mode=620", MS_NOSUID | _MS_NOEXEC)
 
 
-_STEPS: dict[str, Callable[..., object]] = {
-    "--bind": _bind,
-    "--ro-bind": lambda source, place: _bind(source, place, MS_RDONLY),
-    "--ro-bind-try": _bind_read_only_if_there,
-    "--proc": _proc,
-    "--dev": _dev,
-    "--tmpfs": lambda place: set_up.mount("tmpfs", _make(place), "mode=755"),
-    "--dir": _make,
-    "--perms": lambda mode, name, place: _STEPS[name](place, mode=int(mode, 8)),
-    "--remount-ro": lambda place: set_up.restrict(_make(place), MS_RDONLY, whole_tree=False),
-    "mount": lambda kind, options, place: set_up.mount(kind, _make(place), options),
+_STEPS: dict[str, tuple[int, Callable[..., object]]] = {
+    "--bind": (2, _bind),
+    "--ro-bind": (2, lambda source, place: _bind(source, place, MS_RDONLY)),
+    "--ro-bind-try": (2, _bind_read_only_if_there),
+    "--proc": (1, _proc),
+    "--dev": (1, _dev),
+    "--tmpfs": (1, lambda place: set_up.mount("tmpfs", _make(place), "mode=755")),
+    "--dir": (1, _make),
+    "--perms": (3, lambda mode, name, place: _STEPS[name][1](place, mode=int(mode, 8))),
+    "--remount-ro": (1, lambda place: set_up.restrict(_make(place), MS_RDONLY, whole_tree=False)),
+    "mount": (3, lambda kind, options, place: set_up.mount(kind, _make(place), options)),
 }
+"""How many words follow each, and what it does with them. The last is for what the set-up stage would mount."""
 
 
-def build(store: str, steps: Sequence[Sequence[str]]) -> None:
-    """Take each step, a key of `_STEPS` with its arguments. Then make the tree the root, and leave all else behind."""
+def build(store: str, words: list[str]) -> None:
+    """Take the steps that `words` spell. Then make the tree the root, and leave all else behind."""
     os.chdir(store)
     umask = os.umask(0)
-    for name, *arguments in steps:
+    while words:
+        count, take = _STEPS[words[0]]
+        arguments, words = words[1 : 1 + count], words[1 + count :]
         try:
-            _STEPS[name](*arguments)
+            take(*arguments)
         except OSError as error:
             raise OSError(error.errno, f"mount {arguments[-1]}") from None
     os.umask(umask)

@@ -4,8 +4,10 @@ import contextlib
 import logging
 import marshal
 import os
+import resource
 import socket
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -13,57 +15,87 @@ from hutch import _linux
 from hutch.backends import processes, runtime
 from hutch.backends.isolation import boundary, bubblewrap, host_image, stage
 from hutch.backends.store import Store
+from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import CAPABILITIES
 
 T = TypeVar("T")
 log = logging.getLogger("hutch")
 
-_ARGUMENT_COUNTS = {"--bind": 2, "--ro-bind": 2, "--ro-bind-try": 2, "--perms": 3}
-"""Any other has one. `--perms` is taken together with the option that follows it."""
+SETTING = "HUTCH_FORK_SERVER"
+_PATIENCE_SECONDS = 20
+_DENIED_SECONDS = 600
+"""The cause may have been a shortage."""
+_LIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
 
 
 class Failed(Exception):
     """The fork has gone, and ran nothing."""
 
 
+def is_switched_on() -> bool:
+    if (value := os.environ.get(SETTING) or "on") not in ("on", "off"):
+        raise BackendUnavailableError(f"{SETTING} is {value!r}. Set it to on or off, and start the host again.")
+    return value == "on"
+
+
+def _inherited() -> object:
+    """What a guest gets from its host, and a fork from the host as it was when the server started."""
+    host = os.getpid()
+    return list(map(resource.getrlimit, _LIMITS)), os.sched_getaffinity(host), os.getpriority(os.PRIO_PROCESS, host)
+
+
+def _socket_pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tuple[socket.socket, socket.socket]:
+    """Ours is shut down as well as closed: a program that embeds the host may have forked, and so copied it."""
+    first, second = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    theirs.enter_context(second)
+    ours.callback(ours.enter_context(first).shutdown, socket.SHUT_RDWR)
+    first.settimeout(_PATIENCE_SECONDS)
+    return first, second
+
+
 class _Server:
     def __init__(self, store: Store, users: bool) -> None:
+        self.inherited = _inherited()
         seen = store.seen(store.path)
         tree = [
             *host_image.lent_mounts(), "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
             "--ro-bind-try", boundary.CPUS, boundary.CPUS, "--bind", "/proc", "/proc", "--dev", "/dev",
             "--bind", seen, seen,
         ]  # fmt: skip
-        with contextlib.ExitStack() as passed, contextlib.ExitStack() as undo:
-            self._requests, theirs = _socket_pair(undo, passed)
-            self._stderr = undo.enter_context(open(_linux.memory_file("stderr"), "w+b", buffering=0))
-            command = [*runtime.fork_server_command(), str(theirs.fileno())]
-            self._outer, _ = bubblewrap.start_fork_server(store, tree, command, self._stderr, theirs.fileno(), users)
-            undo.pop_all()
+        with contextlib.ExitStack() as passed, contextlib.ExitStack() as opened:
+            self._requests, theirs = _socket_pair(opened, passed)
+            self._stderr = opened.enter_context(open(_linux.memory_file("stderr"), "w+b", buffering=0))
+            command = [*runtime.fork_server_command(), str(fd := theirs.fileno())]
+            self._outer, self._name = bubblewrap.start_fork_server(store, tree, command, self._stderr, fd, users)
+            self._opened = opened.pop_all()
 
     def ask(self, fds: list[int]) -> bool:
-        """False if it has ended."""
-        with contextlib.suppress(ConnectionError):
+        """False if it has ended, or hangs."""
+        with contextlib.suppress(ConnectionError, TimeoutError):
             return bool(socket.send_fds(self._requests, [b"."], fds))
         return False
 
     def last_words(self) -> str:
-        return os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").strip().rpartition("\n")[2]
+        with contextlib.suppress(OSError, ValueError):  # Another thread has closed it.
+            return os.pread(self._stderr.fileno(), 4000, 0).decode(errors="replace").strip().rpartition("\n")[2]
+        return ""
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):  # With no descriptor to spare. It exits when it is closed, unless it hangs.
+            if self._name:
+                processes.kill(self._name)
 
     def close(self) -> None:
-        """This needs no new descriptor. A program that embeds the host may have forked, and so copied the socket."""
-        with self._requests, self._stderr:
-            self._requests.shutdown(socket.SHUT_RDWR)
+        self._opened.close()
+        self.kill()
         bubblewrap.reap(self._outer)
 
 
 class Fork:
-    """One that a server is asked for. It makes its namespaces while the host prepares its files."""
+    """One that a server has been asked for. It is made while the host prepares its files."""
 
-    def __init__(
-        self, forks: "Forks", store: Store, users: bool, answer: socket.socket, channel: socket.socket
-    ) -> None:
-        self._forks, self._store, self._users, self._answer, self._channel = forks, store, users, answer, channel
+    def __init__(self, store: Store, users: bool, server: _Server, answer: socket.socket, channel: socket.socket):
+        self._store, self._users, self._server, self._answer, self._channel = store, users, server, answer, channel
         self._unfinished: processes.ProcessName | None = None
 
     def build(self, tree: stage.Tree, fds: Sequence[int], cgroups: Sequence[int] = ()) -> processes.ProcessName:
@@ -71,54 +103,48 @@ class Fork:
 
         First it writes 0 to each of `cgroups`.
         """
-        if not (name := processes.name_of(self._receive(self._answer, int))):
-            raise self._failure(_next_message(self._channel))
-        self._unfinished = name
+        name = processes.name_of(self._receive(self._answer, int))
         request = {
-            "store": self._store.seen(self._store.path), "tree": list(self._steps(tree)),
+            "store": self._store.seen(self._store.path), "tree": list(self._words(tree)),
             "descriptors": len(fds) + len(cgroups), "cgroups": len(cgroups), "hostname": boundary.HOSTNAME,
             "capabilities": list(CAPABILITIES.values()) if self._users else [],
             "seccomp": boundary.seccomp_program(ignore_chown=not self._users),
         }  # fmt: skip
-        with contextlib.suppress(ConnectionError):  # `wait` will say why it ended.
-            socket.send_fds(self._channel, [marshal.dumps(request)], [*fds, *cgroups])
-        return name
+        with contextlib.suppress(ConnectionError):
+            # Only if this arrives was the fork alive when it was named. Otherwise its pid may be another's by now.
+            if name and socket.send_fds(self._channel, [marshal.dumps(request)], [*fds, *cgroups]):
+                self._unfinished = name
+                return name
+        raise Failed("A forked guest ended before it had its sandbox.")
 
     def wait(self) -> list[int]:
         """Until it is a guest. Returns the numbers that its listening socket and the others have there."""
         numbers = self._receive(self._channel, list)
-        self._unfinished, self._forks.has_worked = None, True
+        self._unfinished = None
         return numbers
 
-    def _steps(self, tree: stage.Tree) -> Iterator[Sequence[Any]]:
-        parts = iter(tree)
-        for part in parts:
-            if isinstance(part, str):
-                yield part, *[next(parts) for _ in range(_ARGUMENT_COUNTS.get(part, 1))]
-            else:
-                yield "mount", *part.file_system(self._store), part.place
+    def _words(self, tree: stage.Tree) -> Iterator[str]:
+        for part in tree:
+            yield from [part] if isinstance(part, str) else ["mount", *part.file_system(self._store), part.place]
 
     def _receive(self, source: socket.socket, kind: type[T]) -> T:
-        if isinstance(said := _next_message(source), kind):
+        """A fork closes its socket before it is a guest, so nothing here comes from a Computer."""
+        try:
+            said: Any = marshal.loads(source.recv(1 << 16))
+        except (ConnectionError, EOFError):
+            raise Failed(f"The fork server, or its fork, ended. {self._server.last_words()}".strip()) from None
+        except TimeoutError:
+            self._server.kill()
+            self.end_unless_finished()  # Before its cgroup is removed.
+            raise Failed("The fork server, or its fork, did not answer.") from None
+        if isinstance(said, kind):
             return said
-        raise self._failure(said)
-
-    def _failure(self, said: tuple[int, str] | None) -> Failed:
-        self.end_unless_finished()
-        return self._forks.failure(self._users, *(said or (None, "")))
+        raise Failed(f"The fork server could not {said[1] or 'make a sandbox'}: {os.strerror(said[0])}")
 
     def end_unless_finished(self) -> None:
         """Afterwards it has nothing of the Computer's mounted."""
         if self._unfinished:
             processes.kill(self._unfinished)
-            self._unfinished = None
-
-
-def _next_message(source: socket.socket) -> Any:
-    """None at the end. A fork closes its socket before it is a guest, so nothing here comes from a Computer."""
-    with contextlib.suppress(ConnectionError, EOFError):
-        return marshal.loads(source.recv(1 << 16))
-    return None
 
 
 class Forks:
@@ -128,55 +154,59 @@ class Forks:
         self._store = store
         self._lock = threading.Lock()
         self._servers: dict[bool, _Server] = {}
-        self.has_worked = False
-        self.denial: str | None = None
-        """Why this machine allows no forks."""
+        self._denied_until = {False: 0.0, True: 0.0}
+
+    def are_usable(self, users: bool) -> bool:
+        return is_switched_on() and time.monotonic() >= self._denied_until[users]
 
     @contextlib.contextmanager
-    def begun(self, users: bool) -> Iterator[Fork | None]:
-        """None once forks have been denied. A fork that has not become a guest by the end of the block is ended."""
-        if self.denial:
-            yield None
-            return
+    def begun(self, users: bool) -> Iterator[Fork]:
+        """A fork that has not become a guest by the end of the block is ended."""
         with contextlib.ExitStack() as ours:
             with contextlib.ExitStack() as theirs:
-                (answer, answering), (channel, forks_end) = (_socket_pair(ours, theirs) for _ in range(2))
-                self._ask(users, [answering.fileno(), forks_end.fileno()])
-            fork = Fork(self, self._store, users, answer, channel)
+                (answer, answering), (channel, forks_end) = _socket_pair(ours, theirs), _socket_pair(ours, theirs)
+                server = self._ask(users, [answering.fileno(), forks_end.fileno()])
+            fork = Fork(self._store, users, server, answer, channel)
             ours.callback(fork.end_unless_finished)
             yield fork
 
-    def _ask(self, users: bool, fds: list[int]) -> None:
+    def _ask(self, users: bool, fds: list[int]) -> _Server:
         with self._lock:
-            if users in self._servers:
-                if self._servers[users].ask(fds):
-                    return
-                self._servers.pop(users).close()
-            self._servers[users] = _Server(self._store, users)
-            self._servers[users].ask(fds)
+            if not ((server := self._servers.get(users)) and server.inherited == _inherited() and server.ask(fds)):
+                self._end(users)
+                server = self._servers[users] = _Server(self._store, users)
+                server.ask(fds)
+            return server
 
-    def failure(self, users: bool, code: int | None, doing: str) -> Failed:
-        """With no `code`, the fork or its server ended without a word."""
-        with self._lock:
-            last_words = self._servers[users].last_words() if users in self._servers else ""
-        said = f"could not {doing or 'make a sandbox'}: {os.strerror(code)}" if code else f"failed. {last_words}"
-        said = f"The fork server {said}".strip()
-        if not self.has_worked and (code in stage.DENIALS or last_words):
-            self.denial = said
-            self.close()
-        elif not self.denial:
-            log.warning("bubblewrap starts a guest instead. %s", said)
-        return Failed(said)
+    def note(self, users: bool, failure: Failed) -> None:
+        """If the fault was not that one start's, no more are tried for a while."""
+        if not self.try_one(users):
+            log.warning("bubblewrap starts a guest instead. %s", failure)
+
+    def try_one(self, users: bool) -> str | None:
+        """Why even the plainest sandbox cannot be forked."""
+        tree: stage.Tree = [stage.Tmpfs("/", 4096), "--proc", "/proc", "--dev", "/dev"]
+        try:
+            with self.begun(users) as fork, open(os.devnull, "wb") as nothing:
+                fork.build(tree, [nothing.fileno()] * 2)  # A guest that has no socket to listen on exits.
+                fork.wait()
+        except Failed as failure:
+            log.info("bubblewrap starts every guest for now. %s", failure)
+            self._denied_until[users] = time.monotonic() + _DENIED_SECONDS
+            with self._lock:
+                self._end(users)
+            return str(failure)
+        self._denied_until[users] = 0
+        return None
+
+    def _end(self, users: bool) -> None:
+        if server := self._servers.pop(users, None):
+            server.close()
 
     def close(self) -> None:
         with self._lock:
-            while self._servers:
-                self._servers.popitem()[1].close()
-
-
-def _socket_pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tuple[socket.socket, socket.socket]:
-    first, second = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    return ours.enter_context(first), theirs.enter_context(second)
+            for users in list(self._servers):
+                self._end(users)
 
 
 def of(store: Store) -> Forks:

@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 
 from hutch import _linux
-from hutch.backends.isolation import bubblewrap, forking, stage, tool_sandbox
+from hutch.backends.isolation import bubblewrap, stage, tool_sandbox
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
@@ -33,19 +33,6 @@ def stage_fault(store: Store) -> str | None:
         if not stage.of(store).denial:
             raise
     return stage.of(store).denial
-
-
-def fork_fault(store: Store) -> str | None:
-    """Why guests cannot be forked. Each then takes bubblewrap and a new Python."""
-    tree: stage.Tree = [stage.Tmpfs("/", 4096), "--proc", "/proc", "--dev", "/dev"]
-    try:
-        with forking.of(store).begun(users=False) as fork, open(os.devnull, "wb") as nothing:
-            if fork:
-                fork.build(tree, [nothing.fileno()] * 2)  # A guest that has no socket to listen on exits.
-                fork.wait()
-    except forking.Failed as error:
-        return str(error)
-    return forking.of(store).denial
 
 
 def network_fault(store: Store, requests: list[tuple[int, bytes]]) -> str | None:

@@ -17,7 +17,7 @@ from hutch.backends.isolation import set_up
 from hutch.backends.store import Store
 from hutch.contract.errors import BackendUnavailableError
 
-DENIALS = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS)
+_DENIALS = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS)
 
 
 class Tmpfs(NamedTuple):
@@ -131,7 +131,7 @@ class Stage:
             code, doing = error.errno or errno.EIO, set_up.JOINING if error.filename else "start"
         if code:
             said = f"The set-up stage could not {doing}: {os.strerror(code)}"
-            raise Denied(said) if doing == set_up.JOINING and code in DENIALS else BackendUnavailableError(said)
+            raise Denied(said) if doing == set_up.JOINING and code in _DENIALS else BackendUnavailableError(said)
         return fds
 
     def _ask(

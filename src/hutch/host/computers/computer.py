@@ -38,7 +38,7 @@ DISCARD_GRACE_SECONDS = 1
 
 @dataclass
 class Services:
-    """What all of a host's Computers work with. `wiring.py` fills in the lists, which are awaited in order."""
+    """What all of a host's Computers work with. `wiring.py` fills in the rest. Lists are awaited in order."""
 
     ledger: Ledger
     store: Store
@@ -46,6 +46,7 @@ class Services:
     clock: Clock
     status: Status
     backends: Backends
+    has_had_network: Callable[["Computer"], bool] = lambda _: True
     on_link: Sequence[Callable[["Computer", Guest, Link], Awaitable[None]]] = ()
     """A guest has been started, adopted or reached again. Nobody else gets the link until these have returned."""
     on_sleep: Sequence[Callable[["Computer", Guest], Awaitable[None]]] = ()
@@ -198,8 +199,10 @@ class Computer:
         self.check_exists()
         self._services.status.check_open()
         if (guest := self.guests.get(backend_id)) is None:
+            is_alone = not (self.plan.mounts or self.plan.service or self._services.has_had_network(self))
             try:
-                started = await self._services.backends[backend_id].start(self.spec(backend_id))
+                spec = msgspec.structs.replace(self.spec(backend_id), is_alone=is_alone)
+                started = await self._services.backends[backend_id].start(spec)
             except (OSError, RuntimeError, MemoryError) as error:
                 if not (lacking := shortages.lacking(error)):
                     raise
