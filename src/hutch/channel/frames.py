@@ -24,6 +24,16 @@ if TYPE_CHECKING:
 DEADLINE_SECONDS = 120
 _DEFAULT_CODECS = Codecs()
 _BASE64_KEY = b',"payload/base64":"'
+_NAMES = b',"operation/id":%b,"operation/kind":"%b"'
+_HEAD = (
+    b'%b,"frame/kind":"%b"%b,"sequence":%d,"deadline-at":"%b",'
+    b'"payload/length":%d,"payload/digest":"sha256:%b","payload/base64":"'
+)
+"""A line up to its base64, which is spliced in: a JSON encoder would scan it for characters that it cannot hold."""
+_LONGEST_HEAD = 400
+"""Without its opening."""
+_UNCHUNKED_KINDS = {kind.encode(): kind for kind in ("request", "result", "error")}
+_OPERATION_KINDS = {kind.encode(): kind for kind in envelope.OPERATION_KINDS}
 
 
 def _uptime() -> float:
@@ -35,13 +45,14 @@ class Message:
 
     __slots__ = ("fault", "kind", "operation", "operation_kind", "payload")
 
-    def __init__(self, frame: dict[str, Any], payload: bytes, fault: str | None = None) -> None:
-        self.kind: str = frame["frame/kind"]
-        self.operation: str = frame.get("operation/id", "")
-        self.operation_kind: str = frame.get("operation/kind", "")
-        self.payload = payload
+    def __init__(self, kind: str, operation: str, operation_kind: str, payload: bytes, fault: str | None) -> None:
+        self.kind, self.operation, self.operation_kind, self.payload = kind, operation, operation_kind, payload
         self.fault = fault
         """None, `late`, `corrupt` or `partial`."""
+
+
+def _message(frame: dict[str, Any], payload: bytes, fault: str | None = None) -> Message:
+    return Message(frame["frame/kind"], frame.get("operation/id", ""), frame.get("operation/kind", ""), payload, fault)
 
 
 class Channel:
@@ -56,18 +67,21 @@ class Channel:
         self._peer_epoch = self._own_epoch
         self._sent = self._received = 0
         self._opening = b""
+        self._own_deadline = 0, b""
+        self._peer_deadline = -1.0, b""
+        """Each is the last one, as a time and as text. They change once a second."""
         self._line = bytearray()
         self._first_chunk: dict[str, Any] | None = None
         self._chunks: list[bytes] = []
 
     def handshake(self, greeting: dict[str, Any]) -> bytes:
         """The first line to send."""
-        self._opening = dumps({**envelope.CONSTANTS, **(self.binding or {})})[:-1]
+        self._opening = dumps({**envelope.CONSTANTS, **dict(sorted((self.binding or {}).items()))})[:-1]
         return self._frame(b"handshake", b"", dumps({**greeting, "now": self._own_epoch + self._clock()}))
 
     def message(self, kind: str, operation: str, operation_kind: str, payload: bytes) -> bytes:
         """The line of a request, result or error, or the lines of a piece if `kind` is `chunk`."""
-        names = b',"operation/id":%b,"operation/kind":"%b"' % (dumps(operation), operation_kind.encode())
+        names = _NAMES % (dumps(operation), operation_kind.encode())
         size = envelope.MAX_CHUNK_BYTES
         if len(payload) > (size * envelope.MAX_CHUNKS if kind == "chunk" else envelope.MAX_PAYLOAD_BYTES):
             raise ValueError(f"{len(payload)} bytes do not fit in one {kind}")
@@ -80,16 +94,15 @@ class Channel:
         )
 
     def _frame(self, kind: bytes, names: bytes, payload: bytes) -> bytes:
-        # The base64 is spliced in: a JSON encoder would scan it for characters that it cannot hold.
-        deadline = envelope.format_time(int(self._own_epoch + self._clock()) + DEADLINE_SECONDS)
+        if (due := int(self._own_epoch + self._clock()) + DEADLINE_SECONDS) != self._own_deadline[0]:
+            self._own_deadline = due, envelope.format_time(due).encode()
+        head = self._head(kind, names, self._sent, self._own_deadline[1], payload)
         self._sent += 1
-        return (
-            b'%b,"frame/kind":"%b"%b,"sequence":%d,"deadline-at":"%b",'
-            b'"payload/length":%d,"payload/digest":"sha256:%b","payload/base64":"%b"}\n'
-        ) % (
-            self._opening, kind, names, self._sent - 1, deadline.encode(),
-            len(payload), self._codecs.sha256(payload).encode(), self._codecs.b64encode(payload),
-        )  # fmt: skip
+        return b'%b%b"}\n' % (head, self._codecs.b64encode(payload))
+
+    def _head(self, kind: bytes, names: bytes, sequence: int, deadline: bytes, payload: bytes) -> bytes:
+        digest = self._codecs.sha256(payload).encode()
+        return _HEAD % (self._opening, kind, names, sequence, deadline, len(payload), digest)
 
     def feed(self, data: bytes) -> Iterator[Message]:
         """The messages that `data` completes, in order."""
@@ -99,10 +112,41 @@ class Channel:
             if self._line:
                 line = b"".join((self._line, line))
                 self._line.clear()
-            yield from self._read(line)
+            if message := self._recognize(line):
+                yield message
+            else:
+                yield from self._read(line)
         self._line += data[start:]
         if len(self._line) > envelope.MAX_LINE_BYTES:
             raise Violation("an oversized line")
+
+    def _recognize(self, line: bytes) -> Message | None:
+        """A sound request, result or error, if the line is byte for byte what this end would write in the peer's place.
+
+        That one comparison stands for the parser and for every check of `_read`, which is for all other lines.
+        """
+        if self._first_chunk or not (self._opening and self._received) or len(line) > envelope.MAX_LINE_BYTES:
+            return None
+        start = len(self._opening)
+        at = line.find(_BASE64_KEY, start, start + _LONGEST_HEAD) + len(_BASE64_KEY)
+        try:
+            words = line[start:at].split(b'"')
+            kind, number, operation_kind, deadline = words[3], words[7], words[11], words[17]
+            named = _UNCHUNKED_KINDS[kind], number.decode(), _OPERATION_KINDS[operation_kind]
+            if deadline != self._peer_deadline[1]:
+                self._peer_deadline = envelope.parse_time(deadline.decode()), deadline
+            payload = self._codecs.b64decode(memoryview(line)[at:-2])
+        except (LookupError, ValueError, Violation):
+            return None
+        head = self._head(kind, _NAMES % (b'"%b"' % number, operation_kind), self._received, deadline, payload)
+        if not (line[:at] == head and line.endswith(b'"}') and len(payload) <= envelope.MAX_PAYLOAD_BYTES):
+            return None
+        if not (number.isdigit() and len(number) < 20 and deadline.translate(None, b"0123456789") == b"--T::Z"):
+            return None  # These two were copied from the line, and JSON may not read them as they stand.
+        if kind == b"request" and self._peer_deadline[0] < self._peer_epoch + self._clock():
+            return None
+        self._received += 1
+        return Message(*named, payload, None)
 
     def _read(self, line: bytes) -> Iterator[Message]:
         frame, payload = self._parse(line)
@@ -114,15 +158,15 @@ class Channel:
             self._set_peer_clock(payload, whole)
         if (first := self._first_chunk) is not None and not (whole and self._continues(first, frame)):
             self._first_chunk, self._chunks = None, []
-            yield Message(first, b"", "partial")
+            yield _message(first, b"", "partial")
         if not whole:
-            yield Message(frame, b"", "corrupt")
+            yield _message(frame, b"", "corrupt")
         elif kind == "chunk":
             yield from self._join(frame, payload)
         elif kind == "request" and deadline < self._peer_epoch + self._clock():
-            yield Message(frame, b"", "late")
+            yield _message(frame, b"", "late")
         else:
-            yield Message(frame, payload)
+            yield _message(frame, payload)
 
     def _parse(self, line: bytes) -> tuple[dict[str, Any], bytes]:
         """A well-formed frame and its payload.
@@ -176,10 +220,10 @@ class Channel:
     def _join(self, frame: dict[str, Any], payload: bytes) -> Iterator[Message]:
         """A piece's chunks follow each other, so one buffer of at most 8 MiB serves the whole connection."""
         if frame["chunk/index"] != len(self._chunks):
-            yield Message(frame, b"", "partial")
+            yield _message(frame, b"", "partial")
             return
         self._chunks.append(payload)
         self._first_chunk = self._first_chunk or frame
         if len(self._chunks) == frame["chunk/count"]:
             chunks, self._first_chunk, self._chunks = self._chunks, None, []
-            yield Message(frame, b"".join(chunks))
+            yield _message(frame, b"".join(chunks))
