@@ -29,8 +29,14 @@ _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 def read_proc(path: str) -> bytes:
     """A small file of /proc or /sys; empty if it has gone."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        fd = os.open(path, os.O_RDONLY)  # A file object would double the system calls.
+        try:
+            parts = []
+            while part := os.read(fd, 16_384):
+                parts.append(part)
+            return b"".join(parts)
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 
@@ -149,8 +155,11 @@ class Children:
                     pass
             self._waiting[pid] = on_exit
         try:  # When memory runs out, the kernel should pick a command and never the guest.
-            with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
-                score.write(b"1000")
+            score = os.open(f"/proc/{pid}/oom_score_adj", os.O_WRONLY)
+            try:
+                os.write(score, b"1000")
+            finally:
+                os.close(score)
         except OSError:
             pass
         return pid

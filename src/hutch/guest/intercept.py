@@ -18,7 +18,7 @@ import sys
 from hutch.channel import shortcuts
 from hutch.guest import syscalls
 from hutch.guest.libc import pointer_to
-from hutch.guest.stdlib import struct
+from hutch.guest.stdlib import signal, struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -216,6 +216,8 @@ class Interceptor:
         return task.result()
 
     def _run_tasks(self) -> None:
+        # The kernel would pick the thread that started a child to tell of its exit, which would then wake the loop.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         while task := self._tasks.get():
             task.run()
 

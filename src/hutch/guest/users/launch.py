@@ -44,14 +44,14 @@ class Launch:
         if guest.before_launch:
             guest.before_launch()
         self._guest, self.account = guest, acting.account_for(guest, user)
-        self._interceptor = None
         self.starts_anywhere = False
         """Even in a folder that its user cannot reach."""
         self.rules = rules = _rules(guest, command, self.account is not None, is_shell)
-        if rules:
+        if rules and rules not in _interceptors:
             from hutch.guest.intercept import Interceptor
 
-            self._interceptor = _interceptors[rules] = _interceptors.get(rules) or Interceptor(rules)
+            _interceptors[rules] = Interceptor(rules)
+        self._interceptor = _interceptors.get(rules)
         if self.account and acting.are_faked(guest) and not (self._interceptor and self._interceptor.listens):
             message = "this machine can neither give a container users nor fake them. `hutch doctor` says what to do."
             raise Refused("backend_unavailable", message)
