@@ -149,7 +149,8 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         try:
-            erase(self._token)
+            if os.path.lexists(self._token):
+                erase(self._token)
         except OSError:
             pass  # It must not hide how the operation itself ended.
         finally:
@@ -166,17 +167,27 @@ def write(call: Call[headers.WriteFile], path: str) -> Reply:
     except (FileNotFoundError, NotADirectoryError):
         pass
     streamed = call.header.get("streamed", False)
-    with Scratch(call, staging_folder(path), streamed) as token:
-        parts = iter(call.read, b"") if streamed else [call.body]
-        with Staged(path, token, parts, call.header.get("mode")) as staged, renaming:
+    parts = iter(call.read, b"") if streamed else [call.body]
+    replaced = None
+    try:
+        with (
+            Scratch(call, staging_folder(path), streamed) as token,
+            Staged(path, token, parts, call.header.get("mode")) as staged,
+            renaming,
+        ):
+            replaced = staged.hold_replaced()
             step = Step(path, staged.name_at_staging_path())
             try:
                 folders = rename_all([step])
             except Refused:
                 erase(step.token)
                 raise
-    for folder in folders:
-        sync_folder(folder)
+        for folder in folders:
+            sync_folder(folder)
+        call.finish()  # The host need not wait while the old file's blocks are freed.
+    finally:
+        if replaced is not None:
+            os.close(replaced)
     return {}
 
 

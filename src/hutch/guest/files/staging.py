@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 _WRITE_BEHIND_BYTES = 8 * 1024 * 1024
+_HELD_BYTES = 256 * 1024
+"""A larger file is not held, since whoever replaces it may count on its space at once."""
 
 
 def fill(fd: int, parts: Iterable[bytes | memoryview]) -> int:
@@ -34,11 +36,12 @@ class Staged:
     """Content beside `token`, with the owner and mode of the file at `path`. Name it within the `with` block."""
 
     def __init__(self, path: str, token: str, parts: Iterable[bytes | memoryview], mode: int | None) -> None:
-        self._token = token
+        self._path, self._token = path, token
         try:
             before: os.stat_result | None = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             before = None
+        self._replaces_small = before is not None and before.st_size <= _HELD_BYTES
         if before and stat.S_ISREG(before.st_mode) and not acting.may_write(path):
             raise OSError(errno.EROFS if os.statvfs(path).f_flag & os.ST_RDONLY else errno.EACCES, "")
         try:
@@ -70,6 +73,16 @@ class Staged:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._fd)
+
+    def hold_replaced(self) -> int | None:
+        """A descriptor of the file at `path`, if that is small. Its closing then frees the file, and not the rename.
+
+        None where there are no nameless files, as on NFS, which would give the held one a name.
+        """
+        try:
+            return os.open(self._path, os.O_PATH | os.O_NOFOLLOW) if self._replaces_small and not self._named else None
+        except OSError:
+            return None
 
     def name(self) -> str:
         return self._token if self._named else self._link(self._token)
