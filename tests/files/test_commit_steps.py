@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hutch.guest import calls
+from hutch.guest import calls, threads
 from hutch.guest.files import commit
 
 BEFORE = {"changed": b"old", "gone": b"gone", "way": b"file", "last": b"old"}
@@ -22,7 +22,7 @@ class Killed(BaseException):
 
 @pytest.fixture(autouse=True)
 def handlers_run_on_this_thread(monkeypatch):
-    monkeypatch.setattr(calls, "_thread", SimpleNamespace(start_new_thread=lambda run, arguments: run(*arguments)))
+    monkeypatch.setattr(threads, "run", lambda work: work())
 
 
 def ask(handler, data=b"", **header):

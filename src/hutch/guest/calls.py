@@ -10,6 +10,7 @@ import time
 from hutch.channel import payloads
 from hutch.channel.codecs import dumps
 from hutch.channel.frames import Message
+from hutch.guest import threads
 from hutch.guest.stdlib import socket
 
 TYPE_CHECKING = False
@@ -233,7 +234,7 @@ def threaded(work: Callable[[Call[H]], Result]) -> Handler[H]:
 
     def start(call: Call[H]) -> None:
         try:
-            _thread.start_new_thread(run, (call,))
+            threads.run(lambda: run(call))
         except RuntimeError:
             raise Refused("process_limit", "The Computer is at its process limit. End something first.") from None
 

@@ -6,6 +6,7 @@ import os
 import time
 
 from hutch.channel.payloads import PIECE_BYTES
+from hutch.guest import threads
 from hutch.guest.calls import Refused
 from hutch.guest.children import kill_tree, read_proc, terminate_tree
 from hutch.guest.jobs.output import TAIL_BYTES, Capture, Log
@@ -71,6 +72,7 @@ class Job:
         self._kills_before = self._memory_kills()
         if guest.memory_watch:
             guest.memory_watch.wake()
+        threads.end_waiting()
 
     @property
     def drained(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 
+from hutch.guest import threads
 from hutch.guest.calls import Refused, threaded
 
 TYPE_CHECKING = False
@@ -91,6 +92,7 @@ def threaded_as_user(work: Callable[[Call[H]], Result]) -> Handler[H]:
         if not (account := account_for(call.guest, asked)):
             return work(call)
         if not are_faked(call.guest):
+            threads.never_reuse()
             become(account)
         _by_thread[_thread.get_ident()] = call.guest, account
         try:
