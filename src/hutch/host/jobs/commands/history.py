@@ -23,6 +23,15 @@ CANCELLED_UNSTARTED = CommandOutput("cancelled", 130, "", "[hutch: cancelled]\n"
 _ANY_INPUT = b""
 """The digest of an id that was cancelled before its command came."""
 _ONE = "computer = ? AND request = ?"
+_FIND = (
+    "SELECT digest, status, output FROM commands WHERE computer = ?1 AND request = ?2 "
+    "UNION ALL SELECT digest, status, NULL FROM spent WHERE computer = ?1 AND request = ?2"
+)
+_NEWEST = (
+    "SELECT max(request) FROM ("
+    "SELECT (SELECT max(request) FROM commands WHERE computer = computers.id) AS request FROM computers "
+    "UNION ALL SELECT (SELECT max(request) FROM spent WHERE computer = computers.id) FROM computers)"
+)
 
 
 class Asked(NamedTuple):
@@ -126,18 +135,23 @@ def trim(db: sqlite3.Connection, computer_id: int) -> None:
 class History:
     def __init__(self, ledger: Ledger, window: AdmissionWindow) -> None:
         self._ledger, self._window = ledger, window
+        self._newest: bytes | None = None
+        """No record has a later id, since an id is recorded only after `find` has called it new.
+
+        Ids sort by time, so nearly every new one is known for new without a read of the ledger.
+        """
 
     def find(self, computer_id: int, request_id: str, digest: bytes | None) -> CommandResult | None:
         """What is known of a request that is not in flight; None if it is new and may be run."""
-        row = self._ledger.one(
-            "SELECT digest, status, output FROM commands WHERE computer = ?1 AND request = ?2 "
-            "UNION ALL SELECT digest, status, NULL FROM spent WHERE computer = ?1 AND request = ?2",
-            computer_id, packed(request_id),
-        )  # fmt: skip
+        if self._newest is None:
+            self._newest = self._ledger.read(_NEWEST)[0][0] or b""
+        request = packed(request_id)
+        row = None if request > self._newest else self._ledger.one(_FIND, computer_id, request)
         if row is None:
             if self._window.has_expired(request_id):
                 return CommandResult(request_id, "expired", None)
             self._window.check_not_future(request_id, "requestId")
+            self._newest = max(self._newest, request)
             return None
         if row["digest"] == _ANY_INPUT:
             return CommandResult(request_id, "failed", CANCELLED_UNSTARTED)
