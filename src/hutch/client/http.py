@@ -80,6 +80,10 @@ class Connection:
 
     async def read(self) -> bytes:
         """The whole body of the response."""
+        if b"transfer-encoding" not in self.headers and len(self._buffer) == self._length():  # It came with its head.
+            whole, self._buffer = self._buffer, b""
+            self._end_response()
+            return whole
         return b"".join([piece async for piece in self.pieces()])
 
     async def pieces(self) -> AsyncGenerator[bytes, None]:
@@ -95,6 +99,9 @@ class Connection:
             await self._until(b"\r\n")
         if chunked:
             await self._until(b"\r\n")
+        self._end_response()
+
+    def _end_response(self) -> None:
         self.reusable = self._sent_whole and self.headers.get(b"connection") != b"close"
 
     async def lines(self) -> AsyncGenerator[bytes, None]:

@@ -131,8 +131,10 @@ def _from_url(http: web.BaseRequest, shape: type[Any]) -> Any:
 
 
 async def _json(http: web.BaseRequest, operation: Operation) -> bytes:
-    data = bytearray()
-    if (http.content_length or 0) <= MAX_REQUEST_BYTES:
+    data, length = bytearray(), http.content_length or 0
+    if length <= MAX_REQUEST_BYTES:
+        if length and http.content.is_eof() and "Content-Encoding" not in http.headers:  # It came with its head.
+            return http.content.read_nowait()
         async for piece in _body(http):
             data += piece
             if len(data) > MAX_REQUEST_BYTES:
