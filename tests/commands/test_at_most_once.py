@@ -143,3 +143,16 @@ def test_a_command_that_has_left_the_history_does_not_run_again(folder, monkeypa
         with pytest.raises(RequestConflictError):
             computer.bash("true", request_id=first)
         assert run(computer, "cat log") == "line\n"
+
+
+def test_ids_are_known_in_whatever_order_they_come(own_host):
+    computer = own_host.client.computer("dev")
+    early, middle, cancelled = (request_id_from(now_ms() + lead, os.urandom(10)) for lead in (-1000, 60_000, 120_000))
+    first = computer.bash("echo middle >> log", request_id=middle)
+    computer.commands.cancel(cancelled)
+    for _ in range(2):
+        assert computer.bash("echo cancelled >> log", request_id=cancelled).output.status == "cancelled"
+        assert computer.bash("echo middle >> log", request_id=middle) == first
+        assert computer.bash("echo early >> log", request_id=early).status == "succeeded"
+        own_host.restart()
+    assert run(computer, "cat log") == "middle\nearly\n"
