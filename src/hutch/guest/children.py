@@ -25,18 +25,35 @@ _TAG_LIMITS = {10: b"Max file locks", 5: b"Max resident set"}
 _HIGHEST_TAG = 1 << 57
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
+_kept_open: dict[str, int] = {}
+
+
+def _read_all(fd: int) -> bytes:
+    parts = []
+    while part := os.read(fd, 16_384):
+        parts.append(part)
+    return b"".join(parts)
+
 
 def read_proc(path: str) -> bytes:
     """A small file of /proc or /sys; empty if it has gone."""
     try:
         fd = os.open(path, os.O_RDONLY)  # A file object would double the system calls.
         try:
-            parts = []
-            while part := os.read(fd, 16_384):
-                parts.append(part)
-            return b"".join(parts)
+            return _read_all(fd)
         finally:
             os.close(fd)
+    except OSError:
+        return b""
+
+
+def reread_proc(path: str) -> bytes:
+    """Like `read_proc`, for a file that every job needs. It stays open. Only for the main thread."""
+    try:
+        if path not in _kept_open:
+            _kept_open[path] = os.open(path, os.O_RDONLY)
+        os.lseek(_kept_open[path], 0, os.SEEK_SET)
+        return _read_all(_kept_open[path])
     except OSError:
         return b""
 

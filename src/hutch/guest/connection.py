@@ -39,6 +39,7 @@ class Connection:
     ) -> None:  # fmt: skip
         self.guest, self.channel = guest, channel
         self._find_handler, self._on_handshake, self._on_close = find_handler, on_handshake, on_close
+        self._handlers: dict[str, Handler[Any]] = {}
         self.calls: dict[str, Call] = {}
         self.lock = _thread.allocate_lock()
         self.lanes: dict[int, socket.socket] = {}
@@ -129,7 +130,9 @@ class Connection:
                 raise Refused(request.fault, f"The request was {request.fault}.")
             header, call.body = payloads.split(request.payload)
             call.header = loads(header)
-            self._find_handler(call.header["do"])(call)
+            if (action := call.header["do"]) not in self._handlers:
+                self._handlers[action] = self._find_handler(action)
+            self._handlers[action](call)
         except Exception as error:
             call.fail(error)
 

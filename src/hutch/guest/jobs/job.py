@@ -8,7 +8,7 @@ import time
 from hutch.channel.payloads import PIECE_BYTES
 from hutch.guest import threads
 from hutch.guest.calls import Refused
-from hutch.guest.children import kill_tree, read_proc, terminate_tree
+from hutch.guest.children import kill_tree, reread_proc, terminate_tree
 from hutch.guest.jobs.output import TAIL_BYTES, Capture, Log
 from hutch.guest.loop import READ
 from hutch.guest.stdlib import signal
@@ -154,13 +154,13 @@ class Job:
 
     def _pace(self) -> None:
         for fd, log in self._pipes.items():
-            behind = not self.ended and log.total - self._keep_from(log) >= TAIL_BYTES
+            behind = log.total >= TAIL_BYTES and not self.ended and log.total - self._keep_from(log) >= TAIL_BYTES
             self.guest.loop.watch(fd, 0 if behind else READ, self._reader(fd))
 
     def _reader(self, fd: int) -> Callable[[], None]:
         def printed() -> None:
-            self._read(fd)
-            self._changed()
+            if self._read(fd) or self.ended:  # The end of a pipe is no news before the end of the job.
+                self._changed()
 
         return printed
 
@@ -229,7 +229,7 @@ class Job:
         if self.guest.memory_watch:
             return self.guest.memory_watch.kills
         counter = self.guest.settings.get("memoryEvents")
-        words = read_proc(counter).split() if counter else []
+        words = reread_proc(counter).split() if counter else []
         return int(words[words.index(b"oom_kill") + 1]) if b"oom_kill" in words else 0
 
     def _end_if_over(self) -> None:
