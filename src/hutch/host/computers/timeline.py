@@ -5,6 +5,7 @@ An event holds no file's content, and nothing depends on it. So no reply waits f
 
 import asyncio
 import contextlib
+import functools
 import json
 import sqlite3
 import uuid
@@ -95,6 +96,12 @@ class Timeline:
         self._ledger, self._tasks, self._clock = ledger, tasks, clock
         self._unwritten: list[_Event] = []
         self._writing = asyncio.Lock()
+        self._last_command = functools.lru_cache(1)(self._read_last_command)
+
+    def _read_last_command(self, computer_id: int, commits: int) -> int:
+        """The answer holds for as long as the ledger has had that many `commits`."""
+        sql = "SELECT coalesce(max(number), 0) FROM commands WHERE computer = ?"
+        return int(self._ledger.read(sql, computer_id)[0][0])
 
     def note_requests(self, handlers: dict[str, Handler]) -> None:
         for name, handler in handlers.items():
@@ -103,7 +110,7 @@ class Timeline:
 
     def _noting(self, kind: HistoryKind, handler: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         async def noting(request: Request, computer: Computer, asked: Any) -> Any:
-            last = self._ledger.read("SELECT coalesce(max(number), 0) FROM commands WHERE computer = ?", computer.id)
+            last = self._last_command(computer.id, self._ledger.commits)
             started_at = self._clock.now_ms()
 
             def note(reply: Any, error: Exception | None) -> None:
@@ -111,11 +118,8 @@ class Timeline:
                 identity = reply.id if kind == "process" and reply else request.key
                 once, text = identity and f"{identity} {status}", _asked(kind, asked, reply)[:_MAX_ASKED]
                 if not text.startswith(f"{BASES_FOLDER}/"):
-                    self._add(
-                        _Event(
-                            computer.id, last[0][0], once, kind, text, status, code, started_at, self._clock.now_ms()
-                        )
-                    )
+                    ended_at = self._clock.now_ms()
+                    self._add(_Event(computer.id, last, once, kind, text, status, code, started_at, ended_at))
 
             try:
                 reply = await handler(request, computer, asked)

@@ -30,6 +30,8 @@ def _cuts(output: CommandOutput) -> dict[int, tuple[int, int]]:
 
 async def fetch(guest: Guest, key: str, report: Report, output: CommandOutput) -> bytes:
     """The transcript, encoded. It is empty if it would add nothing. A guest that is lost now costs only the ends."""
+    if not (output.truncated or report.turns):
+        return b""
     cuts, ends = _cuts(output), [b"", b""]
     offsets = list(report.totals[:2])
     for index, (kept, total) in cuts.items():
@@ -43,7 +45,7 @@ async def fetch(guest: Guest, key: str, report: Report, output: CommandOutput) -
                     if len(ends[index]) > wanted[index]:
                         break
     stdout, stderr = (end if len(end) == size else b"" for end, size in zip(ends, wanted, strict=True))
-    return msgspec.msgpack.encode(Transcript((stdout, stderr), [*report.turns])) if cuts or report.turns else b""
+    return msgspec.msgpack.encode(Transcript((stdout, stderr), [*report.turns]))
 
 
 def chunks(output: CommandOutput, encoded: bytes | None, offsets: list[int]) -> list[OutputChunk]:
