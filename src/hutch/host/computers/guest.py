@@ -70,6 +70,8 @@ class Guest:
         """The last handshake timed out."""
         self._ending: asyncio.Task[str] | None = None
         self._released: list[str] = []
+        self._telling = False
+        """A task is waiting to tell the guest of `_released`."""
 
     @property
     def attached(self) -> bool:
@@ -250,7 +252,8 @@ class Guest:
     def release(self, key: str) -> None:
         """Let the guest forget a job, now that its result is on disk. It is told with the next start, or soon."""
         self._released.append(key)
-        if len(self._released) == 1:
+        if not self._telling:
+            self._telling = True
             self._tasks.spawn(self._tell_released())
 
     def take_released(self) -> list[str]:
@@ -259,6 +262,7 @@ class Guest:
 
     async def _tell_released(self) -> None:
         await asyncio.sleep(0.2)
+        self._telling = False
         if self._released:
             await self.running()
 
