@@ -45,7 +45,7 @@ class Dispatcher:
 
     async def call(self, operation: Operation, request: Request, asked: Any) -> Any:
         """Perform an operation that has one reply. Once one with an effect has begun, the caller cannot cancel it."""
-        if operation.effect == "reads" or operation.mode != "call" or self.handlers[operation.name].outlives_caller:
+        if operation.effect == "reads" or operation.mode != "call":
             return await self._call(operation, request, asked)
         task = self._tasks.spawn(self._call(operation, request, asked))
         try:
@@ -56,7 +56,7 @@ class Dispatcher:
             raise
 
     async def _call(self, operation: Operation, request: Request, asked: Any) -> Any:
-        handler, accepts_itself, _ = self.handlers[operation.name]
+        handler, accepts_itself = self.handlers[operation.name]
         with self._admitted(operation, request) as subject:
             if not accepts_itself and operation.effect != "reads":
                 if operation.mode == "call" and request.key:
@@ -74,7 +74,7 @@ class Dispatcher:
 
     async def stream(self, operation: Operation, request: Request, asked: Any) -> AsyncGenerator[Any, None]:
         """Perform an operation whose reply is events or bytes."""
-        handler, accepts_itself, _ = self.handlers[operation.name]
+        handler, accepts_itself = self.handlers[operation.name]
         with self._admitted(operation, request) as subject:
             if not accepts_itself and operation.effect != "reads":
                 await request.accept()

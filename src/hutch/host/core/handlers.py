@@ -9,22 +9,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Handler(NamedTuple):
     function: Callable[..., Any]
     accepts_itself: bool
-    outlives_caller: bool = False
 
 
-def handles(operation: str, *, accepts_itself: bool = False, outlives_caller: bool = False) -> Callable[[F], F]:
+def handles(operation: str, *, accepts_itself: bool = False) -> Callable[[F], F]:
     """Mark `function(request, computer, input)`, or `function(request, input)` if the subject is no existing Computer.
 
     It is a coroutine, or an async generator if the reply is a stream. Before an operation that has an effect, dispatch
     calls `request.accept()` and, if the request has an Idempotency-Key, keeps a receipt. A handler that
     `accepts_itself` sees to both, because only it knows when its first lasting effect comes.
-
-    Dispatch gives such an operation a task, so that its caller cannot cancel it. A handler that `outlives_caller` has
-    all of its effects in a task of its own already, and only waits for that.
     """
 
     def mark(function: F) -> F:
-        vars(function)["handles"] = operation, accepts_itself, outlives_caller
+        vars(function)["handles"] = operation, accepts_itself
         return function
 
     return mark
@@ -35,5 +31,5 @@ def handlers_in(*parts: object) -> dict[str, Handler]:
     handlers = {}
     for member in (getattr(part, name) for part in parts for name in dir(part)):
         if callable(member) and (mark := getattr(member, "handles", None)):
-            handlers[mark[0]] = Handler(member, *mark[1:])
+            handlers[mark[0]] = Handler(member, mark[1])
     return handlers

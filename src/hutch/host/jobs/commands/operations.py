@@ -89,11 +89,11 @@ class Commands:
             result = await found.result() if isinstance(found, Command) else found
         yield CommandEvent(result=result)
 
-    @handles("bash", accepts_itself=True, outlives_caller=True)
+    @handles("bash", accepts_itself=True)
     async def run_bash(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
         return await self.run(request, computer, _asked(request, computer, asked, _named(asked) or "bash"))
 
-    @handles("exec", accepts_itself=True, outlives_caller=True)
+    @handles("exec", accepts_itself=True)
     async def run_sh(self, request: Request, computer: Computer, asked: CommandRequest) -> CommandResult:
         return await self.run(request, computer, _asked(request, computer, asked, _named(asked) or "sh"))
 
