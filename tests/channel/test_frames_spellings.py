@@ -52,10 +52,11 @@ def _outcome(receiver, line):
 
 @pytest.mark.parametrize("codecs", [Codecs(), link._CODECS], ids=["guest", "host"])
 @pytest.mark.parametrize("kind", ["request", "result", "error"])
-def test_a_line_in_our_own_spelling_is_judged_as_the_parser_would_judge_it(codecs, kind):
+@pytest.mark.parametrize("payload", [PAYLOAD, b""])
+def test_a_line_in_our_own_spelling_is_judged_as_the_parser_would_judge_it(codecs, kind, payload):
     """A receiver knows that spelling once it has sent its handshake. Each byte is changed, dropped or doubled."""
     sender = Channel(BINDING)
-    greeting, line = sender.handshake({}), sender.message(kind, "12", "quiesce", PAYLOAD)
+    greeting, line = sender.handshake({}), sender.message(kind, "12", "quiesce", payload)
 
     def receiver(greets, clock=lambda: 0.0):
         channel = Channel(None, codecs, clock)
@@ -64,7 +65,7 @@ def test_a_line_in_our_own_spelling_is_judged_as_the_parser_would_judge_it(codec
             channel.handshake({})
         return channel
 
-    assert receiver(True)._recognize(line[:-1]).payload == PAYLOAD
+    assert receiver(True)._recognize(line[:-1]).payload == payload
     lines = [line + line, line.replace(b'"12"', b'"%b"' % (b"1" * 257)), line[line.index(b',"frame/kind"') :]]
     for at in range(len(line) - 1):
         for instead in (b"", line[at : at + 1] * 2, b"0", b"9", b'"', b"\\", b" ", b"\0", b"\xff"):

@@ -49,6 +49,12 @@ def test_a_file_that_shrinks_within_a_span_changes_nothing(computer, source, mon
     assert computer.files.read("f").content == "old"
 
 
+def test_a_file_that_loses_what_was_sent_changes_nothing(computer, source):
+    with pytest.raises(OSError, match="shrank"):
+        computer.files.upload(source, "f", on_progress=lambda *_: os.truncate(source, 500_000))
+    assert computer.bash("ls").output.stdout == ""
+
+
 @pytest.mark.parametrize("action", [signal.SIG_DFL, signal.SIG_IGN])
 def test_a_closed_connection_kills_no_client_with_sigpipe(source, action):
     program = f"""

@@ -47,6 +47,10 @@ def test_a_thread_that_was_changed_ends():
     assert not threads._waiting
 
 
+def test_a_thread_that_was_busy_when_a_job_began_ends():
+    wait_for_end(thread_of(threads.end_waiting))
+
+
 def test_no_work_is_lost_to_a_thread_whose_wait_ends(monkeypatch):
     monkeypatch.setattr(threads, "_WAIT_SECONDS", 1e-6)
     for thread in {thread_of() for _ in range(2000)}:

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -9,7 +10,13 @@ import pytest
 from hosts import eventually, run
 
 import hutch
-from hutch.contract import BackendUnavailableError, InvalidRequestError, Invocation, mint_request_id
+from hutch.contract import (
+    BackendUnavailableError,
+    HostUnavailableError,
+    InvalidRequestError,
+    Invocation,
+    mint_request_id,
+)
 
 
 class Calls(list):
@@ -170,3 +177,23 @@ def test_a_secret_in_carriage_is_stored_and_shown_nowhere(own_host):
     assert subprocess.run(search, input=secret.encode()).returncode != 0  # It is 2 if the trash is emptied meanwhile.
     eventually(lambda: not os.listdir(own_host.home / "store/trash"))
     assert subprocess.run(search, input=secret.encode()).returncode == 1
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+async def test_a_command_that_meets_the_closing_host_is_answered(folder, turns):
+    async def follow():
+        return [event async for event in computer.commands.stream("sleep 100")]
+
+    async with hutch.AsyncHost(folder) as host:
+        computer = await host.computer("dev")
+        await computer.bash("true")
+        following = asyncio.create_task(follow())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await host.close(sleep=False)
+    try:
+        with pytest.raises(HostUnavailableError):
+            await asyncio.wait_for(following, 60)
+    finally:
+        async with hutch.AsyncHost(folder) as host:
+            await (await host.computer("dev")).delete()

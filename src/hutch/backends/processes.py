@@ -46,6 +46,10 @@ def is_alive(name: ProcessName) -> bool:
     return name_of(pid_of(name)) == name
 
 
+def thread_count(name: ProcessName) -> int:
+    return int(fields[17]) if (fields := _stat(pid_of(name))) else 0
+
+
 def is_ending(name: ProcessName) -> bool:
     """Or has ended. A sandbox that was killed stays alive for as long as its namespaces take to go."""
     fields = _stat(pid_of(name))

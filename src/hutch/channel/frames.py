@@ -127,6 +127,8 @@ class Channel:
         """
         if self._first_chunk or not (self._opening and self._received) or len(line) > envelope.MAX_LINE_BYTES:
             return None
+        if not line.startswith(self._opening):
+            return None
         start = len(self._opening)
         at = line.find(_BASE64_KEY, start, start + _LONGEST_HEAD) + len(_BASE64_KEY)
         try:
@@ -139,7 +141,7 @@ class Channel:
         except (LookupError, ValueError, Violation):
             return None
         head = self._head(kind, _NAMES % (b'"%b"' % number, operation_kind), self._received, deadline, payload)
-        if not (line[:at] == head and line.endswith(b'"}') and len(payload) <= envelope.MAX_PAYLOAD_BYTES):
+        if not (line[:at] == head and line.endswith(b'"}', at) and len(payload) <= envelope.MAX_PAYLOAD_BYTES):
             return None
         if not (number.isdigit() and len(number) < 20 and deadline.translate(None, b"0123456789") == b"--T::Z"):
             return None  # These two were copied from the line, and JSON may not read them as they stand.

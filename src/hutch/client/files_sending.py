@@ -84,7 +84,12 @@ class Source:
             while self.done + _PIECE_BYTES <= min(os.fstat(file.fileno()).st_size, MAX_TRANSFER_BYTES):
                 self.done += _PIECE_BYTES
                 yield Span(self.path, file.fileno(), _PIECE_BYTES)
+            spanned = self.done
             yield from self._read(file, MAX_TRANSFER_BYTES + 1 - self.done)
+            if (
+                os.fstat(file.fileno()).st_size < spanned
+            ):  # That blanks the end of a page which may still be on its way.
+                raise OSError(errno.EBUSY, "It shrank while it was read", self.path)
 
     def _content(self, path: str, size: int | None = None) -> Iterator[bytes]:
         """Exactly `size` bytes if that is given, since a header has promised them."""

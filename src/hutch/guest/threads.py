@@ -14,16 +14,18 @@ _WAIT_SECONDS = 0.1
 _waiting: list[_Worker] = []
 """Whoever takes one out must give it work."""
 _not_reusable: set[int] = set()
+_jobs_begun = [0]
 
 
 class _Worker:
     def __init__(self, work: Callable[[], object]) -> None:
-        self._work = [work]
+        self._work, self._jobs_before = [work], _jobs_begun[0]
         self._given = _thread.allocate_lock()
         self._given.acquire()
 
     def give(self, work: Callable[[], object]) -> None:
         self._work.append(work)
+        self._jobs_before = _jobs_begun[0]
         self._given.release()
 
     def serve(self) -> None:
@@ -35,6 +37,8 @@ class _Worker:
             _not_reusable.discard(_thread.get_ident())
 
     def _wait_for_work(self) -> bool:
+        if self._jobs_before != _jobs_begun[0]:  # It was too late for `end_waiting`.
+            return False
         _waiting.append(self)
         if self._given.acquire(timeout=_WAIT_SECONDS):
             return True
@@ -66,6 +70,7 @@ def never_reuse() -> None:
 
 def end_waiting() -> None:
     """Free the place of a waiting thread, which a job may need under the limit on processes."""
+    _jobs_begun[0] += 1
     if _waiting:
         ending = _thread.allocate_lock()
         ending.acquire()

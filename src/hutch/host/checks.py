@@ -90,7 +90,7 @@ class Checks:
 
     def _starts(self) -> str:
         if not forking.is_switched_on():
-            return f"each guest is a new Python, since {forking.SETTING} is off"
+            return f"each guest that starts is a new Python, since {forking.SETTING} is off"
         if fault := forking.of(self._store).try_one(users=False):
             needs = "That needs Linux 5.12, glibc 2.34, and user namespaces within one."
             fix = apparmor.advice() if apparmor.restricts() else needs

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from hutch.backends import shortages, threads
+from hutch.backends import processes, shortages, threads
 from hutch.backends.backend import Backend, Identity, Reading, Spec, Started, State, StopAtFloor
 from hutch.backends.container import cgroups, copies, hardware, layers, mounts, resource_limits, root, sandbox, users
 from hutch.backends.container.spare import Spare
@@ -65,7 +65,8 @@ class ContainerBackend(Backend):
     def meter(self, identity: Identity) -> Reading | None:
         if not (reading := cgroups.meter(identity["cgroup"])):
             return None
-        return msgspec.structs.replace(reading, processes=max(reading.processes + 1 - identity.get("guestTasks", 1), 0))
+        guests_own = processes.thread_count(identity["process"])
+        return msgspec.structs.replace(reading, processes=max(reading.processes + 1 - guests_own, 0))
 
     async def check(self, spec: Spec) -> None:
         await self._check_machine(spec)
@@ -159,7 +160,6 @@ class ContainerBackend(Backend):
         if kept:
             settings |= {"descriptors": kept, "memoryEvents": f"/proc/self/fd/{kept[0]}"}
         identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits), "users": settings["users"]}
-        identity["guestTasks"] = guest_tasks
         return Started(stream, identity, tree.image_digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:

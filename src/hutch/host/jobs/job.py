@@ -5,8 +5,8 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
-from collections.abc import Callable, Iterator
-from typing import ClassVar, Literal, Self
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, ClassVar, Literal, Self
 
 from hutch.channel import actions, headers
 from hutch.contract.errors import HostUnavailableError, HutchError, NotFoundError
@@ -70,6 +70,18 @@ class Job(abc.ABC):
         """Make a move's write. It runs on the ledger's thread, and may be run again after a rollback."""
         raise NotImplementedError
 
+    def begin(self, request: Request, backend_id: str) -> None:
+        self._spawn(self.run(request, backend_id))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def end_if_unstarted(_: object) -> None:
+            """A closing host can cancel the task before its first step."""
+            if not self.over:
+                with contextlib.suppress(asyncio.CancelledError), self._until_over():
+                    raise asyncio.CancelledError
+
+        self.runner.tasks.spawn(work).add_done_callback(end_if_unstarted)
+
     async def run(self, request: Request, backend_id: str) -> None:
         """On `self.guest` if that has been set, and otherwise on that backend's, which is woken."""
         with self._until_over():
@@ -110,7 +122,7 @@ class Job(abc.ABC):
             with self._until_over():
                 await (self._follow(guest, None) if guest else self._move(Event.GUEST_LOST))
 
-        self.runner.tasks.spawn(follow())
+        self._spawn(follow())
 
     async def _follow(self, guest: Guest, carriage: Carriage | None) -> None:
         while not lifecycle.is_final(self.state):

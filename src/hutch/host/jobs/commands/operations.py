@@ -65,7 +65,7 @@ class Commands:
         if len(commands.in_flight) >= MAX_RUNNING_COMMANDS:
             raise ComputerProcessLimitError(f"{MAX_RUNNING_COMMANDS} commands are running here. Wait for one to end.")
         command = Command(self._runner, computer, commands, asked, streamed)
-        self._runner.tasks.spawn(command.run(request, asked.backend_id))
+        command.begin(request, asked.backend_id)
         return command
 
     async def run(self, request: Request, computer: Computer, asked: Asked) -> CommandResult:

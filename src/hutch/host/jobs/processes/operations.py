@@ -92,7 +92,7 @@ class Processes:
             else {"restart": None}
         )
         job = ProcessJob(self._runner, computer, jobs, row, self._ports.release, asked=asked)
-        self._runner.tasks.spawn(job.run(request, backend_id))
+        job.begin(request, backend_id)
         self._restarter.keep_up(job)
         return job.key
 

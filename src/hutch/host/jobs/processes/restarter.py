@@ -36,7 +36,7 @@ class Restarter:
             job = ProcessJob(self._runner, computer, jobs, dict(row), self._ports.release, again=True)
             job.guest = guest
             request = Request(OWNER, computer.name, context=msgspec.json.decode(row["context"] or b"null"))
-            self._runner.tasks.spawn(job.run(request, guest.backend_id))
+            job.begin(request, guest.backend_id)
             self.keep_up(job)
 
     def keep_up(self, job: ProcessJob) -> None:

@@ -70,7 +70,7 @@ class Terminals:
     async def open_terminal(self, request: Request, computer: Computer, asked: OpenTerminal) -> Terminal:
         terminals, backend_id = self._open[computer], computer.route(asked.backend)
         job = TerminalJob(self._runner, computer, f"terminal_{os.urandom(6).hex()}", terminals.jobs, asked)
-        self._runner.tasks.spawn(job.run(request, backend_id))
+        job.begin(request, backend_id)
         await job.until_started()
         if job.opened is None:
             raise job.error or GuestLost("it ended")
