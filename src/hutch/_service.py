@@ -37,15 +37,7 @@ Restart=on-abnormal
 [Install]
 WantedBy=default.target
 """
-_SETTINGS = (
-    "PATH",
-    "PYTHONPATH",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "HUTCH_TOKEN",
-    "HUTCH_VM_ACCEL",
-    "HUTCH_FORK_SERVER",
-)
+_SETTINGS = ("PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HUTCH_TOKEN", "HUTCH_VM_ACCEL")
 _FAILURES_IN_A_ROW, _STEADY_SECONDS = 3, 60
 
 

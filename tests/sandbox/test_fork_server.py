@@ -108,11 +108,20 @@ def test_a_computer_that_has_had_a_network_is_not_forked(host):
         assert not server_of(host, computer)
 
 
-def test_forking_can_be_switched_off():
-    with Host(env={"HUTCH_FORK_SERVER": "off"}) as host, host.client.computer() as computer:
-        assert not server_of(host, computer) and "is off" in starts_check(host)["detail"]
-    with Host(env={"HUTCH_FORK_SERVER": "0"}) as host, pytest.raises(BackendUnavailableError, match="on or off"):
-        host.client.computer("dev").wake()
+def test_the_home_remembers_that_forking_is_off(own_host):
+    for value, is_forked in (("off", False), ("", False), ("on", True), ("", True)):
+        own_host.stop()
+        own_host.env["HUTCH_FORK_SERVER"] = value
+        own_host.start()
+        assert bool(server_of(own_host, own_host.client.computer("dev"))) == is_forked
+        assert ("set to off" in starts_check(own_host)["detail"]) != is_forked
+
+
+def test_no_host_starts_with_a_setting_that_it_does_not_know():
+    host = Host(env={"HUTCH_FORK_SERVER": "0"})
+    with host.unstarted():
+        done = host.cli("serve")
+    assert done.returncode and "on or off" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_a_guest_has_the_limits_that_its_host_has_now(own_host):

@@ -89,13 +89,13 @@ class Checks:
         return "Hutch can make a sandbox's mounts, and its root keeps its capabilities"
 
     def _starts(self) -> str:
-        if not forking.is_switched_on():
-            return f"each guest that starts is a new Python, since {forking.SETTING} is off"
-        if fault := forking.of(self._store).try_one(users=False):
+        if not (forks := forking.of(self._store)).is_switched_on:
+            return f"each guest that starts is a new Python, since {forking.SETTING} was set to off for this home"
+        if fault := forks.try_one(users=False):
             needs = "That needs Linux 5.12, glibc 2.34, and user namespaces within one."
             fix = apparmor.advice() if apparmor.restricts() else needs
             raise Off(f"Guests cannot be forked, so a start takes about twice as long. {fix}\n({fault})")
-        return "guests are forked from one that has loaded its code"
+        return "a guest with no network and no mount is forked from one that has loaded its code"
 
     def _overlays(self) -> str:
         if not (fault := probes.overlay_fault(self._store)):

@@ -29,6 +29,7 @@ class ContainerBackend(Backend):
 
     def __init__(self, store: Store, stop_at_floor: StopAtFloor) -> None:
         self._store, self._stop_at_floor = store, stop_at_floor
+        self._forks = forking.of(store)
         self._cgroups = cgroups.find()
         cgroups.sweep(self._cgroups)
         self._spare = Spare(store, self._launch, self._stop)
@@ -122,7 +123,7 @@ class ContainerBackend(Backend):
             raise
 
     def _launch(self, spec: Spec) -> Started:
-        forks, has_users = forking.of(self._store), users.are_wanted(spec)
+        forks, has_users = self._forks, users.are_wanted(spec)
         # A build's overlay can be mounted only once, which would leave bubblewrap no second try.
         if forks.are_usable(has_users) and spec.is_alone and not root.is_for_building(spec.folder):
             try:

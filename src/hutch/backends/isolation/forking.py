@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from hutch import _linux
 from hutch.backends import processes, runtime
-from hutch.backends.isolation import boundary, bubblewrap, host_image, stage
-from hutch.backends.store import Store
+from hutch.backends.isolation import boundary, bubblewrap, host_image, set_up, stage
+from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import CAPABILITIES
 
@@ -32,10 +32,17 @@ class Failed(Exception):
     """The fork has gone, and ran nothing."""
 
 
-def is_switched_on() -> bool:
-    if (value := os.environ.get(SETTING) or "on") not in ("on", "off"):
-        raise BackendUnavailableError(f"{SETTING} is {value!r}. Set it to on or off, and start the host again.")
-    return value == "on"
+def _is_switched_on(store: Store) -> bool:
+    """The home remembers the setting, since any client may start the next host."""
+    mark, value = store.path / "no-fork-server", os.environ.get(SETTING)
+    if value == "off":
+        mark.touch()
+        sync_folder(store.path)
+    elif value == "on":
+        mark.unlink(missing_ok=True)
+    elif value:
+        raise BackendUnavailableError(f"{SETTING} is {value!r}. Set it to on or off.")
+    return not mark.exists()
 
 
 def _inherited() -> object:
@@ -56,6 +63,7 @@ def _socket_pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tu
 class _Server:
     def __init__(self, store: Store, users: bool) -> None:
         self.inherited = _inherited()
+        store.make_folder(store.path / set_up.MOUNTS)  # A fork's root is first mounted there.
         seen = store.seen(store.path)
         tree = [
             *host_image.lent_mounts(), "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,
@@ -151,13 +159,13 @@ class Forks:
     """A host's servers: one for the sandboxes that have users, and one for the rest."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self.is_switched_on = store, _is_switched_on(store)
         self._lock = threading.Lock()
         self._servers: dict[bool, _Server] = {}
         self._denied_until = {False: 0.0, True: 0.0}
 
     def are_usable(self, users: bool) -> bool:
-        return is_switched_on() and time.monotonic() >= self._denied_until[users]
+        return self.is_switched_on and time.monotonic() >= self._denied_until[users]
 
     @contextlib.contextmanager
     def begun(self, users: bool) -> Iterator[Fork]:
@@ -214,5 +222,4 @@ def of(store: Store) -> Forks:
 
 
 def _open(store: Store) -> Forks:
-    stage.of(store)  # It makes the folder that a fork's root is first mounted on.
     return store.closing.enter_context(contextlib.closing(Forks(store)))

@@ -38,7 +38,8 @@ def _why_no_kvm() -> str | None:
     if is_root():
         usable = found.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if found.st_gid else 0))
         return None if usable else f"only root may open {qemu.KVM}, and QEMU is never run as root; give it a group"
-    return None if os.access(qemu.KVM, os.R_OK | os.W_OK) else f"this user may not open {qemu.KVM}; join its group"
+    fix = "join its group" if found.st_gid and found.st_mode & stat.S_IWGRP else "give it a group, and join that"
+    return None if os.access(qemu.KVM, os.R_OK | os.W_OK) else f"this user may not open {qemu.KVM}; {fix}"
 
 
 def _probe_record(store: Store) -> tuple[Path, str]:
