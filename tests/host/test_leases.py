@@ -112,12 +112,12 @@ def interrupt_reply(monkeypatch, number, interrupt):
     """Interrupt the caller once its request of this number has been sent."""
     until, sent = Connection._until, []
 
-    async def interrupted(self, mark):
+    async def interrupted(self, mark, *more):
         if mark == b"\r\n\r\n" and threading.current_thread() is threading.main_thread():
             sent.append(mark)
             if len(sent) == number:
                 await interrupt()
-        return await until(self, mark)
+        return await until(self, mark, *more)
 
     monkeypatch.setattr(Connection, "_until", interrupted)
 
