@@ -32,6 +32,8 @@ class Spec(msgspec.Struct, frozen=True):
     """The folder of the snapshot that its files start from. It is there, unchanged, for as long as `folder` is."""
     is_alone: bool = False
     """No other Computer has a way to put data before its guest, which may therefore share others' memory layout."""
+    network_requests: Sequence[tuple[int, bytes]] = ()
+    """What `configure_network` is going to be asked. A backend may do it while the guest boots."""
 
 
 class Started(msgspec.Struct, frozen=True):

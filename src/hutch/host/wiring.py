@@ -222,7 +222,7 @@ class Host:
             deadlines.start,
             leases.start,
         )
-        services.has_had_network = egress.has_had_network
+        services.network_requests = egress.kernel_settings
         services.on_link = (
             free_space.watch,
             egress.reopen,

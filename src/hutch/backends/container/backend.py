@@ -15,6 +15,7 @@ from hutch.backends.container.spare import Spare
 from hutch.backends.isolation import forking, stage
 from hutch.backends.store import Store
 from hutch.contract.computers import Users
+from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import Service
 from hutch.contract.usage import EnforcedLimits
 
@@ -49,7 +50,8 @@ class ContainerBackend(Backend):
         return known or users.kind(self._store, spec)
 
     async def configure_network(self, identity: Identity, requests: list[tuple[int, bytes]]) -> bool:
-        await threads.run(stage.of(self._store).configure_network, identity["process"], requests)
+        if not identity.get("hasNetwork"):
+            await threads.run(stage.of(self._store).configure_network, identity["process"], requests)
         return True
 
     async def join_networks(
@@ -161,6 +163,11 @@ class ContainerBackend(Backend):
         if kept:
             settings |= {"descriptors": kept, "memoryEvents": f"/proc/self/fd/{kept[0]}"}
         identity |= {"cgroup": group, "limits": msgspec.to_builtins(limits), "users": settings["users"]}
+        if spec.network_requests:
+            with contextlib.suppress(OSError, BackendUnavailableError):  # `configure_network` will meet it again.
+                sandbox.wait_until_built(identity)
+                stage.of(self._store).configure_network(identity["process"], list(spec.network_requests))
+                identity["hasNetwork"] = True
         return Started(stream, identity, tree.image_digest, settings)
 
     async def connect(self, spec: Spec, identity: Identity) -> socket.socket:

@@ -36,7 +36,7 @@ class _Waiting(NamedTuple):
 def _boot_key(spec: Spec) -> object:
     """All that a boot depends on. An image may be removed and imported again under the same path."""
     sources = [(path, path.stat().st_ino, path.stat().st_ctime_ns) for path in (spec.image, spec.snapshot) if path]
-    return sources, users.are_wanted(spec), spec.is_alone, spec.plan.limits
+    return sources, users.are_wanted(spec), spec.is_alone, spec.network_requests, spec.plan.limits
 
 
 def _identity_file(folder: Path) -> Path:

@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
 
 def _is_roots(guest: Guest, path: str) -> bool:
+    if not acting.are_faked(guest):
+        return not os.stat(path).st_uid
     from hutch.guest.users import faked_owners
 
-    return not (faked_owners.of(path)[0] if acting.are_faked(guest) else os.stat(path).st_uid)
+    return not faked_owners.of(path)[0]
 
 
 def _is_mounted(path: str) -> bool:

@@ -46,7 +46,8 @@ class Services:
     clock: Clock
     status: Status
     backends: Backends
-    has_had_network: Callable[["Computer"], bool] = lambda _: True
+    network_requests: Callable[["Computer"], Sequence[tuple[int, bytes]]] = lambda _: ()
+    """The kernel settings that its next guest needs. There are some if it has ever had an allow list."""
     on_link: Sequence[Callable[["Computer", Guest, Link], Awaitable[None]]] = ()
     """A guest has been started, adopted or reached again. Nobody else gets the link until these have returned."""
     on_sleep: Sequence[Callable[["Computer", Guest], Awaitable[None]]] = ()
@@ -199,9 +200,10 @@ class Computer:
         self.check_exists()
         self._services.status.check_open()
         if (guest := self.guests.get(backend_id)) is None:
-            is_alone = not (self.plan.mounts or self.plan.service or self._services.has_had_network(self))
+            requests = self._services.network_requests(self)
+            is_alone = not (self.plan.mounts or self.plan.service or requests)
             try:
-                spec = msgspec.structs.replace(self.spec(backend_id), is_alone=is_alone)
+                spec = msgspec.structs.replace(self.spec(backend_id), is_alone=is_alone, network_requests=requests)
                 started = await self._services.backends[backend_id].start(spec)
             except (OSError, RuntimeError, MemoryError) as error:
                 if not (lacking := shortages.lacking(error)):

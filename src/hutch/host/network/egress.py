@@ -232,12 +232,15 @@ class Egress:
             *(f"a connection failed meanwhile: {text}" for text in unreached),
         ]
 
-    def has_had_network(self, computer: Computer) -> bool:
+    def kernel_settings(self, computer: Computer) -> list[redirect.Request]:
+        return redirect.requests() if self._has_had_network(computer) else []
+
+    def _has_had_network(self, computer: Computer) -> bool:
         return bool((network := self._networks[computer]).policy.allow) or network.changed
 
     async def reopen(self, computer: Computer, guest: Guest, link: Link) -> None:
         network = self._networks[computer]
-        if self.has_had_network(computer):  # A process may still know the proxy of a list that has been emptied.
+        if self._has_had_network(computer):  # A process may still know the proxy of a list that has been emptied.
             try:
                 await network.serve(guest, link)
             except HutchError as error:

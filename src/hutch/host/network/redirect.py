@@ -13,6 +13,7 @@ Only TCP gets the route, so UDP and ping still fail at once. Any other route com
 address, so its traffic is left alone. No request is answered unless it fails, and EEXIST means that it has been done.
 """
 
+import functools
 import socket
 import struct
 
@@ -70,6 +71,7 @@ def _nat() -> bytes:
     return b"".join([message(batch_begin, batch, REQUEST), *messages, message(batch_end, batch, REQUEST)])
 
 
+@functools.cache
 def requests() -> list[Request]:
     """The one that a kernel is most likely to refuse comes first, and then nothing has changed."""
     new_address, new_route, new_rule = 20, 24, 32
