@@ -17,6 +17,15 @@ def live_guests(host, name):
     return [processes.pid_of(process) for process in names if processes.is_alive(process)]
 
 
+def descendants(pid):
+    children = []
+    with contextlib.suppress(OSError):  # It may end at any moment, and so may a thread.
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
+    return [name for child in children for name in (processes.name_of(child), *descendants(child)) if name]
+
+
 def processes_of(host, mark):
     """Those that inherited the host's environment, or that have a folder of its home mounted."""
     found = []

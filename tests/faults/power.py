@@ -16,7 +16,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from faults import harness, strikes, work
+from faults import harness, leaks, strikes, work
 from hosts import eventually, scratch
 
 from hutch.backends import processes
@@ -56,18 +56,9 @@ class Disk:
             os.close(fd)
 
 
-def _descendants(pid):
-    children = []
-    with contextlib.suppress(OSError):  # It may end at any moment, and so may a thread.
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError):
-                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
-    return [name for child in children for name in (processes.name_of(child), *_descendants(child)) if name]
-
-
 def _kill_descendants():
     """Again until none is left, since one may fork just after it was listed."""
-    while names := _descendants(os.getpid()):
+    while names := leaks.descendants(os.getpid()):
         for name in names:
             with contextlib.suppress(ProcessLookupError):
                 if processes.is_alive(name):

@@ -8,6 +8,7 @@ import threading
 from faults import leaks
 
 from hutch import _linux
+from hutch.backends import processes
 
 STRIKES = {}
 """Each function, with its share of the faults. A start of the host is by far the dearest."""
@@ -68,6 +69,15 @@ def kill_both(storm):
     with host_down(storm):
         storm.host.kill()
         kill_guest(storm)
+
+
+@strike(share=1)
+def kill_fork_servers(storm):
+    """No guest may be lost by it, and no start refused. A host that has started no guest has none."""
+    for name in leaks.descendants(storm.host.process.pid):
+        with contextlib.suppress(OSError), open(f"/proc/{processes.pid_of(name)}/comm") as comm:
+            if comm.read() == "hutch-forks\n":
+                processes.kill(name)
 
 
 @strike(share=2)
