@@ -16,12 +16,15 @@ def descendants(pid):
 
 
 def spare_of(host):
-    """The pid of the guest that no Computer has."""
+    """The pid of the guest that no Computer has, once the host has launched it. A forked one has its name sooner."""
+
+    def noted():
+        return b"".join(note.read_bytes() for note in host.home.glob("store/spares/*.json"))
 
     def find():
         taken = [pid for computer in host.client.computers() for pid in host.guest_pids(computer.name)]
         try:
-            pids = [pid for pid in descendants(host.process.pid) if pid not in taken]
+            pids = [pid for pid in descendants(host.process.pid) if pid not in taken and b"/%d/" % pid in noted()]
             return next((pid for pid in pids if Path(f"/proc/{pid}/comm").read_text() == "hutch-guest\n"), None)
         except (FileNotFoundError, ProcessLookupError):
             return None
@@ -84,7 +87,6 @@ def test_nothing_is_left_of_a_killed_hosts_spare_or_of_a_sleeping_guest(own_host
     assert run(computer, "ls /proc/self/fd | xargs") == "0 1 2 3\n"
     limits, spare, killed = computer.limits.usage().limits, spare_of(own_host), own_host.process.pid
     group = json.loads(own_host.query("SELECT identity FROM guests")[0][0])["cgroup"]
-    eventually(lambda: any(note.stat().st_size for note in own_host.home.glob("store/spares/*.json")))
     own_host.kill()
     eventually(lambda: not os.path.exists(f"/proc/{spare}/ns/pid"))
     own_host.start()
