@@ -50,6 +50,8 @@ def frame(kind):
 def frames(data):
     """No payload may come out unchecked."""
     for channel in (Channel(None, Codecs()), Channel(BINDING, link._CODECS)):
+        if channel.binding:
+            channel.handshake({})  # From then on it knows a line in its own spelling without parsing it.
         with contextlib.suppress(Violation):
             for half in (data[: len(data) // 2], data[len(data) // 2 :]):
                 for message in channel.feed(half):
