@@ -25,8 +25,6 @@ from hutch.host.core.request import Request
 from hutch.host.core.status import Status
 from hutch.host.core.tasks import Tasks
 
-_MACHINE_FAULTS = OSError, MemoryError, RuntimeError
-
 
 class Subject(Protocol):
     """A Computer, as far as dispatch knows it."""
@@ -62,11 +60,9 @@ class Dispatcher:
                 if operation.mode == "call" and request.key:
 
                     async def run() -> Any:
-                        try:
+                        # In here, so that the receipt stays if the outcome is unknown.
+                        with self._machine_faults(operation, repeatable=operation.effect != "once"):
                             return await handler(request, *subject, asked)
-                        except _MACHINE_FAULTS as error:  # Here, so that the receipt stays if the outcome is unknown.
-                            self._raise_explained(error, operation, repeatable=operation.effect != "once")
-                            raise
 
                     return await self._receipts.once(request, operation.name, asked, operation.output, run)
                 await request.accept()
@@ -90,15 +86,13 @@ class Dispatcher:
         request.body = request.body and self._while_there_is_room(request.body)
         try:
             with (
+                self._machine_faults(operation, repeatable=operation.effect != "once" or bool(request.key)),
                 self._status.in_use(),
                 computer.in_use(operation.keeps_awake) if computer else contextlib.nullcontext(),
             ):
                 if operation.adds_to_disk:
                     self._check_floor(operation, request)
                 yield (computer,) if computer else ()
-        except _MACHINE_FAULTS as error:
-            self._raise_explained(error, operation, repeatable=operation.effect != "once" or bool(request.key))
-            raise
         except GuestLost as error:
             lost = f"The guest was lost during {operation.name} ({error})."
             if operation.effect == "reads":
@@ -118,10 +112,15 @@ class Dispatcher:
         else:
             self._require_free_space()
 
-    def _raise_explained(self, error: Exception, operation: Operation, repeatable: bool) -> None:
+    @contextlib.contextmanager
+    def _machine_faults(self, operation: Operation, repeatable: bool) -> Iterator[None]:
         """Say what has gone wrong with the host's machine. `repeatable`: the same request could not act twice."""
-        if explained := self._explain(error, operation, repeatable):
-            raise explained from None
+        try:
+            yield
+        except (OSError, MemoryError, RuntimeError) as error:
+            if explained := self._explain(error, operation, repeatable):
+                raise explained from None
+            raise
 
     def _explain(self, error: Exception, operation: Operation, repeatable: bool) -> HutchError | None:
         number = error.errno if isinstance(error, OSError) else None
