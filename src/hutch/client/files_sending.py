@@ -86,9 +86,8 @@ class Source:
                 yield Span(self.path, file.fileno(), _PIECE_BYTES)
             spanned = self.done
             yield from self._read(file, MAX_TRANSFER_BYTES + 1 - self.done)
-            if (
-                os.fstat(file.fileno()).st_size < spanned
-            ):  # That blanks the end of a page which may still be on its way.
+            # A truncation blanks the end of a page, which may still be on its way.
+            if os.fstat(file.fileno()).st_size < spanned:
                 raise OSError(errno.EBUSY, "It shrank while it was read", self.path)
 
     def _content(self, path: str, size: int | None = None) -> Iterator[bytes]:

@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 _OFTEN_NEEDED = (
     "files.commit", "files.lines", "files.reading", "files.tree", "jobs.terminate", "jobs.usage", "memory_watch",
-    "network.egress", "network.relay", "overlay.git_links", "overlay.renames", "sessions.handlers",
-    "users.default_user",
+    "network.relay", "overlay.git_links", "overlay.renames", "sessions.handlers", "users.default_user",
 )  # fmt: skip
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _M_ARENA_MAX = -8

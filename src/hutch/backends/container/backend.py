@@ -125,14 +125,14 @@ class ContainerBackend(Backend):
             raise
 
     def _launch(self, spec: Spec) -> Started:
-        forks, has_users = self._forks, users.are_wanted(spec)
+        has_users = users.are_wanted(spec)
         # A build's overlay can be mounted only once, which would leave bubblewrap no second try.
-        if forks.are_usable(has_users) and spec.is_alone and not root.is_for_building(spec.folder):
+        if self._forks.are_usable(has_users) and spec.is_alone and not root.is_for_building(spec.folder):
             try:
-                with forks.begun(has_users) as fork:
+                with self._forks.begun(has_users) as fork:
                     return self._launch_as(spec, fork)
             except forking.Failed as failure:
-                forks.note(has_users, failure)
+                self._forks.note(has_users, failure)
         return self._launch_as(spec, None)
 
     def _launch_as(self, spec: Spec, fork: forking.Fork | None) -> Started:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from hutch.backends.backend import Reading
 from hutch.backends.container import delegation
+from hutch.backends.isolation import set_up
 from hutch.contract.errors import BackendUnavailableError
 
 Folders = dict[str, str]
@@ -104,11 +105,7 @@ def _is_v2(folder: str) -> bool:
 
 
 def _write(folder: str, name: str, value: object) -> None:
-    fd = os.open(f"{folder}/{name}", os.O_WRONLY)
-    try:
-        os.write(fd, str(value).encode())
-    finally:
-        os.close(fd)
+    set_up.write(f"{folder}/{name}", str(value).encode())
 
 
 def _read(folder: str, name: str) -> list[str]:

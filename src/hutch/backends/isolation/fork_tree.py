@@ -13,6 +13,7 @@ from hutch.backends.isolation.set_up import MS_NODEV, MS_NOSUID, MS_RDONLY, chec
 
 _mount, _pivot_root, _unmount = libc.mount, libc.pivot_root, libc.umount2
 _ROOT = set_up.MOUNTS
+"""Where the tree is built. The host makes this folder before it starts any bubblewrap."""
 _MS_NOEXEC, _BIND_ALL, _DETACH = 8, 0x5000, 2
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from hutch import _linux
 from hutch.backends import processes, runtime
-from hutch.backends.isolation import boundary, bubblewrap, host_image, set_up, stage
+from hutch.backends.isolation import boundary, bubblewrap, host_image, stage
 from hutch.backends.store import Store, sync_folder
 from hutch.contract.errors import BackendUnavailableError
 from hutch.contract.services import CAPABILITIES
@@ -63,7 +63,6 @@ def _socket_pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tu
 class _Server:
     def __init__(self, store: Store, users: bool) -> None:
         self.inherited = _inherited()
-        store.make_folder(store.path / set_up.MOUNTS)  # A fork's root is first mounted there.
         seen = store.seen(store.path)
         tree = [
             *host_image.lent_mounts(), "--ro-bind", store.seen(store.runtime()), runtime.MOUNT,

@@ -71,7 +71,7 @@ class Job(abc.ABC):
         raise NotImplementedError
 
     def begin(self, request: Request, backend_id: str) -> None:
-        self._spawn(self.run(request, backend_id))
+        self._spawn(self._run(request, backend_id))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def end_if_unstarted(_: object) -> None:
@@ -82,7 +82,7 @@ class Job(abc.ABC):
 
         self.runner.tasks.spawn(work).add_done_callback(end_if_unstarted)
 
-    async def run(self, request: Request, backend_id: str) -> None:
+    async def _run(self, request: Request, backend_id: str) -> None:
         """On `self.guest` if that has been set, and otherwise on that backend's, which is woken."""
         with self._until_over():
             try:
