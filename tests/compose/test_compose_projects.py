@@ -1,14 +1,13 @@
 """How a project's services start, what they are given, and how the project goes."""
 
-import http.server
 import json
 import subprocess
 import sys
-import threading
 
 import pytest
 from compose.projects import IMAGE, box, import_image, said, server, up
 from hosts import eventually
+from network.website import serving
 
 import hutch
 from hutch.client.transport import Waiting
@@ -295,16 +294,14 @@ def test_variables_that_a_shell_would_drop_reach_a_build_and_a_command(client, t
 
 
 def test_a_build_reaches_no_more_than_its_service_may(client, tmp_path):
-    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as machine:
-        threading.Thread(target=machine.serve_forever, daemon=True).start()
-        text = f"FROM {IMAGE}\nRUN wget http://host.hutch.internal:{machine.server_port}/ 2>&1 | grep 501"
-        services, allow = {"a": {"build": {"dockerfile_inline": text}}}, [f"localhost:{machine.server_port}"]
-        try:
-            with pytest.raises(hutch.HutchError, match="Line 2"):
-                up(client, services, folder=tmp_path, allow=allow, build_allow=[])
-            up(client, services, folder=tmp_path, allow={"a": allow}).down()
-        finally:
-            machine.shutdown()
+    with serving({"/": b"hello"}) as site:
+        text = f"FROM {IMAGE}\nRUN wget -O- http://host.hutch.internal:{site.server_port}/"
+        services, allow = {"a": {"build": {"dockerfile_inline": text}}}, [f"localhost:{site.server_port}"]
+        with pytest.raises(hutch.HutchError, match="Line 2"):
+            up(client, services, folder=tmp_path, allow=allow, build_allow=[])
+        assert site.requests == []
+        up(client, services, folder=tmp_path, allow={"a": allow}).down()
+        assert len(site.requests) == 1
 
 
 @pytest.mark.parametrize("swapped", ["second", "second/Dockerfile", "second/sub", "second/sub/file"])

@@ -13,7 +13,7 @@ def part(page, name):
 def test_a_refused_host_is_allowed_with_a_click_and_the_hosts_own_machine_with_two(page, host, client):
     with serving({"/": b"hello"}) as site, client.computer(network={"allow": ["gone.example.com"]}) as computer:
         fetch, local = get(f"http://host.hutch.internal:{site.server_port}/"), f"localhost:{site.server_port}"
-        assert "403" in run(computer, f"{fetch}; {get('http://wanted.example.com/')}")
+        assert " 403 " in run(computer, f"{fetch}; {get('http://wanted.example.com/')}")
         visit(page, host, f"{computer.name}/network")
         allow = button(page, "Allow wanted.example.com")
         allow.hover()

@@ -126,7 +126,7 @@ def test_a_secret_does_not_allow_its_host_and_needs_a_plan(trusting, site):
     with with_secret(trusting, site) as (computer, _):
         stand_in = run(computer, "printf $KEY")
         computer.network.set([f"127.0.0.1:{site.server_port + 1}"])
-        assert "403" in computer.bash(f"{CURL} {site.url}").output.stderr and site.requests == []
+        assert " 403" in computer.bash(f"{CURL} {site.url}").output.stderr and site.requests == []
         assert computer.bash("getent hosts example.com").status == "failed"
         assert {(one.port, one.allowed) for one in computer.network.log()} == {(site.server_port, False), (0, False)}
     with trusting.client.computer(network={"allow": [site.authority]}) as other:
