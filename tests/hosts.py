@@ -32,6 +32,15 @@ def eventually(condition, seconds=30):
     return value
 
 
+def descendants(pid):
+    children = []
+    with contextlib.suppress(OSError):  # It may end at any moment, and so may a thread.
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
+    return [found for child in children for found in (child, *descendants(child))]
+
+
 def run(computer, command, **options):
     """The stdout of a command that must succeed."""
     result = computer.bash(command, **{"timeout_ms": 60_000, **options})

@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from hosts import eventually
+from hosts import descendants, eventually
 
 from hutch.backends import processes
 
@@ -17,13 +17,8 @@ def live_guests(host, name):
     return [processes.pid_of(process) for process in names if processes.is_alive(process)]
 
 
-def descendants(pid):
-    children = []
-    with contextlib.suppress(OSError):  # It may end at any moment, and so may a thread.
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError):
-                children += map(int, Path(f"/proc/{pid}/task/{task}/children").read_text().split())
-    return [name for child in children for name in (processes.name_of(child), *descendants(child)) if name]
+def names_below(pid):
+    return list(filter(None, map(processes.name_of, descendants(pid))))
 
 
 def processes_of(host, mark):

@@ -58,7 +58,7 @@ class Disk:
 
 def _kill_descendants():
     """Again until none is left, since one may fork just after it was listed."""
-    while names := leaks.descendants(os.getpid()):
+    while names := leaks.names_below(os.getpid()):
         for name in names:
             with contextlib.suppress(ProcessLookupError):
                 if processes.is_alive(name):

@@ -74,7 +74,7 @@ def kill_both(storm):
 @strike(share=1)
 def kill_fork_servers(storm):
     """No guest may be lost by it, and no start refused. A host that has started no guest has none."""
-    for name in leaks.descendants(storm.host.process.pid):
+    for name in leaks.names_below(storm.host.process.pid):
         with contextlib.suppress(OSError), open(f"/proc/{(pid := processes.pid_of(name))}/comm") as comm:
             # A new guest has its server's name for a moment.
             if comm.read() == "hutch-forks\n" and os.path.samefile(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid"):

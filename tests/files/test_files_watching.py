@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from files.refusals import refused
-from hosts import Host, eventually, run
+from hosts import Host, descendants, eventually, run
 
 import hutch
 from hutch.contract.files import MAX_WATCHES
@@ -34,7 +34,8 @@ def test_watches_are_limited_leak_nothing_and_outlast_a_killed_host():
 
         def instances():
             found = 0
-            for pid in descendants(*host.guest_pids("dev")):
+            (guest,) = host.guest_pids("dev")
+            for pid in (guest, *descendants(guest)):
                 for fd in Path(f"/proc/{pid}/fdinfo").iterdir():
                     with contextlib.suppress(FileNotFoundError):
                         found += "inotify" in fd.read_text()
@@ -57,12 +58,6 @@ def test_watches_are_limited_leak_nothing_and_outlast_a_killed_host():
             computer.delete()
             assert (cli.stdout.read(), cli.wait(60)) == ("ended    /workspace (stopped)\n", 0)
         assert [event.kind for event in kept] == ["created", "ended"]
-
-
-def descendants(pid):
-    yield pid
-    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-        yield from descendants(child)
 
 
 async def test_too_many_folders_and_a_cut_link_are_told(folder, monkeypatch):

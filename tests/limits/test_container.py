@@ -6,13 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from hosts import Host, eventually, run
+from hosts import Host, descendants, eventually, run
 from needs import needs_root
-
-
-def descendants(pid):
-    found = [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
-    return found + [deeper for child in found for deeper in descendants(child)]
 
 
 def spare_of(host):
