@@ -194,6 +194,8 @@ def test_a_mismatch_names_the_file_the_hunk_and_the_nearest_lines():
         (f"{NAMES}@@\n-a\n```\n+c\n", BadInput, "Line 6"),
         ("Binary files a/f and b/f differ\n", BadInput, "binary"),
         ("diff --git a/l b/l\nnew file mode 120000\n", BadInput, "symlink"),
+        ("diff --git a/n b/n\nnew file mode mode 100644\n", BadInput, "Line 2.*no file's mode"),
+        ("diff --git a/f b/f\nnew mode is 755\n", BadInput, "Line 2.*no file's mode"),
         ("diff --git a/s b/s\nindex 1..2 160000\n", BadInput, "submodule"),
         (envelope("*** Add File: f\n+a\n"), Exists, "/workspace/f"),
         (envelope("*** Update File: f\n*** Move to: g\n"), Exists, "/workspace/g"),

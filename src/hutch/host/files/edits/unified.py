@@ -83,7 +83,7 @@ def _read_file(lines: list[bytes], header: int, cwd: str) -> tuple[Change, int]:
         while found := _GIT_FIELD.match(_at(lines, index)):
             fields[found[1]] = lines[index][found.end() :].rstrip(b"\r")
             if b"mode" in found[1] or found[1] == b"index":
-                _check_mode(lines, index)
+                _check_mode(lines, index, fields[found[1]])
             index += 1
         _check_text(lines, index)
     old, new = git_names(lines[header][len(GIT) :]) if git else (NULL, NULL)
@@ -146,13 +146,13 @@ def _check_text(lines: list[bytes], index: int) -> None:
             raise malformed(lines, index, advice)
 
 
-def _check_mode(lines: list[bytes], index: int) -> None:
+def _check_mode(lines: list[bytes], index: int, value: bytes) -> None:
     mode = lines[index].split()[-1]
     if mode == b"120000":
         raise malformed(lines, index, "changes a symlink. Use a command, such as ln -sf, for that.")
     if mode == b"160000":
         raise malformed(lines, index, "changes a submodule. Use a git command for that.")
-    if not lines[index].startswith(b"index") and not re.fullmatch(rb"[a-z ]+ (?:100|0)?[0-7]{3}\s*", lines[index]):
+    if not lines[index].startswith(b"index") and not re.fullmatch(rb"(?:100|0)?[0-7]{3}", value.strip()):
         raise malformed(lines, index, "has no file's mode. Use 100644 or 100755.")
 
 
