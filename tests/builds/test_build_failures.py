@@ -22,6 +22,7 @@ REFUSED = {
     "EXPOSE http": "'http' is not a port",
     "SHELL bash -c": "SHELL takes a JSON list",
     "HEALTHCHECK --interval=5 CMD true": "'5' is not a duration",
+    f"HEALTHCHECK --interval={'9' * 400}s CMD true": "is not a duration",
 }
 
 
