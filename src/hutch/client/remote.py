@@ -25,6 +25,8 @@ from hutch.contract.shape import Name, checked, convert, encode, without_added
 _IDLE_CONNECTIONS = 64
 _LONG_TRY_SECONDS = 15
 _COMMANDS = ("exec", "bash", "commands.")
+_BEGUN_AGAIN = ("images.build", "images.pull")
+"""Each try gives their events from the first, so an event is no sign that this one gets further."""
 _USER_AGENT = "User-Agent: hutch-sdk/2\r\n"
 """The number counts releases. A host spells its replies so that the release can read them."""
 
@@ -91,7 +93,9 @@ class Remote:
                     async for item in items:
                         if events and item.startswith(b'{"error":'):
                             raise _error(500, item)
-                        begun, retries = True, _Retries(self, operation)
+                        begun = True
+                        if operation.name not in _BEGUN_AGAIN:
+                            retries = _Retries(self, operation)
                         yield msgspec.json.decode(item, type=operation.output) if events else item
                 return
             except (OSError, HostUnavailableError) as error:

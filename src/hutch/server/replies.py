@@ -10,6 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from hutch.contract.errors import HutchError, InvalidRequestError
 from hutch.contract.limits import MAX_SOCKET_MESSAGE_BYTES
 from hutch.contract.operation import Operation, Socket
+from hutch.host.core.errors import logged_fault
 from hutch.host.core.request import Request
 from hutch.host.wiring import Host
 from hutch.server import first_release
@@ -54,8 +55,9 @@ async def _stream(
     except Exception as error:
         if not response.prepared:
             raise
-        if events and isinstance(error, HutchError):
-            await response.write(msgspec.json.encode({"error": error.to_json()}) + b"\n")
+        if events and not isinstance(error, ConnectionError):  # A client would resume one that was cut, for ever.
+            said = error if isinstance(error, HutchError) else logged_fault("a request", host.home.path)
+            await response.write(msgspec.json.encode({"error": said.to_json()}) + b"\n")
             return response
         if http.transport:  # With no last chunk, no client takes what it has for the whole.
             http.transport.abort()

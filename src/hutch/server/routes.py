@@ -1,6 +1,5 @@
 """From an HTTP request to an operation of the table, its input and who asks for it."""
 
-import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import parse_qs
@@ -16,12 +15,11 @@ from hutch.contract.operation import Operation
 from hutch.contract.seam import Carried
 from hutch.contract.shape import RequestId, convert, decode, encode
 from hutch.contract.table import OPERATIONS
+from hutch.host.core.errors import logged_fault
 from hutch.host.core.request import OWNER, Request
 from hutch.host.wiring import Host
 from hutch.server import console, openapi, previews, replies, tickets
 from hutch.server.access import Authenticator, presented
-
-log = logging.getLogger("hutch")
 
 _Route = tuple[Operation, Any]
 """An operation, and the shape of what this route takes."""
@@ -53,8 +51,7 @@ async def answer(host: Host, authenticator: Authenticator | None, http: web.Base
     except ConnectionError:  # The client has gone.
         return web.Response(status=499)
     except Exception:
-        log.exception("a request failed")
-        return replies.failure(HutchError(f"A fault in Hutch. The host's log has the details: see {host.home.path}."))
+        return replies.failure(logged_fault("a request", host.home.path))
 
 
 async def _answer(host: Host, authenticator: Authenticator | None, http: web.BaseRequest) -> web.StreamResponse:

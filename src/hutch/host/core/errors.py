@@ -1,6 +1,11 @@
 """Errors that many parts of the host raise."""
 
-from hutch.contract.errors import ComputerNotFoundError
+import logging
+from pathlib import Path
+
+from hutch.contract.errors import ComputerNotFoundError, HutchError
+
+log = logging.getLogger("hutch")
 
 
 class GuestLost(Exception):
@@ -13,3 +18,9 @@ class GuestLost(Exception):
 
 def no_such_computer(name: str) -> ComputerNotFoundError:
     return ComputerNotFoundError(f"There is no Computer named {name!r}. Create it, or list those that there are.")
+
+
+def logged_fault(work: str, home: Path) -> HutchError:
+    """Log the exception that is being handled, and return what the caller is told of it."""
+    log.exception("%s failed", work)
+    return HutchError(f"A fault in Hutch. The host's log has the details: see {home}.")

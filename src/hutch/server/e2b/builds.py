@@ -6,7 +6,6 @@ A build is kept in memory until it is ready. Then it is a template's record, and
 import asyncio
 import contextlib
 import hashlib
-import logging
 import tarfile
 import uuid
 import zlib
@@ -29,6 +28,7 @@ from hutch.contract.errors import (
     UnauthorizedError,
 )
 from hutch.contract.images import Image, ImageReference
+from hutch.host.core.errors import logged_fault
 from hutch.server.e2b import wire
 from hutch.server.e2b.network import NetworkRules
 from hutch.server.e2b.operations import Operations, made, same
@@ -36,8 +36,6 @@ from hutch.server.e2b.recipes import Recipe, Step, does_nothing
 from hutch.server.e2b.sandboxes import DEFAULT_TIMEOUT_SECONDS, Record, Sandboxes
 from hutch.server.e2b.templates import DEFAULT_TAG, Template, Templates, checked_name, split
 from hutch.server.e2b.wire import Message, reply, time_text
-
-log = logging.getLogger("hutch")
 
 _E2BS_BASE = "e2bdev/base"
 _KEPT_BUILDS = 100
@@ -219,8 +217,7 @@ class Builds:
             unused = asked.from_image_registry and build.step == "base"
             failure = f"{error.message}\n{_NO_CREDENTIALS}" if unused else error.message
         except Exception:
-            log.exception("the build of a template failed")
-            failure = f"A fault in Hutch. The host's log has the details: see {self._host.home.path}."
+            failure = logged_fault("the build of a template", self._host.home.path).message
         with contextlib.suppress(HutchError):
             await self._operations.call("images.delete", "", ImageReference(build.draft))
         self._end(build, failure)

@@ -13,7 +13,6 @@
 import base64
 import contextlib
 import hashlib
-import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -29,6 +28,7 @@ from hutch.contract.errors import (
     UnauthorizedError,
 )
 from hutch.contract.ports import MAX_PREVIEW_TTL_MS
+from hutch.host.core.errors import logged_fault
 from hutch.host.network.ports import Target
 from hutch.host.wiring import Host
 from hutch.server import previews
@@ -49,8 +49,6 @@ from hutch.server.e2b.views import Views
 from hutch.server.e2b.volumes import Volumes
 from hutch.server.e2b.watches import Watches
 from hutch.server.e2b.wire import Failure, NotRunning
-
-log = logging.getLogger("hutch")
 
 _DAEMON_PORT, _INTERPRETER_PORT = 49983, 49999
 _PORT_HOST = re.compile(r"([0-9]{1,5})-([a-z0-9]+)\.localhost\.?(?::[0-9]+)?")
@@ -167,8 +165,7 @@ class Face:
         except ConnectionError:  # The client has gone.
             return web.Response(status=499)
         except Exception:
-            log.exception("a request of E2B's protocol failed")
-            message = f"A fault in Hutch. The host's log has the details: see {self._host.home.path}."
+            message = logged_fault("a request of E2B's protocol", self._host.home.path).message
             return wire.failure_reply(http, Failure(500, message))
 
     async def _route(self, http: web.BaseRequest) -> web.StreamResponse:
