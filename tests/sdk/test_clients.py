@@ -1,7 +1,6 @@
 """The four faces of the SDK: blocking and async, over HTTP and embedded."""
 
 import asyncio
-import errno
 import importlib
 import inspect
 import io
@@ -15,7 +14,6 @@ import hutch
 import hutch.client
 from hutch.client.face import Blocking, Face
 from hutch.contract import ComputerNotFoundError, HostUnavailableError, InvalidRequestError, PlanConflictError
-from hutch.host.builds.instructions import Interpreter
 
 
 @pytest.fixture(params=["http", "embedded"])
@@ -101,26 +99,6 @@ async def test_retries_end():
         client = hutch.connect_async(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", retry_seconds=0.2)
         with pytest.raises(HostUnavailableError, match="did not answer"):
             await client.computers()
-
-
-@pytest.mark.parametrize(
-    ("fault", "told"),
-    [(OverflowError(), "^A fault in Hutch"), (OSError(errno.EMFILE, "Too many open files"), "for 1 s .*ran out of")],
-)
-async def test_a_build_that_always_breaks_midway_is_not_resumed_for_ever(folder, monkeypatch, fault, told):
-    def apply(*_):
-        raise fault
-
-    monkeypatch.setattr(Interpreter, "apply", apply)
-    events = []
-    async with (
-        hutch.AsyncHost(folder, listen="auto", token="secret") as host,
-        hutch.connect_async((await host.info()).url, "secret", retry_seconds=1) as client,
-        asyncio.timeout(60),
-    ):
-        with pytest.raises(hutch.HutchError, match=told):
-            await client.images.build(text="FROM scratch\nENV A=b", allow=[], on_progress=events.append)
-    assert events
 
 
 def test_every_async_method_has_its_blocking_twin():

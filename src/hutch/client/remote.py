@@ -26,7 +26,7 @@ _IDLE_CONNECTIONS = 64
 _LONG_TRY_SECONDS = 15
 _COMMANDS = ("exec", "bash", "commands.")
 _BEGUN_AGAIN = ("images.build", "images.pull")
-"""Each try gives their events from the first, so an event is no sign that this one gets further."""
+"""Each try does the work again that the last one left unfinished."""
 _USER_AGENT = "User-Agent: hutch-sdk/2\r\n"
 """The number counts releases. A host spells its replies so that the release can read them."""
 
@@ -86,21 +86,21 @@ class Remote:
         retries, begun, events = _Retries(self, operation), False, operation.mode == "events"
         while True:
             head, json = self._request(operation, name, resume() if begun and resume else asked, carriage, None)
-            connection = await self._connect(retries)
+            connection, flowed = await self._connect(retries), False
             try:
                 await self._exchange(connection, head, json)
                 async with contextlib.aclosing(connection.lines() if events else connection.pieces()) as items:
                     async for item in items:
                         if events and item.startswith(b'{"error":'):
                             raise _error(500, item)
-                        begun = True
-                        if operation.name not in _BEGUN_AGAIN:
-                            retries = _Retries(self, operation)
+                        begun = flowed = True
                         yield msgspec.json.decode(item, type=operation.output) if events else item
                 return
             except (OSError, HostUnavailableError) as error:
                 if begun and not resume:
                     raise HostUnavailableError(f"{operation.name} was cut off ({error}). Ask for it again.") from None
+                if flowed and isinstance(error, OSError):  # A new outage. The host's own error may come in every try.
+                    retries = _Retries(self, operation)
                 await retries.wait(error)
             finally:
                 self._release(connection)
@@ -228,9 +228,12 @@ class _Retries:
         self._last = time.monotonic()
 
     def _would_recur(self, error: BaseException) -> bool:
-        """A command goes on between tries, and so ends. Other work that outlasts a gateway may do so every time."""
-        timed_out = isinstance(error, HutchError) and error.details.get("gatewayStatus") == 504
-        return timed_out and not self._operation.name.startswith(_COMMANDS)
+        """A command goes on between tries, and so ends. Other work may outlast a gateway, or fail, every time."""
+        if not isinstance(error, HutchError):
+            return False
+        if gateway_status := error.details.get("gatewayStatus"):
+            return gateway_status == 504 and not self._operation.name.startswith(_COMMANDS)
+        return self._operation.name in _BEGUN_AGAIN
 
     def _check_patience(self, error: BaseException) -> None:
         remote = self._remote

@@ -53,14 +53,13 @@ async def _stream(
                 await response.prepare(http)
                 await response.write(msgspec.json.encode(item) + b"\n" if events else item)
     except Exception as error:
-        if not response.prepared:
+        if not response.prepared or not http.transport or http.transport.is_closing():
             raise
-        if events and not isinstance(error, ConnectionError):  # A client would resume one that was cut, for ever.
+        if events:  # A client would resume one that was cut, for ever.
             said = error if isinstance(error, HutchError) else logged_fault("a request", host.home.path)
             await response.write(msgspec.json.encode({"error": said.to_json()}) + b"\n")
             return response
-        if http.transport:  # With no last chunk, no client takes what it has for the whole.
-            http.transport.abort()
+        http.transport.abort()  # With no last chunk, no client takes what it has for the whole.
         raise
     return response
 
