@@ -82,6 +82,15 @@ def test_its_own_failure_is_one_line_and_125(host):
     assert done.returncode == 125 and done.stderr.count("\n") == 1 and "lower-case" in done.stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    ["run --timeout nan true", "code x 1 --timeout nan", "compose up --timeout nan", "create x --cpus nan"],
+)
+def test_nan_is_no_amount(host, words):
+    refused = host.cli(*words.split())
+    assert refused.returncode and "is not a number" in refused.stderr and "Traceback" not in refused.stderr
+
+
 def test_run_imports_nothing_slow(host, computer):
     imports = host.cli("run", "-c", computer.name, "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}

@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 import hutch
-from hutch.cli.options import computer_names
+from hutch.cli.options import Seconds, computer_names
 from hutch.cli.show import json_option, print_json
 from hutch.contract import OWNER_BUDGET_MS, Language, OutcomeUnknownError, OutputChunk, mint_request_id
 
@@ -16,7 +16,7 @@ from hutch.contract import OWNER_BUDGET_MS, Language, OutcomeUnknownError, Outpu
 @click.argument("source", metavar="[CODE]", required=False)
 @click.option("-l", "--language", type=click.Choice(get_args(Language)), default="python")
 @click.option("--context", metavar="NAME", default="default", help="Cells of one context share their state.")
-@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, OWNER_BUDGET_MS / 1000), help="Default: 60.")
+@click.option("--timeout", metavar="SECONDS", type=Seconds(0.001, OWNER_BUDGET_MS / 1000), help="Default: 60.")
 @json_option
 def code(name: str, source: str | None, language: Language, context: str, timeout: float | None, as_json: bool) -> None:
     """Run a cell in a context that keeps its state. With no CODE, it is read from stdin.

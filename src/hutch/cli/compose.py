@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import hutch
-from hutch.cli.options import TAKES_A_COMMAND, command_text, variables
+from hutch.cli.options import TAKES_A_COMMAND, Seconds, command_text, variables
 from hutch.cli.show import json_option, print_listing
 from hutch.contract import ConflictError, NotFoundError
 
@@ -76,7 +76,7 @@ def compose() -> None:
 @click.option("--real-users", is_flag=True, help="Refuse to run where users can only be faked.")
 @click.option("--no-cache", is_flag=True, help="Build every step anew.")
 @click.option("--wait/--no-wait", default=True, help="Wait until every health check has passed. That is the default.")
-@click.option("--timeout", type=click.FloatRange(0, 86_400), metavar="SECONDS", help="Give up waiting after this long.")
+@click.option("--timeout", type=Seconds(0, 86_400), metavar="SECONDS", help="Give up waiting after this long.")
 @click.option("-d", "--detach", "--build", is_flag=True, hidden=True, expose_value=False)  # It always does both.
 def up(
     allow: tuple[str, ...], offline: bool, allow_path: tuple[str, ...], allow_volume: tuple[str, ...],

@@ -1,6 +1,7 @@
 """Options and arguments that several commands share."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -37,6 +38,15 @@ _PLAN_OPTIONS = (
         "--mount", metavar="SOURCE:TARGET[:ro]", multiple=True, help="Lend a folder, such as ./src, or a volume."
     ),
 )
+
+
+class Seconds(click.FloatRange):
+    """click's own range lets `nan` pass."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return float(seconds)
 
 
 def computer_names(context: click.Context, parameter: click.Parameter | None, typed: str) -> list[str]:

@@ -12,6 +12,7 @@ import click
 import hutch
 from hutch.cli.options import (
     TAKES_A_COMMAND,
+    Seconds,
     base_is_optional,
     command_text,
     computer_names,
@@ -46,7 +47,7 @@ def _raise(number: int, _: object) -> None:
 )
 @exclude_option
 @gitignore_option
-@click.option("--timeout", metavar="SECONDS", type=click.FloatRange(0.001, 86_400), help="Default: the whole budget.")
+@click.option("--timeout", metavar="SECONDS", type=Seconds(0.001, 86_400), help="Default: the whole budget.")
 @click.option("--cwd", metavar="PATH", help="Default: the image's WORKDIR, or else /workspace.")
 @click.option("-e", "--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for this command. Never stored.")
 @click.option("--backend", metavar="ID", help="Which of the Computer's backends runs it.")

@@ -16,6 +16,7 @@ import uvloop
 import hutch
 from hutch import _linux
 from hutch._home import EXIT_HOME_IN_USE, EXIT_RESTART, find_home
+from hutch.cli.options import Seconds
 from hutch.contract import RESERVED_PORTS, HostUnavailableError
 
 
@@ -27,7 +28,7 @@ from hutch.contract import RESERVED_PORTS, HostUnavailableError
 @click.option("--tls-name", "tls_names", metavar="NAME", multiple=True, help="Another name or address for --tls.")
 @click.option("--tls-cert", metavar="FILE", help="Speak TLS with this certificate and its chain, in PEM.")
 @click.option("--tls-key", metavar="FILE", help="Its key. Default: in the same file.")
-@click.option("--exit-after", metavar="SECONDS", type=click.FloatRange(0), help="Exit once unused for this long.")
+@click.option("--exit-after", metavar="SECONDS", type=Seconds(0), help="Exit once unused for this long.")
 @click.option("--supervised", is_flag=True, hidden=True)
 def serve(
     listen: str, preview_domain: str, reserved_ports: str | None, exit_after: float | None, supervised: bool,

@@ -1,5 +1,6 @@
 """A connection to a host, and the Computers that it opens."""
 
+import math
 import os
 from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
@@ -24,7 +25,7 @@ from hutch.contract.computers import (
     StepOptions,
     Stopped,
 )
-from hutch.contract.errors import PlanConflictError
+from hutch.contract.errors import InvalidRequestError, PlanConflictError
 from hutch.contract.mounts import Mount
 from hutch.contract.shape import Empty, Name, convert, decode, encode
 
@@ -84,6 +85,10 @@ def _plan_of(keys: PlanKeys) -> Plan:
     values["user"] = user_text(keys.get("user"))
     if isinstance(values.get("limits"), dict):
         values["limits"] = _as_json(values["limits"], Limits)
+    limits = values.get("limits")
+    cpus = limits.get("cpus") if isinstance(limits, dict) else getattr(limits, "cpus", None)
+    if isinstance(cpus, float) and math.isnan(cpus):  # As JSON it would be null, which is no limit.
+        raise InvalidRequestError("`limits.cpus` is not a number. Give one, or leave it out.")
     if isinstance(values.get("steps"), dict):
         values["steps"] = _as_json(values["steps"], StepOptions)
     if isinstance(values.get("mounts"), list | tuple):
