@@ -36,6 +36,12 @@ def test_a_folder_renames_in_a_fork_with_all_that_it_had(each_host):
         assert run(parent, f"cd src; {_DESCRIBE}") == expected
 
 
+def test_folders_keep_their_times_though_threads_copy_into_them(computer):
+    run(computer, "mkdir -p a/{1..40}; touch a/{1..40}/{1..24}; find a -exec touch -d 2001-02-03 {} +")
+    with computer.snapshots.fork() as fork:
+        assert run(fork, f"{_RENAME} a b; find b -newermt 2002-01-01") == ""
+
+
 def test_git_mv_and_an_exchange_work_after_a_restore(computer):
     needs("git")
     run(computer, "git init -q; mkdir -p src/x a b; touch src/x/f a/1 b/2; git add src; git commit -qm first")

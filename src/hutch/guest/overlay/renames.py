@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from hutch.guest.intercept import Request
     from hutch.guest.state import Guest
 
+    _Times = tuple[int, int]
+
 _NEW = f"{REBUILDING_PATH}/new"
 _ORIGIN = f"{REBUILDING_PATH}/origin"
 """A symlink to the folder whose entries are in `_NEW`. By it, the next boot puts them back after a kill."""
@@ -59,18 +61,22 @@ def _is_in_lower_layer(name: str, folder: int | None) -> bool:
     raise AssertionError(f"{REBUILDING_PATH} was empty")
 
 
-def _files_under(top: str) -> Iterator[str]:
+def _files_under(top: str, times: dict[str, _Times]) -> Iterator[str]:
     for folder, folders, files in os.walk(top):
+        status = os.lstat(folder)
+        times[folder] = status.st_atime_ns, status.st_mtime_ns
         folders[:] = [name for name in folders if _is_in_lower_layer(f"{folder}/{name}", None)]
         yield from (f"{folder}/{name}" for name in files)
 
 
-def _copy_up(top: str) -> None:
+def _copy_up(top: str) -> dict[str, _Times]:
     """Make the copies while every folder is still whole. A new link causes one, and changes nothing else.
 
     The kernel flushes each copy, and threads share those waits. A file that is missed here is copied as it is moved.
+    Returns the times that the folders had: the kernel puts those back after each copy, but not if two overlap.
     """
-    files, taking = _files_under(top), _thread.allocate_lock()
+    times: dict[str, _Times] = {}
+    files, taking = _files_under(top, times), _thread.allocate_lock()
 
     def copy_some() -> int:
         # One for each thread, since the kernel holds its lock during the copy.
@@ -98,6 +104,7 @@ def _copy_up(top: str) -> None:
             task.result()
         except (OSError, RecursionError):
             continue
+    return times
 
 
 def _mode(name: str, folder: int) -> int:
@@ -127,7 +134,7 @@ def _reach(path: str, remakes: bool = False) -> int:
     return folder
 
 
-def _replace(entry: scan.Entry, path: str, status: os.stat_result) -> None:
+def _replace(entry: scan.Entry, path: str, status: os.stat_result, times: _Times | None) -> None:
     from hutch.guest.snapshots.flatten import copy_attributes
 
     os.symlink(path, _ORIGIN)
@@ -143,6 +150,8 @@ def _replace(entry: scan.Entry, path: str, status: os.stat_result) -> None:
                 except FileNotFoundError:
                     continue
             copy_attributes(entry.fd(), new, status, has_mode=False)
+            if times:
+                os.utime(new, ns=times)
             try:
                 _move(_NEW, None, entry.name, entry.parent_fd())
                 break
@@ -156,7 +165,7 @@ def _replace(entry: scan.Entry, path: str, status: os.stat_result) -> None:
     os.mkdir(_NEW, 0o700)
 
 
-def _rebuild(guest: Guest, top: str) -> None:
+def _rebuild(guest: Guest, top: str, times: dict[str, _Times]) -> None:
     above, top_name = os.path.split(top)
     opened: dict[str, int] = {}
     """The folders whose modes are widened for now, with what those were."""
@@ -173,7 +182,7 @@ def _rebuild(guest: Guest, top: str) -> None:
         for name in [each.name for each in os.scandir(entry.fd()) if each.is_dir(follow_symlinks=False)]:
             if _is_in_lower_layer(name, entry.fd()):
                 yield name
-        _replace(entry, path, status)
+        _replace(entry, path, status, times.get(path))
         opened.pop(path, None)
 
     parent = _reach(above)
@@ -261,8 +270,7 @@ def prepare(guest: Guest, path: str, to_folder: str) -> None:
             if _is_in_lower_layer(path, None):
                 if scan.mount_under(path):  # On EXDEV, `mv` would copy the mount's files and then delete them.
                     raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
-                _copy_up(path)
-                _rebuild(guest, path)
+                _rebuild(guest, path, _copy_up(path))
         finally:
             clear_up()
 
