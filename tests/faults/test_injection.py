@@ -1,3 +1,4 @@
+import errno
 import os
 
 import pytest
@@ -6,8 +7,10 @@ from faults.scenarios import LEFT_OUT, SCENARIOS
 from hosts import run
 from needs import needs
 
-from hutch.contract.errors import HutchError
+import hutch
+from hutch.contract.errors import DiskFullError, HutchError, OutcomeUnknownError
 from hutch.contract.table import OPERATIONS
+from hutch.host.computers.registry import Computers
 from hutch.host.ledger import Ledger
 
 pytestmark = pytest.mark.timeout(900)
@@ -32,6 +35,21 @@ def test_a_sample_of_the_trials(part):
 @pytest.mark.parametrize("scenario", ["create_a_volume", "delete_a_volume", "create_a_project"])
 def test_a_full_disk_refuses_no_change_of_a_volume_that_took_effect(scenario):
     assert not [failure for _, _, failure in sweep([scenario], ["space"], ["until a restart"]) if failure]
+
+
+@pytest.mark.parametrize("full", [DiskFullError("full"), OSError(errno.ENOSPC, "full")])
+def test_a_full_disk_does_not_deny_a_deletion_that_has_begun(folder, monkeypatch, full):
+    async def delete(*_):
+        raise full
+
+    with hutch.Host(folder) as host:
+        host.compose.up({"services": {"web": {"image": "host", "network_mode": "none"}}}, name="one")
+        with monkeypatch.context() as patch:
+            patch.setattr(Computers, "delete", delete)
+            with pytest.raises(OutcomeUnknownError, match="delete it again"):
+                host.compose.down("one")
+        host.compose.down("one")
+        assert not host.compose.list() and not host.computers()
 
 
 def test_the_trials_catch_a_result_that_is_given_up_on_when_the_ledger_is_busy(monkeypatch):

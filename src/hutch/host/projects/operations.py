@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import sqlite3
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -9,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from hutch.contract.computers import Plan
-from hutch.contract.errors import ConflictError, InvalidRequestError, NotFoundError
+from hutch.contract.errors import ConflictError, DiskFullError, InvalidRequestError, NotFoundError, OutcomeUnknownError
 from hutch.contract.mounts import VolumeName
 from hutch.contract.projects import CreateProject, DeleteProject, ProjectInfo, ProjectList, ProjectMember, ProjectName
 from hutch.contract.services import MAX_SERVICES, Service
@@ -124,7 +125,15 @@ class Projects:
         async with self._locks[name]:
             mark = "UPDATE projects SET deleting = ? WHERE name = ? AND deleting IS NOT 'all'"
             await self._ledger.write((mark, (what, name)))
-            await self._finish_deletion(name)
+            try:
+                await self._finish_deletion(name)
+            except (DiskFullError, OSError) as error:  # `disk_full` would say that nothing was changed.
+                if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise OutcomeUnknownError(
+                    f"The disk filled up while the project {name} was being deleted. Free some space and delete it "
+                    "again, or the host's next start will finish that."
+                ) from None
 
     async def finish_deletions(self) -> None:
         for (name,) in self._ledger.read("SELECT name FROM projects WHERE deleting IS NOT NULL"):
