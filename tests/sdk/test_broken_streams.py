@@ -56,18 +56,18 @@ async def test_a_fault_that_comes_in_every_try_is_told(
             await asyncio.wait_for(ask(client), 60)
 
 
-async def test_each_cut_after_an_event_is_a_new_outage(served):
+async def test_each_cut_and_a_lone_error_after_an_event_is_a_new_outage(served):
     tries = []
 
     async def slow(*_):
         tries.append(1)
         yield BuildEvent("step")
         await asyncio.sleep(600 if len(tries) < 4 else 0)
-        raise hutch.contract.InvalidRequestError("the end")
+        raise SHORTAGE if len(tries) == 4 else hutch.contract.InvalidRequestError("the end")
 
     answer(served, "images.build", slow)
     with Relay(int((await served.info()).url.rpartition(":")[2])) as relay:
         async with hutch.connect_async(relay.url, "secret", retry_seconds=0) as client:
             with pytest.raises(hutch.HutchError, match="the end"):
                 await build(client, lambda _: len(tries) < 4 and relay.cut())
-    assert len(tries) == 4
+    assert len(tries) == 5

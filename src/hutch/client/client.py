@@ -87,7 +87,7 @@ def _plan_of(keys: PlanKeys) -> Plan:
         values["limits"] = _as_json(values["limits"], Limits)
     limits = values.get("limits")
     cpus = limits.get("cpus") if isinstance(limits, dict) else getattr(limits, "cpus", None)
-    if isinstance(cpus, float) and math.isnan(cpus):  # As JSON it would be null, which is no limit.
+    if isinstance(cpus, float) and not cpus > -math.inf:  # As JSON it would be null, which is no limit.
         raise InvalidRequestError("`limits.cpus` is not a number. Give one, or leave it out.")
     if isinstance(values.get("steps"), dict):
         values["steps"] = _as_json(values["steps"], StepOptions)

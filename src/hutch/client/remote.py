@@ -84,6 +84,7 @@ class Remote:
         *, carriage: Carriage | None = None, resume: Callable[[], Any] | None = None,
     ) -> AsyncGenerator[Any, None]:  # fmt: skip
         retries, begun, events = _Retries(self, operation), False, operation.mode == "events"
+        was_cut = True
         while True:
             head, json = self._request(operation, name, resume() if begun and resume else asked, carriage, None)
             connection, flowed = await self._connect(retries), False
@@ -99,8 +100,11 @@ class Remote:
             except (OSError, HostUnavailableError) as error:
                 if begun and not resume:
                     raise HostUnavailableError(f"{operation.name} was cut off ({error}). Ask for it again.") from None
-                if flowed and isinstance(error, OSError):  # A new outage. The host's own error may come in every try.
-                    retries = _Retries(self, operation)
+                if flowed:  # A new outage, unless the host has ended two tries running: it may end every one so.
+                    is_cut = isinstance(error, OSError)
+                    if is_cut or was_cut:
+                        retries = _Retries(self, operation)
+                    was_cut = is_cut
                 await retries.wait(error)
             finally:
                 self._release(connection)
