@@ -42,6 +42,15 @@ def test_folders_keep_their_times_though_threads_copy_into_them(computer):
         assert run(fork, f"{_RENAME} a b; find b -newermt 2002-01-01") == ""
 
 
+def test_a_folder_that_gains_a_name_during_its_rename_keeps_the_new_time(computer):
+    run(computer, "mkdir a; touch a/{1..2000}; touch -d 2001-02-03 a")
+    with computer.snapshots.fork() as fork:
+        copying = 'until [ "$(stat -c %z a)" != "$before" ]; do :; done'
+        adding = "until touch a/new || touch b/new; do :; done"
+        run(fork, f"before=$(stat -c %z a); {_RENAME} a b & {copying}; {adding}; wait")
+        assert run(fork, "find b -maxdepth 0 -newermt 2002-01-01") == "b\n"
+
+
 def test_git_mv_and_an_exchange_work_after_a_restore(computer):
     needs("git")
     run(computer, "git init -q; mkdir -p src/x a b; touch src/x/f a/1 b/2; git add src; git commit -qm first")

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from hutch.guest.intercept import Request
     from hutch.guest.state import Guest
 
-    _Times = tuple[int, int]
+    _Before = tuple[int, tuple[int, int]]
+    """The hash of a folder's names, and its times."""
 
 _NEW = f"{REBUILDING_PATH}/new"
 _ORIGIN = f"{REBUILDING_PATH}/origin"
@@ -61,22 +62,22 @@ def _is_in_lower_layer(name: str, folder: int | None) -> bool:
     raise AssertionError(f"{REBUILDING_PATH} was empty")
 
 
-def _files_under(top: str, times: dict[str, _Times]) -> Iterator[str]:
+def _files_under(top: str, before: dict[str, _Before]) -> Iterator[str]:
     for folder, folders, files in os.walk(top):
         status = os.lstat(folder)
-        times[folder] = status.st_atime_ns, status.st_mtime_ns
+        before[folder] = hash(frozenset(folders + files)), (status.st_atime_ns, status.st_mtime_ns)
         folders[:] = [name for name in folders if _is_in_lower_layer(f"{folder}/{name}", None)]
         yield from (f"{folder}/{name}" for name in files)
 
 
-def _copy_up(top: str) -> dict[str, _Times]:
+def _copy_up(top: str) -> dict[str, _Before]:
     """Make the copies while every folder is still whole. A new link causes one, and changes nothing else.
 
     The kernel flushes each copy, and threads share those waits. A file that is missed here is copied as it is moved.
-    Returns the times that the folders had: the kernel puts those back after each copy, but not if two overlap.
+    Returns how the folders were: the kernel puts their times back after each copy, but not if two overlap.
     """
-    times: dict[str, _Times] = {}
-    files, taking = _files_under(top, times), _thread.allocate_lock()
+    before: dict[str, _Before] = {}
+    files, taking = _files_under(top, before), _thread.allocate_lock()
 
     def copy_some() -> int:
         # One for each thread, since the kernel holds its lock during the copy.
@@ -104,7 +105,7 @@ def _copy_up(top: str) -> dict[str, _Times]:
             task.result()
         except (OSError, RecursionError):
             continue
-    return times
+    return before
 
 
 def _mode(name: str, folder: int) -> int:
@@ -134,7 +135,7 @@ def _reach(path: str, remakes: bool = False) -> int:
     return folder
 
 
-def _replace(entry: scan.Entry, path: str, status: os.stat_result, times: _Times | None) -> None:
+def _replace(entry: scan.Entry, path: str, status: os.stat_result, before: _Before | None) -> None:
     from hutch.guest.snapshots.flatten import copy_attributes
 
     os.symlink(path, _ORIGIN)
@@ -142,7 +143,7 @@ def _replace(entry: scan.Entry, path: str, status: os.stat_result, times: _Times
     try:
         while True:
             os.fchmod(new, 0o700)
-            for name in os.listdir(entry.fd()):
+            for name in (names := os.listdir(entry.fd())):
                 if is_late and (aside := _free_name(name, new)) != name:
                     _move(name, new, aside, new)
                 try:
@@ -150,8 +151,10 @@ def _replace(entry: scan.Entry, path: str, status: os.stat_result, times: _Times
                 except FileNotFoundError:
                     continue
             copy_attributes(entry.fd(), new, status, has_mode=False)
-            if times:
-                os.utime(new, ns=times)
+            if is_late or (before and before[0] != hash(frozenset(names))):  # A program has changed it meanwhile.
+                os.utime(new)
+            elif before:
+                os.utime(new, ns=before[1])
             try:
                 _move(_NEW, None, entry.name, entry.parent_fd())
                 break
@@ -165,7 +168,7 @@ def _replace(entry: scan.Entry, path: str, status: os.stat_result, times: _Times
     os.mkdir(_NEW, 0o700)
 
 
-def _rebuild(guest: Guest, top: str, times: dict[str, _Times]) -> None:
+def _rebuild(guest: Guest, top: str, before: dict[str, _Before]) -> None:
     above, top_name = os.path.split(top)
     opened: dict[str, int] = {}
     """The folders whose modes are widened for now, with what those were."""
@@ -182,7 +185,7 @@ def _rebuild(guest: Guest, top: str, times: dict[str, _Times]) -> None:
         for name in [each.name for each in os.scandir(entry.fd()) if each.is_dir(follow_symlinks=False)]:
             if _is_in_lower_layer(name, entry.fd()):
                 yield name
-        _replace(entry, path, status, times.get(path))
+        _replace(entry, path, status, before.get(path))
         opened.pop(path, None)
 
     parent = _reach(above)
