@@ -25,6 +25,11 @@ def lacking(error: BaseException) -> str | None:
     return _LACKING.get(error.errno or 0) if isinstance(error, OSError) else None
 
 
+def is_disk_full(error: BaseException) -> bool:
+    """Unlike the others, that does not pass by itself."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 async def wait_out(work: Callable[[], Awaitable[T]]) -> T:
     """Try again for as long as something has run out. For cleaning up, which nobody would ask for a second time."""
     while True:

@@ -108,7 +108,7 @@ async def unpack(store: Store, source: Path, into: Path, disk_format: Callable[[
             (into / "snapshot/disk" / copies.STAND_INS).touch(0o644, exist_ok=False)
         return found
     except (tool_sandbox.Failed, ValueError, OSError) as error:
-        if shortages.lacking(error) or getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+        if shortages.lacking(error) or shortages.is_disk_full(error) or getattr(error, "errno", None) == errno.EIO:
             raise  # This machine is at fault, and not the file.
         said = error.strerror if isinstance(error, OSError) else error
         raise InvalidRequestError(

@@ -124,7 +124,7 @@ class Dispatcher:
 
     def _explain(self, error: Exception, operation: Operation, repeatable: bool) -> HutchError | None:
         number = error.errno if isinstance(error, OSError) else None
-        if number in (errno.ENOSPC, errno.EDQUOT):
+        if shortages.is_disk_full(error):
             return DiskFullError(f"The disk that holds {self._home} is full. Free some space and try again.")
         if number == errno.EIO:
             cause = f"The disk that holds {self._home} gave an I/O error during {operation.name}."

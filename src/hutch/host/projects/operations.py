@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import errno
 import sqlite3
 from collections.abc import AsyncIterator
 from typing import Literal
 
 import msgspec
 
+from hutch.backends import shortages
 from hutch.contract.computers import Plan
 from hutch.contract.errors import ConflictError, DiskFullError, InvalidRequestError, NotFoundError, OutcomeUnknownError
 from hutch.contract.mounts import VolumeName
@@ -128,7 +128,7 @@ class Projects:
             try:
                 await self._finish_deletion(name)
             except (DiskFullError, OSError) as error:  # `disk_full` would say that nothing was changed.
-                if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if isinstance(error, OSError) and not shortages.is_disk_full(error):
                     raise
                 raise OutcomeUnknownError(
                     f"The disk filled up while the project {name} was being deleted. Free some space and delete it "
